@@ -1,0 +1,87 @@
+//! Builds a patched copy of an upstream source tree, for the two patch crates' build scripts.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+/// Copies `folders` of `upstream` to `OUT_DIR`, adds the calling crate's `overlay/`, applies its
+/// `series/` in order, and returns the result.
+pub fn patched_copy(upstream: &Path, folders: &[&str]) -> io::Result<PathBuf> {
+    println!("cargo::rerun-if-changed=overlay");
+    println!("cargo::rerun-if-changed=series");
+
+    let home = path_from_cargo("CARGO_MANIFEST_DIR")?;
+    let tree = path_from_cargo("OUT_DIR")?.join("patched");
+    if tree.exists() {
+        fs::remove_dir_all(&tree)?;
+    }
+    for folder in folders {
+        copy_folder(&upstream.join(folder), &tree.join(folder))?;
+    }
+    copy_folder(&home.join("overlay"), &tree)?;
+    for patch in files_ending(&home.join("series"), ".patch")? {
+        apply(&patch, &tree)?;
+    }
+    Ok(tree)
+}
+
+/// The files in `folder` whose names end in `suffix`, sorted.
+pub fn files_ending(folder: &Path, suffix: &str) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.to_string_lossy().ends_with(suffix) {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// A path that Cargo passes to build scripts.
+pub fn path_from_cargo(variable: &str) -> io::Result<PathBuf> {
+    env::var_os(variable)
+        .map(PathBuf::from)
+        .ok_or_else(|| io::Error::other(format!("Cargo did not set {variable}")))
+}
+
+/// Runs `command` and returns its standard output, or its standard error as the error.
+pub fn output_of(command: &mut Command) -> io::Result<Vec<u8>> {
+    let output = command
+        .output()
+        .map_err(|error| io::Error::other(format!("cannot run {command:?}: {error}")))?;
+    if !output.status.success() {
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        return Err(io::Error::other(format!("{command:?} failed: {complaint}")));
+    }
+    Ok(output.stdout)
+}
+
+fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_folder(&entry.path(), &target)?;
+        } else {
+            // Not `fs::copy`: a read-only registry would give read-only copies.
+            fs::write(target, fs::read(entry.path())?)?;
+        }
+    }
+    Ok(())
+}
+
+fn apply(patch: &Path, tree: &Path) -> io::Result<()> {
+    // Inside another repository, as `target/` usually is, `git apply` skips every file and succeeds.
+    let no_repository = tree.join("no-repository");
+    output_of(
+        Command::new("git")
+            .args(["-c", "core.autocrlf=false", "apply", "--whitespace=nowarn"])
+            .arg(patch)
+            .current_dir(tree)
+            .env("GIT_DIR", no_repository)
+            .env_remove("GIT_WORK_TREE"),
+    )?;
+    Ok(())
+}
