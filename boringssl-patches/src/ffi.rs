@@ -1,0 +1,89 @@
+//! `<openssl/hqrt.h>`, by hand: it is small, and bindgen would slow every build.
+
+#![allow(non_camel_case_types, clippy::upper_case_acronyms)]
+
+use std::ffi::{c_char, c_int, c_void};
+
+use boring::error::ErrorStack;
+use boring_sys::{SSL, SSL_CTX, SSL_SESSION};
+
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct SSL_HQRT_CONFIG {
+    pub policy: c_int,
+    pub compact_lifetime: u32,
+    pub compact_hops: u16,
+    pub full_handshake_tickets: u8,
+    pub resumption_tickets: u8,
+    pub kem_tickets: u8,
+    pub classical_early_data: u8,
+    pub refuse_classical: u8,
+}
+
+#[repr(C)]
+pub(crate) struct SSL_HQRT_TICKET_KEY {
+    pub name: [u8; 8],
+    pub secret: [u8; 32],
+}
+
+#[repr(C)]
+pub(crate) struct SSL_HQRT_STORE {
+    pub name: [u8; 8],
+    pub epoch: [u8; 8],
+    pub epoch_start: u64,
+}
+
+#[repr(C)]
+pub(crate) struct SSL_HQRT_REPLAY_METHOD {
+    pub identify: unsafe extern "C" fn(*mut c_void, *mut SSL_HQRT_STORE) -> c_int,
+    pub record: unsafe extern "C" fn(*mut c_void, *mut SSL, *const u8, usize, u64) -> c_int,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct SSL_HQRT_STATUS {
+    pub mode: c_int,
+    pub resumed_origin: c_int,
+    pub refusal: c_int,
+    pub failure: c_int,
+    pub kem_operations: u32,
+    pub early_data_offered: u8,
+    pub holds_kem_key: u8,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct SSL_HQRT_TICKET_INFO {
+    pub compact_deadline: u64,
+    pub origin: c_int,
+    pub root_group: u16,
+    pub hops_left: u16,
+}
+
+unsafe extern "C" {
+    pub(crate) fn SSL_HQRT_CONFIG_init(config: *mut SSL_HQRT_CONFIG);
+    pub(crate) fn SSL_CTX_set_hqrt(ctx: *mut SSL_CTX, config: *const SSL_HQRT_CONFIG) -> c_int;
+    pub(crate) fn SSL_set_hqrt(ssl: *mut SSL, config: *const SSL_HQRT_CONFIG) -> c_int;
+    pub(crate) fn SSL_CTX_set_hqrt_ticket_key_cb(
+        ctx: *mut SSL_CTX,
+        callback: unsafe extern "C" fn(*mut c_void, *mut SSL_HQRT_TICKET_KEY, c_int) -> c_int,
+        arg: *mut c_void,
+    );
+    pub(crate) fn SSL_CTX_set_hqrt_replay_method(
+        ctx: *mut SSL_CTX,
+        method: *const SSL_HQRT_REPLAY_METHOD,
+        arg: *mut c_void,
+    );
+    pub(crate) fn SSL_get_hqrt_status(ssl: *const SSL, out: *mut SSL_HQRT_STATUS);
+    pub(crate) fn SSL_SESSION_get_hqrt_info(
+        session: *const SSL_SESSION,
+        out: *mut SSL_HQRT_TICKET_INFO,
+    );
+    pub(crate) fn SSL_hqrt_erase_kem_key(ssl: *mut SSL);
+    pub(crate) fn SSL_hqrt_kem_implementation() -> *const c_char;
+}
+
+/// Turns BoringSSL's "one on success" into a `Result`.
+pub(crate) fn check(result: c_int) -> Result<(), ErrorStack> {
+    if result == 1 { Ok(()) } else { Err(ErrorStack::get()) }
+}

@@ -1,0 +1,442 @@
+//! A client and a server in one thread, with a clock and a replay store that the test controls.
+
+use std::cell::Cell;
+use std::collections::{HashMap, VecDeque};
+use std::ffi::{c_int, c_void};
+use std::io::{self, Read, Write};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::task::Poll;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use boring::asn1::Asn1Time;
+use boring::ex_data::Index;
+use boring::hash::MessageDigest;
+use boring::pkey::{PKey, Private};
+use boring::rsa::Rsa;
+use boring::ssl::{
+    AlpnError, Ssl, SslContext, SslContextBuilder, SslMethod, SslRef, SslSession,
+    SslSessionCacheMode, SslStream, select_next_proto,
+};
+use boring::x509::X509;
+pub(crate) use boringssl_patches::*;
+use foreign_types::ForeignTypeRef;
+
+use crate::messages::*;
+use crate::quic_method::{self, Flight};
+
+pub(crate) const ILLEGAL_PARAMETER: Option<u8> = Some(47);
+pub(crate) const DECODE_ERROR: Option<u8> = Some(50);
+pub(crate) const DECRYPT_ERROR: Option<u8> = Some(51);
+pub(crate) const INSUFFICIENT_SECURITY: Option<u8> = Some(71);
+pub(crate) const MISSING_EXTENSION: Option<u8> = Some(109);
+pub(crate) const UNSUPPORTED_EXTENSION: Option<u8> = Some(110);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Transport {
+    Tcp,
+    Quic,
+}
+pub(crate) use Transport::{Quic, Tcp};
+
+thread_local!(static SECONDS: Cell<u64> = const { Cell::new(1_800_000_000) });
+
+pub(crate) struct TestClock;
+
+impl Clock for TestClock {
+    fn now() -> SystemTime {
+        UNIX_EPOCH + Duration::from_secs(SECONDS.get())
+    }
+}
+
+pub(crate) fn advance(seconds: i64) {
+    SECONDS.set(SECONDS.get().strict_add_signed(seconds));
+}
+
+pub(crate) struct StoreState {
+    pub(crate) identity: Option<StoreIdentity>,
+    pub(crate) seen: HashMap<Vec<u8>, SystemTime>,
+    /// Overrides the honest answer.
+    pub(crate) answer: Option<Poll<Verdict>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Store(Arc<Mutex<StoreState>>);
+
+impl Store {
+    pub(crate) fn new(name: u8, epoch: u8) -> Self {
+        let identity =
+            StoreIdentity { name: [name; 8], epoch: [epoch; 8], epoch_start: TestClock::now() };
+        Self(Arc::new(Mutex::new(StoreState {
+            identity: Some(identity),
+            seen: HashMap::new(),
+            answer: None,
+        })))
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, StoreState> {
+        self.0.lock().unwrap()
+    }
+}
+
+impl ReplayHook for Store {
+    fn identity(&self) -> Option<StoreIdentity> {
+        self.state().identity
+    }
+
+    fn record(&self, _: &mut SslRef, binder: &[u8], expires_at: SystemTime) -> Poll<Verdict> {
+        let mut state = self.state();
+        // Forgets as early as it may, so that too short a promise shows.
+        state.seen.retain(|_, expiry| *expiry > TestClock::now());
+        state.answer.unwrap_or_else(|| match state.seen.insert(binder.to_vec(), expires_at) {
+            None => Poll::Ready(Verdict::FirstUse),
+            Some(_) => Poll::Ready(Verdict::Duplicate),
+        })
+    }
+}
+
+/// One ticket key, whose name and secret are this byte repeated.
+pub(crate) struct Key(pub(crate) u8);
+
+impl TicketKeySource for Key {
+    fn sealing_key(&self) -> Option<TicketKey> {
+        Some(TicketKey { name: [self.0; 8], secret: [self.0; 32].into() })
+    }
+
+    fn opening_key(&self, name: &KeyName) -> Option<TicketKey> {
+        self.sealing_key().filter(|key| key.name == *name)
+    }
+}
+
+static IDENTITY: LazyLock<(X509, PKey<Private>)> = LazyLock::new(|| {
+    // TLS 1.2 could not use an ECDSA key whose curve a compact hello does not list.
+    let key = PKey::from_rsa(Rsa::generate(2048).unwrap()).unwrap();
+    let mut certificate = X509::builder().unwrap();
+    certificate.set_pubkey(&key).unwrap();
+    certificate.set_not_before(&Asn1Time::days_from_now(0).unwrap()).unwrap();
+    certificate.set_not_after(&Asn1Time::days_from_now(1).unwrap()).unwrap();
+    certificate.sign(&key, MessageDigest::sha256()).unwrap();
+    (certificate.build(), key)
+});
+
+/// A context for either role on which HQRT was never configured.
+pub(crate) fn stock_with(adjust: impl FnOnce(&mut SslContextBuilder)) -> SslContext {
+    let mut context = SslContextBuilder::new(SslMethod::tls()).unwrap();
+    context.set_certificate(&IDENTITY.0).unwrap();
+    context.set_private_key(&IDENTITY.1).unwrap();
+    context.set_clock::<TestClock>();
+    context.set_early_data_enabled(true);
+    context.set_alpn_protos(b"\x02h3").unwrap();
+    context.set_alpn_select_callback(|_, offered| {
+        select_next_proto(offered, offered).ok_or(AlpnError::NOACK)
+    });
+    context.set_session_cache_mode(SslSessionCacheMode::CLIENT);
+    context.set_new_session_callback(|ssl, session| record_of(ssl).tickets.push(session));
+    adjust(&mut context);
+    context.build()
+}
+
+pub(crate) fn stock() -> SslContext {
+    stock_with(|_| ())
+}
+
+pub(crate) fn classical() -> SslContext {
+    stock_with(|context| context.set_curves_list("X25519").unwrap())
+}
+
+/// A context for either role with HQRT, ticket key 1 and a new store of name 1 and epoch 1.
+pub(crate) fn hqrt_with(adjust: impl FnOnce(&mut Settings, &mut SslContextBuilder)) -> SslContext {
+    stock_with(|context| {
+        let mut settings = Settings::default();
+        context.set_ticket_keys(Key(1)).unwrap();
+        context.set_replay_hook(Store::new(1, 1)).unwrap();
+        adjust(&mut settings, context);
+        context.set_hqrt(&settings).unwrap();
+    })
+}
+
+pub(crate) fn hqrt() -> SslContext {
+    hqrt_with(|_, _| ())
+}
+
+pub(crate) fn with_policy(policy: Policy) -> SslContext {
+    hqrt_with(|settings, _| settings.policy = policy)
+}
+
+pub(crate) fn with_groups(groups: &str) -> SslContext {
+    hqrt_with(|_, context| context.set_curves_list(groups).unwrap())
+}
+
+/// What libssl's callbacks said about one side.
+#[derive(Default)]
+pub(crate) struct Record {
+    sent: Vec<Message>,
+    alert: Option<u8>,
+    tickets: Vec<SslSession>,
+    pub(crate) flight: Flight,
+    pub(crate) early_secret: Option<Vec<u8>>,
+}
+
+static RECORD: LazyLock<Index<Ssl, Mutex<Record>>> = LazyLock::new(|| Ssl::new_ex_index().unwrap());
+
+pub(crate) fn record_of(ssl: &SslRef) -> MutexGuard<'_, Record> {
+    ssl.ex_data(*RECORD).unwrap().lock().unwrap()
+}
+
+unsafe extern "C" fn observe(
+    written: c_int,
+    _version: c_int,
+    content_type: c_int,
+    data: *const c_void,
+    len: usize,
+    ssl: *mut boring_sys::SSL,
+    _: *mut c_void,
+) {
+    let (ssl, data) =
+        unsafe { (SslRef::from_ptr(ssl), std::slice::from_raw_parts(data.cast(), len)) };
+    match (written, content_type) {
+        (1, boring_sys::SSL3_RT_HANDSHAKE) => record_of(ssl).sent.push(Message(data.to_vec())),
+        (1, boring_sys::SSL3_RT_ALERT) => record_of(ssl).alert = Some(data[1]),
+        _ => (),
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Pipe {
+    incoming: VecDeque<u8>,
+    outgoing: Vec<u8>,
+}
+
+impl Read for Pipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.incoming.is_empty() {
+            Err(io::ErrorKind::WouldBlock.into())
+        } else {
+            self.incoming.read(buffer)
+        }
+    }
+}
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.outgoing.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Everything that one side has to say at once.
+#[derive(Clone)]
+pub(crate) struct Output {
+    records: Vec<u8>,
+    messages: Flight,
+}
+
+pub(crate) struct Side {
+    transport: Transport,
+    pub(crate) stream: SslStream<Pipe>,
+    received: Vec<u8>,
+}
+
+impl Side {
+    fn new(
+        transport: Transport,
+        context: &SslContext,
+        set_role: unsafe extern "C" fn(*mut boring_sys::SSL),
+    ) -> Self {
+        let mut ssl = Ssl::new(context).unwrap();
+        ssl.set_ex_data(*RECORD, Mutex::default());
+        unsafe {
+            boring_sys::SSL_set_msg_callback(ssl.as_ptr(), Some(observe));
+            set_role(ssl.as_ptr());
+        }
+        if transport == Quic {
+            quic_method::install(&mut ssl);
+        }
+        Self {
+            transport,
+            stream: SslStream::new(ssl, Pipe::default()).unwrap(),
+            received: Vec::new(),
+        }
+    }
+
+    pub(crate) fn ssl(&mut self) -> &mut SslRef {
+        self.stream.ssl_mut()
+    }
+
+    pub(crate) fn step(&mut self) -> Output {
+        let was_early = self.stream.ssl().in_early_data();
+        let _ = self.stream.do_handshake();
+        if self.ssl().resume_after_refusal() {
+            let _ = self.stream.do_handshake();
+        }
+        let (early, server) = (self.stream.ssl().in_early_data(), self.stream.ssl().is_server());
+        match self.transport {
+            Quic if self.completed() => quic_method::process_tickets(self.stream.ssl()),
+            Tcp if early && !was_early && !server => drop(self.stream.ssl_write(b"early")),
+            Tcp if self.completed() || (early && server) => {
+                let mut buffer = [0; 64];
+                while let Ok(len) = self.stream.ssl_read(&mut buffer) {
+                    self.received.extend(&buffer[..len]);
+                }
+                if server {
+                    // Tickets wait for a write.
+                    let _ = self.stream.ssl_write(b".");
+                }
+            }
+            _ => (),
+        }
+        let messages = std::mem::take(&mut record_of(self.stream.ssl()).flight);
+        Output { records: std::mem::take(&mut self.stream.get_mut().outgoing), messages }
+    }
+
+    pub(crate) fn receive(&mut self, output: Output) {
+        self.stream.get_mut().incoming.extend(output.records);
+        for (level, message) in output.messages {
+            // One at a time, because libssl takes only its current level.
+            quic_method::provide(self.stream.ssl(), level, &message);
+            if !self.completed() {
+                let _ = self.stream.do_handshake();
+                if self.ssl().resume_after_refusal() {
+                    let _ = self.stream.do_handshake();
+                }
+            }
+        }
+    }
+
+    pub(crate) fn completed(&self) -> bool {
+        self.stream.ssl().is_init_finished()
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.stream.ssl().hqrt_status()
+    }
+
+    pub(crate) fn alert(&self) -> Option<u8> {
+        record_of(self.stream.ssl()).alert
+    }
+
+    pub(crate) fn sent(&self, kind: u8) -> Vec<Message> {
+        record_of(self.stream.ssl())
+            .sent
+            .iter()
+            .filter(|message| message.kind() == kind)
+            .cloned()
+            .collect()
+    }
+}
+
+/// One connection.
+pub(crate) struct Visit {
+    pub(crate) client: Side,
+    pub(crate) server: Side,
+    tamper: Box<dyn FnMut(&mut Message)>,
+}
+
+/// A first visit, run to its end.
+pub(crate) fn visit(transport: Transport, client: &SslContext, server: &SslContext) -> Visit {
+    Visit::new(transport, client, server).run()
+}
+
+/// A return visit with the first ticket of `earlier`, run to its end.
+pub(crate) fn revisit(earlier: &Visit, client: &SslContext, server: &SslContext) -> Visit {
+    earlier.next(client, server).run()
+}
+
+impl Visit {
+    pub(crate) fn new(transport: Transport, client: &SslContext, server: &SslContext) -> Self {
+        let mut client = Side::new(transport, client, boring_sys::SSL_set_connect_state);
+        client.ssl().set_hostname("a.test").unwrap();
+        Self {
+            client,
+            server: Side::new(transport, server, boring_sys::SSL_set_accept_state),
+            tamper: Box::new(|_| ()),
+        }
+    }
+
+    /// A visit that will offer this one's first ticket.
+    pub(crate) fn next(&self, client: &SslContext, server: &SslContext) -> Self {
+        Self::new(self.client.transport, client, server).offering(&self.tickets()[0])
+    }
+
+    pub(crate) fn offering(mut self, ticket: &SslSession) -> Self {
+        self.client.ssl().offer_ticket(&ticket.to_der().unwrap()).unwrap();
+        self
+    }
+
+    /// Alters each message of `kind` on its way. QUIC only.
+    pub(crate) fn tampering(
+        mut self,
+        kind: u8,
+        mut tamper: impl FnMut(&mut Message) + 'static,
+    ) -> Self {
+        assert_eq!(self.client.transport, Quic);
+        self.tamper = Box::new(move |message| {
+            if message.kind() == kind {
+                tamper(message);
+            }
+        });
+        self
+    }
+
+    pub(crate) fn client_speaks(&mut self) {
+        let mut output = self.client.step();
+        output.messages.iter_mut().for_each(|(_, message)| (self.tamper)(message));
+        self.server.receive(output);
+    }
+
+    pub(crate) fn server_speaks(&mut self) {
+        let mut output = self.server.step();
+        output.messages.iter_mut().for_each(|(_, message)| (self.tamper)(message));
+        self.client.receive(output);
+    }
+
+    pub(crate) fn run(mut self) -> Self {
+        // Enough for a HelloRetryRequest and the tickets.
+        for _ in 0..5 {
+            self.client_speaks();
+            self.server_speaks();
+        }
+        self
+    }
+
+    pub(crate) fn completed(&self) -> bool {
+        self.client.completed() && self.server.completed() && self.client.alert().is_none()
+    }
+
+    pub(crate) fn tickets(&self) -> Vec<SslSession> {
+        record_of(self.client.stream.ssl()).tickets.clone()
+    }
+
+    pub(crate) fn hello(&self) -> Message {
+        self.client.sent(CLIENT_HELLO).remove(0)
+    }
+
+    pub(crate) fn retried(&self) -> bool {
+        self.client.stream.ssl().used_hello_retry_request()
+    }
+
+    /// The mode and the resumed ticket's origin of a handshake that completed, as both sides agree.
+    #[track_caller]
+    pub(crate) fn outcome(&self) -> (Option<Mode>, Option<Origin>) {
+        assert!(self.completed(), "alerts: {:?}, {:?}", self.client.alert(), self.server.alert());
+        assert_eq!(self.client.status().mode, self.server.status().mode);
+        (self.client.status().mode, self.client.status().ticket_origin)
+    }
+
+    /// Whether the server could read what the client sent early.
+    pub(crate) fn early_data_arrived(&self) -> bool {
+        let secret = |side: &Side| record_of(side.stream.ssl()).early_secret.clone();
+        self.server.received == b"early"
+            || (secret(&self.server).is_some() && secret(&self.server) == secret(&self.client))
+    }
+}
+
+/// Gives a recorded first flight to a new connection of `server`, and returns that connection.
+pub(crate) fn play(transport: Transport, flight: &Output, server: &SslContext) -> Side {
+    let mut side = Side::new(transport, server, boring_sys::SSL_set_accept_state);
+    side.receive(flight.clone());
+    side.step();
+    side
+}
