@@ -1,0 +1,114 @@
+//! What an event loop needs to run connections on TLS objects of its own.
+
+use std::net::SocketAddr;
+
+use boring::ssl::Ssl;
+use foreign_types_shared::ForeignType;
+
+use crate::packet::{self, Header, Type};
+use crate::{
+    clock, crypto, frame, tls, Config, Connection, ConnectionId, Result, RetryConnectionIds,
+    WireErrorCode,
+};
+
+/// The two ends of a connection's first path.
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    /// Ours.
+    pub local: SocketAddr,
+    /// The peer's.
+    pub peer: SocketAddr,
+}
+
+fn adopt(ssl: Ssl) -> Result<tls::Handshake> {
+    // SAFETY: the pointer is a live `SSL` whose ownership moves to the handshake.
+    unsafe { tls::Handshake::from_ptr(ssl.into_ptr().cast()) }
+}
+
+impl Connection {
+    /// Like [`crate::connect`], with TLS set up by the caller. The TLS settings of `config` are not
+    /// used.
+    pub fn connect_with_ssl(
+        ssl: Ssl,
+        scid: &ConnectionId,
+        Addresses { local, peer }: Addresses,
+        config: &Config,
+    ) -> Result<Self> {
+        Self::with_tls(scid, None, None, local, peer, config, adopt(ssl)?, false)
+    }
+
+    /// Like [`crate::accept_with_retry`], with TLS set up by the caller and a stateless reset token
+    /// for this connection alone. The TLS settings of `config` are not used.
+    pub fn accept_with_ssl(
+        ssl: Ssl,
+        scid: &ConnectionId,
+        reset_token: u128,
+        retry: Option<RetryConnectionIds>,
+        Addresses { local, peer }: Addresses,
+        config: &Config,
+    ) -> Result<Self> {
+        let mut conn = Self::with_tls(scid, retry, None, local, peer, config, adopt(ssl)?, true)?;
+        // Encoded with the rest when the first packet arrives.
+        conn.local_transport_params.stateless_reset_token = Some(reset_token);
+        Ok(conn)
+    }
+
+    /// Lets TLS go on without sending anything: to write the ClientHello, so that early data can
+    /// share its datagram, or after a callback has stopped being pending.
+    pub fn advance_handshake(&mut self) -> Result<()> {
+        let result =
+            self.do_handshake(clock::now()).and_then(|()| self.process_undecrypted_0rtt_packets());
+        if let Err(error) = result {
+            self.close(false, error.to_wire(), b"").ok();
+        }
+        result
+    }
+
+    /// Whether the handshake is confirmed (RFC 9001 §4.1.2).
+    pub fn is_confirmed(&self) -> bool {
+        self.handshake_confirmed
+    }
+
+    /// Whether the server sent a Retry.
+    pub fn was_retried(&self) -> bool {
+        self.did_retry
+    }
+
+    /// The stream bytes that are written and wait to be sent.
+    pub fn stream_bytes_buffered(&self) -> usize {
+        self.streams.tx_buffered()
+    }
+
+    /// Whether the peer has acknowledged all stream data, and every end of a stream.
+    pub fn stream_data_delivered(&self) -> bool {
+        self.streams.all_delivered()
+    }
+}
+
+/// Writes the answer that turns a client's Initial down without any state or any TLS.
+pub fn refuse(initial: &Header, error: WireErrorCode, out: &mut [u8]) -> Result<usize> {
+    const NUMBER_LEN: usize = 1;
+    let (_, mut seal) =
+        crypto::derive_initial_key_material(&initial.dcid, initial.version, true, false)?;
+    let header = Header {
+        ty: Type::Initial,
+        version: initial.version,
+        dcid: ConnectionId::from_ref(&initial.scid),
+        scid: ConnectionId::from_ref(&initial.dcid),
+        pkt_num: 0,
+        pkt_num_len: NUMBER_LEN,
+        token: None,
+        versions: None,
+        key_phase: false,
+    };
+    let close =
+        frame::Frame::ConnectionClose { error_code: error as u64, frame_type: 0, reason: vec![] };
+
+    let mut packet = octets::OctetsMut::with_slice(out);
+    header.to_bytes(&mut packet)?;
+    packet.put_varint((NUMBER_LEN + close.wire_len() + seal.alg().tag_len()) as u64)?;
+    packet::encode_pkt_num(0, NUMBER_LEN, &mut packet)?;
+    let payload_offset = packet.off();
+    let payload_len = close.to_bytes(&mut packet)?;
+    packet::encrypt_pkt(&mut packet, 0, NUMBER_LEN, payload_len, payload_offset, None, &mut seal)
+}
