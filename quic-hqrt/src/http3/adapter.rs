@@ -1,0 +1,285 @@
+//! Our transport as `h3` wants to see it.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h3::error::Code;
+use h3::quic::{self, ConnectionErrorIncoming, StreamErrorIncoming, StreamId, WriteBuf};
+
+use super::Error;
+use super::fields::Section;
+use super::guard::{Guard, Scope, Violation};
+use crate::transport::Direction;
+use crate::{Connection, ConnectionError, RecvStream, SendStream, StreamError};
+
+const READ_SIZE: usize = 64 << 10;
+
+#[derive(Clone)]
+pub(super) struct Transport {
+    pub(super) connection: Connection,
+    /// A server accepts request streams itself, to know what `h3` does not: which are early, and
+    /// which come after GOAWAY.
+    pub(super) is_server: bool,
+}
+
+pub(super) struct Sender {
+    stream: SendStream,
+    pending: Option<WriteBuf<Bytes>>,
+}
+
+pub(super) struct Receiver {
+    stream: RecvStream,
+    guard: Guard,
+    violation: Option<Violation>,
+}
+
+pub(super) struct Exchange {
+    sender: Sender,
+    receiver: Receiver,
+}
+
+impl Exchange {
+    pub(super) fn new((mut send, mut receive): (SendStream, RecvStream), first: Section) -> Self {
+        // RFC 9114 §4.1: a server that needs no more of a request says so without an error.
+        let (on_send_drop, on_receive_drop) = match first {
+            Section::Request => (Code::H3_INTERNAL_ERROR, Code::H3_NO_ERROR),
+            _ => (Code::H3_REQUEST_CANCELLED, Code::H3_REQUEST_CANCELLED),
+        };
+        (send.drop_code, receive.drop_code) =
+            (Some(on_send_drop.value()), Some(on_receive_drop.value()));
+        let guard = Guard::for_message(first, receive.connection().header_section_limit());
+        Self {
+            sender: Sender { stream: send, pending: None },
+            receiver: Receiver { stream: receive, guard, violation: None },
+        }
+    }
+}
+
+fn connection_error(error: ConnectionError) -> ConnectionErrorIncoming {
+    match error {
+        ConnectionError::ApplicationClosed { code, .. } => {
+            ConnectionErrorIncoming::ApplicationClose { error_code: code }
+        }
+        other => ConnectionErrorIncoming::Undefined(Arc::new(other)),
+    }
+}
+
+fn stream_error(error: impl Into<StreamError>) -> StreamErrorIncoming {
+    match error.into() {
+        StreamError::Reset(error_code) | StreamError::Stopped(error_code) => {
+            StreamErrorIncoming::StreamTerminated { error_code }
+        }
+        StreamError::Connection(error) => StreamErrorIncoming::ConnectionErrorIncoming {
+            connection_error: connection_error(error),
+        },
+        other => StreamErrorIncoming::Unknown(Box::new(Error::from_stream(other))),
+    }
+}
+
+pub(super) fn stream_id(id: u64) -> StreamId {
+    id.try_into().expect("QUIC's stream IDs are variable-length integers")
+}
+
+impl quic::Connection<Bytes> for Transport {
+    type RecvStream = Receiver;
+    type OpenStreams = Self;
+
+    fn poll_accept_recv(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Receiver, ConnectionErrorIncoming>> {
+        let (stream, _) =
+            ready!(self.connection.poll_accept(cx, Direction::One)).map_err(connection_error)?;
+        let mut stream = RecvStream::new(stream);
+        stream.drop_code = Some(Code::H3_STREAM_CREATION_ERROR.value());
+        Poll::Ready(Ok(Receiver { stream, guard: Guard::for_unidirectional(), violation: None }))
+    }
+
+    fn poll_accept_bidi(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Exchange, ConnectionErrorIncoming>> {
+        if self.is_server {
+            return Poll::Pending;
+        }
+        let (stream, _) =
+            ready!(self.connection.poll_accept(cx, Direction::Both)).map_err(connection_error)?;
+        Poll::Ready(Ok(Exchange::new(stream.into_pair(), Section::Request)))
+    }
+
+    fn opener(&self) -> Self {
+        self.clone()
+    }
+}
+
+impl quic::OpenStreams<Bytes> for Transport {
+    type BidiStream = Exchange;
+    type SendStream = Sender;
+
+    fn poll_open_bidi(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Exchange, StreamErrorIncoming>> {
+        let stream =
+            ready!(self.connection.poll_open(cx, Direction::Both)).map_err(stream_error)?;
+        Poll::Ready(Ok(Exchange::new(stream.into_pair(), Section::Response)))
+    }
+
+    fn poll_open_send(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Sender, StreamErrorIncoming>> {
+        let mut stream = SendStream::new(
+            ready!(self.connection.poll_open(cx, Direction::One)).map_err(stream_error)?,
+        );
+        // RFC 9114 §6.2.1: these are the critical streams, and must outlast the close.
+        stream.drop_code = None;
+        Poll::Ready(Ok(Sender { stream, pending: None }))
+    }
+
+    fn close(&mut self, code: Code, reason: &[u8]) {
+        if code == Code::H3_NO_ERROR {
+            self.connection.close_when_delivered(code.value());
+        } else {
+            self.connection.close(code.value(), reason);
+        }
+    }
+}
+
+impl quic::SendStream<Bytes> for Sender {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StreamErrorIncoming>> {
+        let Some(pending) = &mut self.pending else { return Poll::Ready(Ok(())) };
+        let written = ready!(self.stream.poll_write_all(cx, pending));
+        self.pending = None;
+        Poll::Ready(written.map_err(stream_error))
+    }
+
+    fn send_data<T: Into<WriteBuf<Bytes>>>(&mut self, data: T) -> Result<(), StreamErrorIncoming> {
+        // Only after a write was cancelled half-way, when the stream's framing is lost.
+        if self.pending.replace(data.into()).is_some() {
+            self.stream.reset(Code::H3_INTERNAL_ERROR.value());
+        }
+        Ok(())
+    }
+
+    fn poll_finish(&mut self, _: &mut Context<'_>) -> Poll<Result<(), StreamErrorIncoming>> {
+        Poll::Ready(self.stream.finish().map_err(stream_error))
+    }
+
+    fn reset(&mut self, code: u64) {
+        self.stream.reset(code);
+    }
+
+    fn send_id(&self) -> StreamId {
+        stream_id(self.stream.id())
+    }
+}
+
+impl Receiver {
+    fn refuse(&mut self, violation: Violation) -> StreamErrorIncoming {
+        self.violation = Some(violation);
+        match violation.scope {
+            Scope::Stream => self.stream.stop(violation.code.value()),
+            Scope::Connection => {
+                self.stream.connection().close(violation.code.value(), violation.what.as_bytes())
+            }
+        }
+        StreamErrorIncoming::Unknown(Box::new(Error::PeerMisbehaved(violation.what.into())))
+    }
+}
+
+impl quic::RecvStream for Receiver {
+    type Buf = Bytes;
+
+    fn poll_data(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Bytes>, StreamErrorIncoming>> {
+        loop {
+            let next = self.violation.map_or_else(|| self.guard.next(), Err);
+            if let Some(piece) = next.map_err(|violation| self.refuse(violation))? {
+                self.stream.drop_code.take_if(|_| self.guard.is_critical());
+                return Poll::Ready(Ok(Some(piece)));
+            }
+            match ready!(self.stream.poll_chunk(cx, READ_SIZE)).map_err(stream_error)? {
+                Some(input) => self.guard.push(input),
+                None => {
+                    return Poll::Ready(
+                        self.guard
+                            .finish()
+                            .map(|()| None)
+                            .map_err(|violation| self.refuse(violation)),
+                    );
+                }
+            }
+        }
+    }
+
+    fn stop_sending(&mut self, code: u64) {
+        self.stream.stop(code);
+    }
+
+    fn recv_id(&self) -> StreamId {
+        stream_id(self.stream.id())
+    }
+}
+
+impl quic::SendStream<Bytes> for Exchange {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StreamErrorIncoming>> {
+        self.sender.poll_ready(cx)
+    }
+
+    fn send_data<T: Into<WriteBuf<Bytes>>>(&mut self, data: T) -> Result<(), StreamErrorIncoming> {
+        self.sender.send_data(data)
+    }
+
+    fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StreamErrorIncoming>> {
+        self.sender.poll_finish(cx)
+    }
+
+    fn reset(&mut self, code: u64) {
+        self.sender.reset(code);
+    }
+
+    fn send_id(&self) -> StreamId {
+        self.sender.send_id()
+    }
+}
+
+impl quic::RecvStream for Exchange {
+    type Buf = Bytes;
+
+    fn poll_data(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Bytes>, StreamErrorIncoming>> {
+        let data = ready!(self.receiver.poll_data(cx));
+        if data.is_err() {
+            // A request that never came whole gets no response, and the client learns why.
+            let code = self
+                .receiver
+                .violation
+                .map_or(Code::H3_REQUEST_INCOMPLETE, |violation| violation.code);
+            self.sender.stream.reset(code.value());
+        }
+        Poll::Ready(data)
+    }
+
+    fn stop_sending(&mut self, code: u64) {
+        self.receiver.stop_sending(code);
+    }
+
+    fn recv_id(&self) -> StreamId {
+        self.receiver.recv_id()
+    }
+}
+
+impl quic::BidiStream<Bytes> for Exchange {
+    type SendStream = Sender;
+    type RecvStream = Receiver;
+
+    fn split(self) -> (Sender, Receiver) {
+        (self.sender, self.receiver)
+    }
+}

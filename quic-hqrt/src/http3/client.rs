@@ -1,0 +1,281 @@
+//! The HTTP/3 client.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use h3::error::Code;
+use http::header::{CONTENT_LENGTH, HOST};
+use http::request::Parts;
+use http::uri::{Authority, Scheme};
+use http::{Method, Request, StatusCode, Uri};
+use http_body::Body as _;
+
+use super::body::Source;
+use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
+use super::pool::{Network, Origin, Pool, Session};
+use super::{Body, EARLY_DATA, Error, RequestBody, Response, fields};
+use crate::{
+    ClientConfigBuilder, Connection, ConnectionError, EarlyData, Endpoint, Policy, SetupError,
+    TicketCache, Trust,
+};
+
+/// More 1xx responses than this to one request are a flood.
+const MAX_INTERIM_RESPONSES: usize = 32;
+
+/// An HTTP/3 client. It keeps one connection for each origin, and clones share them.
+#[derive(Clone)]
+pub struct Client(Arc<Pool>);
+
+/// Builds a [`Client`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientBuilder {
+    config: ClientConfigBuilder,
+    network: Network,
+}
+
+impl ClientBuilder {
+    /// Sets where tickets are kept. The default is memory.
+    pub fn tickets(self, cache: TicketCache) -> Self {
+        self.quic(|config| config.tickets(cache))
+    }
+
+    /// Sets which certificates are accepted. The default is the system's roots.
+    pub fn trust(self, trust: Trust) -> Self {
+        self.quic(|config| config.trust(trust))
+    }
+
+    /// Sets which servers and tickets are acceptable. The default is [`Policy::Prefer`].
+    pub fn policy(self, policy: Policy) -> Self {
+        self.quic(|config| config.policy(policy))
+    }
+
+    /// Changes any other setting of QUIC or TLS.
+    pub fn quic(mut self, change: impl FnOnce(ClientConfigBuilder) -> ClientConfigBuilder) -> Self {
+        self.config = change(self.config);
+        self
+    }
+
+    /// Connects to these addresses for `host` and `port`, instead of resolving the name.
+    pub fn resolve(
+        mut self,
+        host: &str,
+        port: u16,
+        addresses: impl IntoIterator<Item = SocketAddr>,
+    ) -> Self {
+        self.network.addresses.insert(origin(host, port), addresses.into_iter().collect());
+        self
+    }
+
+    /// Uses only IPv4 addresses.
+    pub fn ipv4_only(mut self) -> Self {
+        self.network.family = Some(SocketAddr::is_ipv4);
+        self
+    }
+
+    /// Uses only IPv6 addresses.
+    pub fn ipv6_only(mut self) -> Self {
+        self.network.family = Some(SocketAddr::is_ipv6);
+        self
+    }
+
+    /// Makes every connection through `endpoint`, to a host's first address. Otherwise each has its
+    /// own socket, and tries the addresses in turn.
+    pub fn endpoint(mut self, endpoint: Endpoint) -> Self {
+        self.network.endpoint = Some(endpoint);
+        self
+    }
+
+    /// Checks the settings.
+    pub fn build(self) -> Result<Client, SetupError> {
+        Ok(Client(Arc::new(Pool::new(self.config.alpn(["h3"]).build()?, self.network))))
+    }
+}
+
+impl Client {
+    /// Starts from the defaults.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// Sends a GET.
+    pub async fn get(&self, url: impl AsRef<str>) -> Result<Response, Error> {
+        let request = Request::get(url.as_ref()).body(());
+        self.send(request.map_err(|error| Error::InvalidRequest(error.to_string()))?).await
+    }
+
+    /// Sends a request, and returns when the response's head has arrived.
+    ///
+    /// A safe request whose body is in memory goes as early data when there is a ticket for it. A
+    /// request is sent again at most once: if its early data was refused, if it is safe and got 425,
+    /// or if the server cannot have processed it.
+    pub async fn send(&self, request: Request<impl Into<RequestBody>>) -> Result<Response, Error> {
+        let (mut head, body) = request.into_parts();
+        let body: RequestBody = body.into();
+        let origin = prepare(&mut head, &body)?;
+        let Some(second_body) = body.try_clone() else {
+            return exchange(self.0.session(&origin, false).await?.0, &head, body).await;
+        };
+
+        // H17.
+        let is_safe = head.method.is_safe();
+        let (session, was_open) = self.0.session(&origin, is_safe).await?;
+        let connection = session.connection.clone();
+        let sent_early = !connection.is_established();
+        let first = exchange(session, &head, body).await;
+        let was_resent = sent_early
+            && connection.handshake().is_some_and(|done| done.early_data == EarlyData::Refused);
+        let try_again = match &first {
+            // RFC 8470 §5.2: a 425 to a request that we only forward is for its first sender.
+            Ok(response) => {
+                response.status() == StatusCode::TOO_EARLY
+                    && is_safe
+                    && !head.headers.contains_key(EARLY_DATA)
+            }
+            Err(Error::Rejected) => true,
+            // The connection had died unnoticed while it waited in the pool.
+            Err(Error::Connection(ConnectionError::Reset)) => was_open && is_safe,
+            Err(_) => false,
+        };
+        if was_resent || !try_again {
+            return first;
+        }
+        drop(first);
+        exchange(self.0.session(&origin, false).await?.0, &head, second_body).await
+    }
+
+    /// Waits briefly for new tickets, and closes every connection. The client can be used again, and
+    /// will then resume.
+    pub async fn close(&self) {
+        self.close_after(|connection| async move {
+            connection.wait_for_tickets().await;
+        })
+        .await;
+    }
+
+    /// Closes every connection without waiting for tickets.
+    pub async fn close_now(&self) {
+        self.close_after(|_| async {}).await;
+    }
+
+    async fn close_after<F: Future<Output = ()>>(&self, wait: impl Fn(Connection) -> F) {
+        let wait = &wait;
+        let close = |session: Arc<Session>| async move {
+            wait(session.connection.clone()).await;
+            session.connection.close(Code::H3_NO_ERROR.value(), b"");
+            session.connection.closed().await;
+        };
+        join_all(self.0.take_all().await.into_iter().map(close)).await;
+    }
+}
+
+fn origin(host: &str, port: u16) -> Origin {
+    (host.trim_matches(['[', ']']).to_ascii_lowercase(), port)
+}
+
+/// Puts a request in the form that HTTP/3 wants, and says where it goes.
+fn prepare(head: &mut Parts, body: &RequestBody) -> Result<Origin, Error> {
+    let invalid = |problem: &str| Error::InvalidRequest(problem.into());
+    let mut uri = std::mem::take(&mut head.uri).into_parts();
+    let authority = uri
+        .authority
+        .take()
+        .filter(|authority| uri.scheme == Some(Scheme::HTTPS) && !authority.host().is_empty());
+    let authority = authority
+        .ok_or_else(|| invalid("HTTP/3 needs a URL that begins with https:// and a host"))?;
+    if authority.as_str().contains('@') {
+        return Err(invalid("the URL holds a user name; send an Authorization header instead"));
+    }
+    let port = match &authority.as_str()[authority.host().len()..] {
+        "" | ":" => 443,
+        _ => {
+            authority.port_u16().ok_or_else(|| invalid("the URL's port is not from 0 to 65535"))?
+        }
+    };
+    let origin = origin(authority.host(), port);
+
+    // As in HTTP/1.1, a Host header changes what is asked for and not who is asked.
+    let host =
+        head.headers.remove(HOST).map(|host| Authority::try_from(host.as_bytes())).transpose();
+    uri.authority = host.map_err(|_| invalid("the Host header is not a host"))?.or(Some(authority));
+    head.uri = Uri::from_parts(uri).map_err(|error| invalid(&error.to_string()))?;
+    fields::remove_connection_specific(&mut head.headers);
+    if let Some(length) =
+        body.0.size_hint().exact().filter(|length| *length > 0 || !head.method.is_safe())
+    {
+        head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
+    }
+    Ok(origin)
+}
+
+async fn exchange(
+    session: Arc<Session>,
+    head: &Parts,
+    body: RequestBody,
+) -> Result<Response, Error> {
+    let connection = session.connection.clone();
+    let from_h3 = |error| Error::from_h3(error, &connection);
+    let stream = session
+        .requests
+        .clone()
+        .send_request(Request::from_parts(head.clone(), ()))
+        .await
+        .map_err(from_h3)?;
+    let (id, sent_early) = (stream.id().into_inner(), !connection.is_established());
+    log_headers(
+        &connection,
+        FRAME_CREATED,
+        id,
+        &[(":method", head.method.as_str()), (":path", head.uri.path())],
+    );
+    let (send, mut receive) = stream.split();
+
+    let (uploader, length) = (session.clone(), fields::content_length(&head.headers));
+    let mut upload = Box::pin(
+        async move { Sink::Request(send).send(body.0, length, &uploader.connection).await }.fuse(),
+    );
+    let mut interim_responses = 0;
+    let response = loop {
+        let response = {
+            let mut response = std::pin::pin!(receive.recv_response());
+            tokio::select! {
+                biased;
+                // A server may stop the upload and still answer, so only our own failure counts.
+                Err(error @ Error::Body(_)) = &mut upload => return Err(error),
+                response = &mut response => response.map_err(from_h3)?,
+            }
+        };
+        if !response.status().is_informational() {
+            break response;
+        }
+        interim_responses += 1;
+        if interim_responses > MAX_INTERIM_RESPONSES {
+            return Err(Error::PeerMisbehaved("too many interim responses".into()));
+        }
+    };
+    if !futures_util::future::FusedFuture::is_terminated(&upload) {
+        tokio::spawn(upload);
+    }
+    log_headers(&connection, FRAME_PARSED, id, &[(":status", response.status().as_str())]);
+
+    let has_body = head.method != Method::HEAD
+        && !matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    let length = if has_body { fields::content_length(response.headers()) } else { Some(0) };
+    let handshake = connection.established().await?;
+    Ok(Response {
+        was_early: sent_early && handshake.early_data == EarlyData::Accepted,
+        inner: response
+            .map(|()| Body::new(Source::Response(receive, session), connection.clone(), length)),
+        handshake,
+        connection,
+    })
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,27 @@
+//! HTTP/3: a server for any tower or axum service, and a client. Both stream their bodies.
+//!
+//! Early data follows RFC 8470 (H17). The server acts on an early request only if its method is safe
+//! and the application allows it, and the client sends only safe requests early.
+
+mod adapter;
+mod body;
+mod client;
+mod error;
+mod fields;
+mod guard;
+mod outgoing;
+mod pool;
+mod response;
+mod server;
+
+pub use body::Body;
+pub use client::{Client, ClientBuilder};
+pub use error::Error;
+pub use outgoing::RequestBody;
+pub use response::Response;
+pub use server::{RequestContext, Serve, serve};
+
+/// The header with which an intermediary marks a request that it got as early data (RFC 8470 §5.1).
+const EARLY_DATA: http::HeaderName = http::HeaderName::from_static("early-data");
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

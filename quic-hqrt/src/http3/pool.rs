@@ -1,0 +1,130 @@
+//! A client's connections, one for each origin.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use h3::ConnectionState;
+use h3::client::SendRequest;
+use hashlink::LruCache;
+
+use super::Error;
+use super::adapter::Transport;
+use crate::sync::lock;
+use crate::{ClientConfig, Connecting, Connection, ConnectionError, Endpoint};
+
+/// The origin used longest ago makes room. Its requests in progress go on.
+const MAX_ORIGINS: usize = 256;
+
+/// A host in lower case, and a port.
+pub(super) type Origin = (String, u16);
+
+pub(super) struct Pool {
+    config: ClientConfig,
+    network: Network,
+    /// Whoever holds a slot's lock makes its connection, and the others share it.
+    slots: Mutex<LruCache<Origin, Slot>>,
+}
+
+type Slot = Arc<tokio::sync::Mutex<Option<Arc<Session>>>>;
+
+/// How a client reaches servers.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Network {
+    pub(super) endpoint: Option<Endpoint>,
+    pub(super) addresses: HashMap<Origin, Vec<SocketAddr>>,
+    pub(super) family: Option<fn(&SocketAddr) -> bool>,
+}
+
+/// One HTTP/3 connection.
+pub(super) struct Session {
+    pub(super) connection: Connection,
+    pub(super) requests: SendRequest<Transport, Bytes>,
+}
+
+impl Pool {
+    pub(super) fn new(config: ClientConfig, network: Network) -> Self {
+        Self { config, network, slots: Mutex::new(LruCache::new(MAX_ORIGINS)) }
+    }
+
+    /// A connection to `origin`, and whether it was there already. Unless `may_be_early`, its
+    /// handshake has finished.
+    pub(super) async fn session(
+        &self,
+        origin: &Origin,
+        may_be_early: bool,
+    ) -> Result<(Arc<Session>, bool), Error> {
+        let slot = lock(&self.slots).entry(origin.clone()).or_insert_with(Slot::default).clone();
+        let mut slot = slot.lock().await;
+        let usable = slot.take().filter(|session| session.is_usable());
+        let was_open = usable.is_some();
+        let session = match usable {
+            Some(session) => session,
+            None => Arc::new(self.connect(origin, may_be_early).await?),
+        };
+        *slot = Some(session.clone());
+        drop(slot);
+        if !may_be_early {
+            session.connection.established().await?;
+        }
+        Ok((session, was_open))
+    }
+
+    async fn connect(&self, origin: &Origin, may_be_early: bool) -> Result<Session, Error> {
+        let connecting = self.network.connecting(&self.config, origin).await?;
+        // Only safe requests are written before the handshake, and HTTP/3's own streams.
+        let connection = if may_be_early {
+            connecting.early().await?.assume_replay_safe()
+        } else {
+            connecting.await?
+        };
+
+        let transport = Transport { connection: connection.clone(), is_server: false };
+        let mut builder = h3::client::builder();
+        builder.send_grease(false).max_field_section_size(connection.header_section_limit().into());
+        let (mut control, requests) =
+            builder.build(transport).await.map_err(|_| Error::ended(&connection))?;
+        tokio::spawn(async move { control.wait_idle().await });
+        Ok(Session { connection, requests })
+    }
+
+    pub(super) async fn take_all(&self) -> Vec<Arc<Session>> {
+        let slots: Vec<_> = lock(&self.slots).drain().collect();
+        let mut sessions = Vec::new();
+        for (_, slot) in slots {
+            sessions.extend(slot.lock().await.take());
+        }
+        sessions
+    }
+}
+
+impl Session {
+    fn is_usable(&self) -> bool {
+        self.connection.close_reason().is_none() && !self.requests.is_closing()
+    }
+}
+
+impl Network {
+    async fn connecting(
+        &self,
+        config: &ClientConfig,
+        origin: &Origin,
+    ) -> Result<Connecting, ConnectionError> {
+        let (host, port) = (origin.0.as_str(), origin.1);
+        let unresolved = |error: std::io::Error| ConnectionError::Resolve(error.into());
+        let mut addresses = match self.addresses.get(origin) {
+            Some(addresses) => addresses.clone(),
+            None => tokio::net::lookup_host((host, port)).await.map_err(unresolved)?.collect(),
+        };
+        addresses.retain(self.family.unwrap_or(|_| true));
+        let Some(endpoint) = &self.endpoint else {
+            return Ok(Connecting::dial(config, host, port).addresses(addresses));
+        };
+        addresses.retain(|address| address.is_ipv4() || endpoint.local_address().is_ipv6());
+        let address = addresses
+            .first()
+            .ok_or_else(|| unresolved(std::io::Error::other("it has no usable address")))?;
+        Ok(endpoint.connect(config, *address, host))
+    }
+}

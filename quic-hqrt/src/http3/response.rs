@@ -1,0 +1,71 @@
+//! What a client gets back.
+
+use std::ops::{Deref, DerefMut};
+
+use bytes::Bytes;
+
+use super::{Body, Error};
+use crate::{Connection, Handshake};
+
+/// What [`Response::bytes`] and [`Response::text`] hold in memory at most.
+const MAX_COLLECTED: usize = 256 << 20;
+
+/// A response. It dereferences to an [`http::Response`], for the status, headers and streaming body.
+#[derive(Debug)]
+pub struct Response {
+    pub(super) inner: http::Response<Body>,
+    pub(super) handshake: Handshake,
+    pub(super) connection: Connection,
+    pub(super) was_early: bool,
+}
+
+impl Response {
+    /// What the connection negotiated.
+    pub fn handshake(&self) -> &Handshake {
+        &self.handshake
+    }
+
+    /// Whether this answers a request that went, and was accepted, as early data.
+    pub fn was_early(&self) -> bool {
+        self.was_early
+    }
+
+    /// The connection that carried it.
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    /// The next piece of the body, or `None` at its end.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        self.inner.body_mut().chunk().await
+    }
+
+    /// The whole body, up to 256 MiB. Read a larger one with [`chunk`](Self::chunk).
+    pub async fn bytes(self) -> Result<Bytes, Error> {
+        self.inner.into_body().bytes(MAX_COLLECTED).await
+    }
+
+    /// Like [`bytes`](Self::bytes), as UTF-8 with replacement characters.
+    pub async fn text(self) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.bytes().await?).into_owned())
+    }
+
+    /// The plain response.
+    pub fn into_inner(self) -> http::Response<Body> {
+        self.inner
+    }
+}
+
+impl Deref for Response {
+    type Target = http::Response<Body>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+impl DerefMut for Response {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.inner
+    }
+}

@@ -1,0 +1,289 @@
+//! The HTTP/3 server.
+
+use std::future::{Future, IntoFuture, pending, poll_fn};
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use bytes::Bytes;
+use h3::error::Code;
+use h3::frame::FrameStream;
+use h3::server::RequestResolver;
+use h3::stream::BufRecvStream;
+use http::header::{CONTENT_LENGTH, DATE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::Empty;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tower_service::Service;
+
+use super::adapter::{Exchange, Sender, Transport, stream_id};
+use super::body::Source;
+use super::fields::{self, Section};
+use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
+use super::{Body, BoxError, EARLY_DATA, Error};
+use crate::{Connection, Endpoint, Handshake, clock};
+
+/// Serves HTTP/3 on `endpoint` with any tower service, such as an axum `Router`. Await the result.
+///
+/// Each request has a [`RequestContext`] among its extensions. Its future is dropped if the client
+/// cancels the request or goes away.
+pub fn serve<S>(endpoint: Endpoint, service: S) -> Serve<S> {
+    Serve { endpoint, service, allow_early: Arc::new(|_| false), shutdown: Box::pin(pending()) }
+}
+
+/// An HTTP/3 server that is yet to be awaited.
+#[must_use = "nothing is served until this is awaited"]
+pub struct Serve<S> {
+    endpoint: Endpoint,
+    service: S,
+    allow_early: AllowEarly,
+    shutdown: Pin<Box<dyn Future<Output = ()> + Send>>,
+}
+
+type AllowEarly = Arc<dyn Fn(&Request<()>) -> bool + Send + Sync>;
+
+/// How a request arrived.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RequestContext {
+    /// What its connection negotiated.
+    pub handshake: Arc<Handshake>,
+    /// The client's address. For an early request it is not yet proved.
+    pub remote_address: SocketAddr,
+    /// Whether the service was called before the handshake finished.
+    pub is_early: bool,
+}
+
+impl<S> Serve<S> {
+    /// Chooses the requests that are answered before the handshake finishes, a round trip sooner.
+    ///
+    /// It is asked only about safe methods; the rest always wait. A request that it allows can run
+    /// twice (H17). By default every request waits.
+    pub fn allow_early(
+        mut self,
+        allow: impl Fn(&Request<()>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.allow_early = Arc::new(allow);
+        self
+    }
+
+    /// When `signal` completes, takes no more connections, sends GOAWAY, and ends once the requests
+    /// in progress are answered.
+    pub fn with_graceful_shutdown(
+        mut self,
+        signal: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        self.shutdown = Box::pin(signal);
+        self
+    }
+}
+
+impl<S, B> IntoFuture for Serve<S>
+where
+    S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+    B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    type Output = io::Result<()>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { endpoint, service, allow_early, mut shutdown } = self;
+        Box::pin(async move {
+            // Dropping this future drops the sender, which drains the connections too.
+            let (draining, is_draining) = watch::channel(false);
+            loop {
+                let connection = tokio::select! {
+                    biased;
+                    () = &mut shutdown => break,
+                    accepted = endpoint.accept() => {
+                        accepted.ok_or_else(|| io::Error::other("the endpoint accepts no connections"))?
+                    }
+                };
+                let Some(handshake) = connection.handshake().map(Arc::new) else { continue };
+                let peer = Peer { connection, handshake, allow_early: allow_early.clone() };
+                tokio::spawn(Arc::new(peer).serve(service.clone(), is_draining.clone()));
+            }
+            drop((endpoint, is_draining));
+            draining.send_replace(true);
+            draining.closed().await;
+            Ok(())
+        })
+    }
+}
+
+/// One connection, as its requests see it.
+struct Peer {
+    connection: Connection,
+    handshake: Arc<Handshake>,
+    allow_early: AllowEarly,
+}
+
+impl Peer {
+    async fn serve<S, B>(self: Arc<Self>, service: S, mut is_draining: watch::Receiver<bool>)
+    where
+        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+            + Clone
+            + Send
+            + 'static,
+        B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+    {
+        let mut builder = h3::server::builder();
+        builder
+            .send_grease(false)
+            .max_field_section_size(self.connection.header_section_limit().into());
+        let transport = Transport { connection: self.connection.clone(), is_server: true };
+        let Ok(mut h3) = builder.build::<_, Bytes>(transport).await else { return };
+
+        let (mut requests, mut next_id, mut goaway) = (JoinSet::new(), 0, None);
+        while goaway.is_none() || !requests.is_empty() {
+            // This reads the control stream. It yields no requests, because `Transport` gives it none.
+            let control = poll_fn(|cx| match h3.poll_accept_request_stream(cx) {
+                Poll::Ready(Err(error)) => Poll::Ready(error),
+                _ => Poll::Pending,
+            });
+            tokio::select! {
+                biased;
+                _ = control => break,
+                Some(_) = requests.join_next() => (),
+                accepted = self.connection.accept_bi() => {
+                    // `answer` decides about replays, once it knows the method.
+                    let Ok((mut send, mut receive)) = accepted.map(|streams| streams.assume_replay_safe()) else { break };
+                    if goaway.is_some() {
+                        send.reset(Code::H3_REQUEST_REJECTED.value());
+                        receive.stop(Code::H3_REQUEST_REJECTED.value());
+                        continue;
+                    }
+                    next_id = send.id() + 4;
+                    let cancelled = send.stopped();
+                    let exchange = Exchange::new((send, receive), Section::Request);
+                    let resolver = h3.create_resolver(FrameStream::new(BufRecvStream::new(exchange)));
+                    let answer = self.clone().answer(resolver, service.clone());
+                    requests.spawn(async move {
+                        tokio::select! {
+                            biased;
+                            result = answer => if let Err(error) = result { tracing::debug!("request failed: {error}") },
+                            _ = cancelled => (),
+                        }
+                    });
+                }
+                _ = async { drop(is_draining.wait_for(|draining| *draining).await) }, if goaway.is_none() => {
+                    // RFC 9114 §5.2 wants the first ID not processed; `h3`'s own call sends the last that was.
+                    if h3.inner.shutdown(&mut goaway, stream_id(next_id)).await.is_err() {
+                        break;
+                    }
+                }
+            }
+        }
+        drop((requests, h3));
+        self.connection.closed().await;
+    }
+
+    async fn answer<S, B>(
+        self: Arc<Self>,
+        resolver: RequestResolver<Transport, Bytes>,
+        mut service: S,
+    ) -> Result<(), Error>
+    where
+        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>>,
+        B: http_body::Body<Error: Into<BoxError>>,
+    {
+        let connection = &self.connection;
+        let (mut request, stream) =
+            resolver.resolve_request().await.map_err(|error| Error::from_h3(error, connection))?;
+        let (method, id) = (request.method().clone(), stream.id().into_inner());
+        log_headers(
+            connection,
+            FRAME_PARSED,
+            id,
+            &[(":method", method.as_str()), (":path", request.uri().path())],
+        );
+        let (send, receive) = stream.split();
+
+        // H17.
+        let was_forwarded_early = request.headers().contains_key(EARLY_DATA);
+        let mut is_early = !connection.is_established();
+        if (is_early || was_forwarded_early) && !(method.is_safe() && (self.allow_early)(&request))
+        {
+            // RFC 8470 §5.1: our handshake says nothing about the one that an intermediary had.
+            if was_forwarded_early {
+                return self.respond(send, &method, status_only(StatusCode::TOO_EARLY)).await;
+            }
+            connection.established().await?;
+            is_early = false;
+        }
+
+        let remote_address = connection.remote_address();
+        request.extensions_mut().insert(RequestContext {
+            handshake: self.handshake.clone(),
+            remote_address,
+            is_early,
+        });
+        let body = Body::new(
+            Source::Request(receive),
+            connection.clone(),
+            fields::content_length(request.headers()),
+        );
+        let response = async {
+            poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
+            service.call(request.map(|()| body)).await.map_err(Into::<BoxError>::into)
+        };
+        match response.await {
+            Ok(response) => self.respond(send, &method, response).await,
+            Err(error) => {
+                tracing::error!("the service failed: {error}");
+                self.respond(send, &method, status_only(StatusCode::INTERNAL_SERVER_ERROR)).await
+            }
+        }
+    }
+
+    async fn respond<B>(
+        &self,
+        mut stream: h3::server::RequestStream<Sender, Bytes>,
+        method: &Method,
+        response: Response<B>,
+    ) -> Result<(), Error>
+    where
+        B: http_body::Body<Error: Into<BoxError>>,
+    {
+        let (mut head, body) = response.into_parts();
+        let has_body = method != Method::HEAD
+            && !matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        fields::remove_connection_specific(&mut head.headers);
+        if let Some(length) = body.size_hint().exact().filter(|_| has_body) {
+            head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
+        }
+        if let Ok(date) = HeaderValue::try_from(httpdate::fmt_http_date(clock::wall())) {
+            head.headers.entry(DATE).or_insert(date);
+        }
+        let content_length = fields::content_length(&head.headers);
+
+        let connection = &self.connection;
+        log_headers(
+            connection,
+            FRAME_CREATED,
+            stream.send_id().into_inner(),
+            &[(":status", head.status.as_str())],
+        );
+        stream
+            .send_response(Response::from_parts(head, ()))
+            .await
+            .map_err(|error| Error::from_h3(error, connection))?;
+        if has_body {
+            Sink::Response(stream).send(body, content_length, connection).await
+        } else {
+            Sink::Response(stream).send(Empty::<Bytes>::new(), None, connection).await
+        }
+    }
+}
+
+fn status_only(status: StatusCode) -> Response<Empty<Bytes>> {
+    let mut response = Response::new(Empty::new());
+    *response.status_mut() = status;
+    response
+}

@@ -1,0 +1,53 @@
+//! QUIC and HTTP/3 whose 0-RTT is post-quantum and replay-safe.
+//!
+//! A server for any tower or axum service:
+//!
+//! ```no_run
+//! use quic_hqrt::{Endpoint, Identity, ServerConfig, http3};
+//! # async fn run(router: axum::Router) -> Result<(), Box<dyn std::error::Error>> {
+//! let config = ServerConfig::builder(Identity::from_pem_files("cert.pem", "key.pem")?).build()?;
+//! http3::serve(Endpoint::server(config, "[::]:443".parse()?)?, router)
+//!     .allow_early(|request| request.uri().path().starts_with("/static/"))
+//!     .await?;
+//! # Ok(()) }
+//! ```
+//!
+//! A client, which sends safe requests as early data from its second visit on:
+//!
+//! ```no_run
+//! use quic_hqrt::{TicketCache, http3};
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = http3::Client::builder().tickets(TicketCache::in_file("tickets")).build()?;
+//! let response = client.get("https://example.test/").await?;
+//! println!("{}", response.handshake());
+//! println!("{}", response.text().await?);
+//! client.close().await;
+//! # Ok(()) }
+//! ```
+//!
+//! For other protocols, start from [`Endpoint`] or [`Connecting::dial`]. Whatever may be a replay
+//! comes as a [`MaybeReplayed`].
+
+pub mod clock;
+pub mod http3;
+mod resumption;
+mod secret_file;
+mod setup_error;
+mod sync;
+mod tls;
+mod transport;
+
+pub use boringssl_patches::{
+    EarlyDataReason, Mode, Origin, Policy, StoreIdentity, UnknownPolicy, Verdict,
+};
+pub use resumption::{HelloId, MemoryReplayStore, Recording, ReplayStore, TicketCache, TicketKeys};
+pub use setup_error::SetupError;
+pub use tls::{
+    Algorithm, CertificateRequest, Certificates, EarlyData, Handshake, HandshakeKind, Identity,
+    Trust,
+};
+pub use transport::{
+    ClientConfig, ClientConfigBuilder, Connecting, Connection, ConnectionError, Datagram,
+    DatagramError, Endpoint, Limits, Logs, MaybeReplayed, RecvStream, Retry, SendStream,
+    ServerConfig, ServerConfigBuilder, Socket, Stats, StreamError, Transmit,
+};

@@ -1,0 +1,139 @@
+//! The tickets file: the line `hqrt-tickets 1`, then a line for each server, which is a checksum, a
+//! space and JSON.
+//!
+//! A flipped bit in a PSK would make the server abort the handshake, so damage must be found here.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use boring::sha::sha256;
+use zeroize::Zeroizing;
+
+use super::stored::{to_json, without_bom};
+use super::ticket_cache::{Server, Servers};
+use crate::secret_file::{self, Durability};
+use crate::sync::lock;
+
+const MAGIC: &[u8] = b"hqrt-tickets ";
+const VERSION: &[u8] = b"1";
+const CHECKSUM_LEN: usize = 16;
+
+/// A full cache of ECDSA servers takes about 15 MiB. Past this, the oldest servers are left out.
+const MAX_FILE_SIZE: u64 = 64 << 20;
+
+pub(super) struct CacheFile {
+    path: PathBuf,
+    /// Takes over once the file has proved unusable.
+    fallback: Mutex<Option<Servers>>,
+}
+
+impl CacheFile {
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self { path, fallback: Mutex::default() }
+    }
+
+    pub(super) fn update<T>(
+        &self,
+        name: &str,
+        now: u64,
+        change: impl FnOnce(&mut Server) -> T,
+    ) -> T {
+        let mut fallback = lock(&self.fallback);
+        if fallback.is_none() {
+            match secret_file::lock(&self.path).and_then(|lock| Ok((lock, self.load(now)?))) {
+                Ok((_lock, mut servers)) => {
+                    let result = servers.update(name, now, change);
+                    if let Err(error) =
+                        secret_file::replace(&self.path, &encode(&servers), Durability::Cached)
+                    {
+                        self.give_up(&error);
+                        *fallback = Some(servers);
+                    }
+                    return result;
+                }
+                Err(error) => self.give_up(&error),
+            }
+        }
+        fallback.get_or_insert_default().update(name, now, change)
+    }
+
+    fn give_up(&self, error: &io::Error) {
+        tracing::warn!(
+            "cannot use the tickets file {}: {error}; tickets will not be saved",
+            self.path.display()
+        );
+    }
+
+    fn load(&self, now: u64) -> io::Result<Servers> {
+        let contents = secret_file::read_if_present(&self.path, MAX_FILE_SIZE)?;
+        let lines = without_bom(&contents).split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+        let mut servers = Servers::default();
+        let mut damaged = false;
+        for line in lines.filter(|line| !line.is_empty()) {
+            match (line.strip_prefix(MAGIC), decode(line)) {
+                (Some(VERSION), _) => (),
+                (Some(version), _)
+                    if !version.is_empty() && version.iter().all(u8::is_ascii_digit) =>
+                {
+                    return Err(io::Error::other("its format needs a newer release"));
+                }
+                (_, Some((name, mut server))) => {
+                    server.forget_expired(now);
+                    servers.0.extend((!server.is_empty()).then_some((name, server)));
+                }
+                _ => damaged = true,
+            }
+        }
+        if damaged {
+            // It may be another file altogether, named by mistake.
+            let copy = self.set_aside(&contents)?;
+            tracing::warn!(
+                "the tickets file {} is damaged, so a full handshake may be needed; the old contents are in {}",
+                self.path.display(),
+                copy.display()
+            );
+        }
+        Ok(servers)
+    }
+
+    fn set_aside(&self, contents: &[u8]) -> io::Result<PathBuf> {
+        let tag = String::from_utf8_lossy(&checksum(contents)[..8]).into_owned();
+        let copy = secret_file::sibling(&self.path, &format!(".damaged-{tag}"));
+        secret_file::replace(&copy, contents, Durability::Synced)?;
+        Ok(copy)
+    }
+}
+
+fn checksum(json: &[u8]) -> Vec<u8> {
+    let digest = sha256(json);
+    digest[..CHECKSUM_LEN / 2].iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect()
+}
+
+fn decode(line: &[u8]) -> Option<(String, Server)> {
+    let (stated, json) = line.split_at_checked(CHECKSUM_LEN)?;
+    let json = json.trim_ascii();
+    (checksum(json) == stated).then(|| serde_json::from_slice(json).ok())?
+}
+
+fn encode(servers: &Servers) -> Zeroizing<Vec<u8>> {
+    let mut size = MAGIC.len() + VERSION.len() + 1;
+    let mut records = Vec::new();
+    for record in servers.0.iter().rev().map(|server| to_json(&server)) {
+        let line_len = CHECKSUM_LEN + 1 + record.len();
+        if (size + line_len) as u64 > MAX_FILE_SIZE {
+            break;
+        }
+        size += line_len;
+        records.push(record);
+    }
+
+    let mut file = Zeroizing::new(Vec::with_capacity(size));
+    file.extend([MAGIC, VERSION, b"\n"].concat());
+    for record in records.iter().rev() {
+        file.extend(checksum(record.trim_ascii()));
+        file.push(b' ');
+        file.extend_from_slice(record);
+    }
+    file
+}

@@ -1,0 +1,22 @@
+//! What lasts from one connection to the next: ticket keys, the replay store, a client's tickets.
+
+mod cache_file;
+mod node;
+mod replay;
+mod stored;
+mod ticket_cache;
+mod ticket_keys;
+
+pub(crate) use node::Node;
+pub use replay::{HelloId, MemoryReplayStore, Recording, ReplayStore};
+pub(crate) use stored::Blob;
+pub(crate) use ticket_cache::Ticket;
+pub use ticket_cache::TicketCache;
+pub(crate) use ticket_keys::TICKET_LIFETIME;
+pub use ticket_keys::TicketKeys;
+
+pub(crate) fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    boring::rand::rand_bytes(&mut bytes).expect("RAND_bytes aborts rather than fail");
+    bytes
+}

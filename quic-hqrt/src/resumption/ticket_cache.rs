@@ -1,0 +1,197 @@
+//! A client's tickets, and what else it remembers about each server.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use boringssl_patches::{Origin, Settings};
+use hashlink::LinkedHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::cache_file::CacheFile;
+use super::stored::Blob;
+use crate::clock;
+use crate::sync::lock;
+
+const MAX_SERVERS: usize = 1024;
+
+/// Enough for a few parallel connections. The newest are kept.
+const MAX_TICKETS_PER_SERVER: usize = 8;
+
+/// Where a client keeps its tickets: 8 for each of 1,024 servers. Clones share them.
+///
+/// A ticket is used once, and only for the host name, port, ALPN and trust settings that got it.
+#[derive(Clone)]
+pub struct TicketCache(Arc<Backing>);
+
+enum Backing {
+    Memory(Mutex<Servers>),
+    File(CacheFile),
+}
+
+/// In order of use, the latest last.
+#[derive(Default)]
+pub(super) struct Servers(pub(super) LinkedHashMap<String, Server>);
+
+/// Times are POSIX seconds.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Server {
+    tickets: Vec<Ticket>,
+    /// H13.
+    refuse_classical_until: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ticket {
+    pub(crate) session: Blob,
+    /// The server's, which are the limits for early data.
+    pub(crate) transport_parameters: Blob,
+    #[serde(with = "StoredOrigin")]
+    pub(crate) origin: Origin,
+    pub(crate) expires: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Origin", rename_all = "lowercase")]
+enum StoredOrigin {
+    Classical,
+    Pq,
+    Hqrt,
+}
+
+impl TicketCache {
+    /// A cache that ends with the process.
+    pub fn in_memory() -> Self {
+        Self(Arc::new(Backing::Memory(Mutex::default())))
+    }
+
+    /// A cache in a file of mode 0600, which several processes may use at once.
+    ///
+    /// A file that is damaged or cannot be written costs a `tracing` warning and a full handshake.
+    pub fn in_file(path: impl Into<PathBuf>) -> Self {
+        Self(Arc::new(Backing::File(CacheFile::new(path.into()))))
+    }
+
+    /// Applies `change` to what is remembered about `server`, atomically.
+    pub(crate) async fn update<T: Default + Send + 'static>(
+        &self,
+        server: &str,
+        change: impl FnOnce(&mut Server) -> T + Send + 'static,
+    ) -> T {
+        let now = clock::posix_seconds();
+        if let Backing::Memory(servers) = &*self.0 {
+            return lock(servers).update(server, now, change);
+        }
+        let (backing, server) = (self.0.clone(), server.to_owned());
+        let on_disk = tokio::task::spawn_blocking(move || match &*backing {
+            Backing::File(file) => file.update(&server, now, change),
+            Backing::Memory(_) => T::default(),
+        });
+        on_disk.await.unwrap_or_default()
+    }
+}
+
+impl Servers {
+    pub(super) fn update<T>(
+        &mut self,
+        name: &str,
+        now: u64,
+        change: impl FnOnce(&mut Server) -> T,
+    ) -> T {
+        let (name, mut server) =
+            self.0.remove_entry(name).unwrap_or_else(|| (name.into(), Server::default()));
+        server.forget_expired(now);
+        let result = change(&mut server);
+        if !server.is_empty() {
+            self.0.insert(name, server);
+        }
+        if self.0.len() > MAX_SERVERS {
+            // Whoever can make us visit many servers must not push out a downgrade's record.
+            let unpinned = self.0.iter().find(|(_, server)| server.refuse_classical_until <= now);
+            if let Some(oldest) = unpinned.or(self.0.front()).map(|(name, _)| name.clone()) {
+                self.0.remove(&oldest);
+            }
+        }
+        result
+    }
+}
+
+impl Server {
+    /// Tightens `settings` if this server was downgraded, and spends its newest acceptable ticket.
+    pub(crate) fn take_ticket(&mut self, settings: &mut Settings) -> Option<Ticket> {
+        settings.refuse_classical |= self.refuse_classical_until != 0;
+        let newest = self.tickets.iter().rposition(|ticket| settings.resumes(ticket.origin))?;
+        Some(self.tickets.remove(newest))
+    }
+
+    pub(crate) fn add_tickets(&mut self, tickets: Vec<Ticket>) {
+        self.tickets.extend(tickets);
+        self.tickets.drain(..self.tickets.len().saturating_sub(MAX_TICKETS_PER_SERVER));
+    }
+
+    /// H13: drops the tickets, and refuses classical handshakes until they would have expired.
+    pub(crate) fn record_downgrade(&mut self, offered_ticket_expires: u64) {
+        let expiries = self.tickets.drain(..).map(|ticket| ticket.expires);
+        self.refuse_classical_until =
+            expiries.fold(self.refuse_classical_until.max(offered_ticket_expires), u64::max);
+    }
+
+    pub(super) fn forget_expired(&mut self, now: u64) {
+        self.tickets.retain(|ticket| ticket.expires > now);
+        if self.refuse_classical_until <= now {
+            self.refuse_classical_until = 0;
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.tickets.is_empty() && self.refuse_classical_until == 0
+    }
+}
+
+impl fmt::Debug for TicketCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TicketCache").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ticket(expires: u64) -> Ticket {
+        Ticket {
+            session: Blob::default(),
+            transport_parameters: Blob::default(),
+            origin: Origin::Hqrt,
+            expires,
+        }
+    }
+
+    #[test]
+    fn the_newest_tickets_are_kept_and_each_is_given_out_once() {
+        let mut server = Server::default();
+        server.add_tickets((1..=10).map(ticket).collect());
+        let spent = std::iter::from_fn(|| server.take_ticket(&mut Settings::default()));
+        assert_eq!(
+            spent.map(|ticket| ticket.expires).collect::<Vec<_>>(),
+            [10, 9, 8, 7, 6, 5, 4, 3]
+        );
+    }
+
+    #[test]
+    fn h13_a_downgrade_is_remembered_until_the_last_ticket_would_have_expired() {
+        let mut servers = Servers::default();
+        servers.update("a", 0, |server| server.add_tickets(vec![ticket(500)]));
+        servers.update("a", 0, |server| server.record_downgrade(400));
+        for other in 0..2 * MAX_SERVERS {
+            servers.update(&other.to_string(), 0, |server| server.add_tickets(vec![ticket(500)]));
+        }
+        assert_eq!(servers.0.len(), MAX_SERVERS);
+
+        for (now, refuses) in [(499, true), (500, false)] {
+            let mut settings = Settings::default();
+            assert!(servers.update("a", now, |server| server.take_ticket(&mut settings)).is_none());
+            assert_eq!(settings.refuse_classical, refuses);
+        }
+    }
+}

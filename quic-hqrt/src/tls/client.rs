@@ -1,0 +1,141 @@
+//! A client's TLS context, and its use of the ticket cache.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use boring::error::ErrorStack;
+use boring::ex_data::Index;
+use boring::ssl::{
+    Ssl, SslContext, SslRef, SslSession, SslSessionCacheMode, SslSignatureAlgorithm,
+};
+use boring::x509::verify::X509CheckFlags;
+use boringssl_patches::{ConnectionExt, SessionExt, Settings};
+
+use super::{TlsOptions, Trust};
+use crate::resumption::{Blob, Ticket};
+use crate::{SetupError, TicketCache};
+
+/// ML-DSA-44, 65 and 87; ECDSA; Ed25519; RSA-PSS; and PKCS#1, which TLS 1.3 allows in certificates.
+const SIGNATURE_SCHEMES: [u16; 13] = [
+    0x0904, 0x0905, 0x0906, 0x0403, 0x0503, 0x0603, 0x0807, 0x0804, 0x0805, 0x0806, 0x0401, 0x0501,
+    0x0601,
+];
+
+/// More tickets than this from one flight would only push each other out of the cache.
+const MAX_UNSAVED_TICKETS: usize = 16;
+
+static NEW_TICKETS: LazyLock<Index<Ssl, Vec<Ticket>>> =
+    LazyLock::new(|| Ssl::new_ex_index().expect("fails only when memory runs out"));
+
+pub(crate) struct ClientTls {
+    context: SslContext,
+    settings: Settings,
+    pub(crate) early_data: bool,
+    pub(crate) tickets: TicketCache,
+    /// The part of a server's cache key that comes from our settings.
+    scope: String,
+}
+
+/// What the cache gave for one attempt.
+#[derive(Default)]
+pub(crate) struct Offer {
+    pub(crate) settings: Settings,
+    pub(crate) ticket: Option<Ticket>,
+}
+
+impl ClientTls {
+    pub(crate) fn new(
+        options: &TlsOptions,
+        key_log: Option<&Path>,
+        trust: &Trust,
+        tickets: TicketCache,
+    ) -> Result<Self, SetupError> {
+        let mut context = options.context(key_log)?;
+        let fingerprint = trust.install(&mut context)?;
+        context.set_alpn_protos(&options.alpn_list()?).map_err(SetupError::tls)?;
+        context
+            .set_verify_algorithm_prefs(&SIGNATURE_SCHEMES.map(SslSignatureAlgorithm::from))
+            .map_err(SetupError::tls)?;
+        context
+            .set_session_cache_mode(SslSessionCacheMode::CLIENT | SslSessionCacheMode::NO_INTERNAL);
+        context.set_new_session_callback(keep_ticket);
+
+        let alpn: Vec<_> =
+            options.alpn.iter().map(|protocol| protocol.escape_ascii().to_string()).collect();
+        Ok(Self {
+            context: context.build(),
+            settings: options.hqrt.clone(),
+            early_data: options.early_data,
+            tickets,
+            scope: format!("alpn={} trust={fingerprint}", alpn.join(",")),
+        })
+    }
+
+    pub(crate) fn cache_key(&self, host: &str, port: u16) -> String {
+        format!("quic {host} {port} {}", self.scope)
+    }
+
+    /// Spends a ticket, if there is one.
+    pub(crate) async fn offer(&self, cache_key: &str) -> Offer {
+        let mut settings = self.settings.clone();
+        let taken = self.tickets.update(cache_key, move |server| {
+            Some(Offer { ticket: server.take_ticket(&mut settings), settings })
+        });
+        // If the cache's task was lost, so was any record of a downgrade.
+        taken.await.unwrap_or_else(|| self.after_downgrade())
+    }
+
+    /// H13.
+    pub(crate) fn after_downgrade(&self) -> Offer {
+        let mut settings = self.settings.clone();
+        settings.refuse_classical = true;
+        Offer { settings, ticket: None }
+    }
+
+    pub(crate) fn connect(
+        &self,
+        host: &str,
+        offer: &Offer,
+        send_early: bool,
+    ) -> Result<Ssl, ErrorStack> {
+        let mut ssl = Ssl::new(&self.context)?;
+        ssl.set_hqrt(&offer.settings)?;
+        ssl.set_early_data_enabled(self.early_data && (send_early || offer.ticket.is_none()));
+        ssl.set_ex_data(*NEW_TICKETS, Vec::new());
+        match host.parse::<IpAddr>() {
+            Ok(address) => ssl.param_mut().set_ip(address)?,
+            Err(_) => {
+                ssl.set_hostname(host)?;
+                ssl.param_mut().set_hostflags(X509CheckFlags::NEVER_CHECK_SUBJECT);
+                ssl.param_mut().set_host(host)?;
+            }
+        }
+        if let Some(Err(error)) =
+            offer.ticket.as_ref().map(|ticket| ssl.offer_ticket(&ticket.session.0))
+        {
+            tracing::warn!("a stored ticket cannot be read ({error}); doing a full handshake");
+        }
+        Ok(ssl)
+    }
+}
+
+fn keep_ticket(ssl: &mut SslRef, session: SslSession) {
+    let Ok(der) = session.to_der() else { return };
+    let ticket = Ticket {
+        session: Blob(der.into()),
+        transport_parameters: ssl.peer_quic_transport_params().into(),
+        origin: session.hqrt_info().origin,
+        expires: session.time() + u64::from(session.timeout()),
+    };
+    if let Some(tickets) =
+        ssl.ex_data_mut(*NEW_TICKETS).filter(|tickets| tickets.len() < MAX_UNSAVED_TICKETS)
+    {
+        tickets.push(ticket);
+    }
+}
+
+/// The tickets that have arrived since the last call.
+pub(crate) fn take_new_tickets(ssl: &mut SslRef) -> Vec<Ticket> {
+    ssl.ex_data_mut(*NEW_TICKETS).map(std::mem::take).unwrap_or_default()
+}

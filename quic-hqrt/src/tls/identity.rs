@@ -1,0 +1,95 @@
+//! A certificate chain and its private key.
+
+use std::fmt;
+use std::path::Path;
+
+use boring::ec::EcKey;
+use boring::error::ErrorStack;
+use boring::pkey::{PKey, Private};
+use boring::rsa::Rsa;
+use boring::ssl::SslContextBuilder;
+use boring::x509::X509;
+use zeroize::Zeroizing;
+
+use super::pem_file::PemFile;
+use crate::SetupError;
+
+/// A certificate chain and its private key: ECDSA, Ed25519, RSA or ML-DSA.
+#[derive(Clone)]
+pub struct Identity {
+    leaf: X509,
+    issuers: Vec<X509>,
+    key: PKey<Private>,
+}
+
+impl Identity {
+    /// Reads a chain and a key (PKCS#8, SEC1 or PKCS#1), which may be in the same file.
+    pub fn from_pem_files(
+        chain: impl AsRef<Path>,
+        key: impl AsRef<Path>,
+    ) -> Result<Self, SetupError> {
+        Self::parse(&PemFile::read(chain.as_ref())?, &PemFile::read(key.as_ref())?)
+    }
+
+    /// Like [`from_pem_files`](Self::from_pem_files), from memory.
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, SetupError> {
+        Self::parse(&PemFile::new("the certificate", chain), &PemFile::new("the private key", key))
+    }
+
+    fn parse(chain_file: &PemFile, key_file: &PemFile) -> Result<Self, SetupError> {
+        let mut issuers = chain_file.certificates()?;
+        let key = private_key(key_file)?;
+        let is_leaf = |certificate: &X509| {
+            certificate.public_key().is_ok_and(|public| public.public_eq(&key))
+        };
+        let leaf = issuers.iter().position(is_leaf).ok_or_else(|| SetupError::KeyMismatch {
+            key: key_file.name.clone(),
+            certificate: chain_file.name.clone(),
+        })?;
+        Ok(Self { leaf: issuers.remove(leaf), issuers, key })
+    }
+
+    pub(super) fn install(&self, context: &mut SslContextBuilder) -> Result<(), ErrorStack> {
+        context.set_certificate(&self.leaf)?;
+        for issuer in &self.issuers {
+            context.add_extra_chain_cert(issuer.clone())?;
+        }
+        context.set_private_key(&self.key)
+    }
+}
+
+fn private_key(file: &PemFile) -> Result<PKey<Private>, SetupError> {
+    let mut blocks = file.blocks()?.into_iter();
+    let block = blocks
+        .find(|block| block.label.is_empty() || block.label.ends_with("PRIVATE KEY"))
+        .ok_or_else(|| {
+            file.error("holds no private key; expected a \"BEGIN PRIVATE KEY\" block")
+        })?;
+    if block.encrypted {
+        return Err(file.error("is encrypted; decrypt it with `openssl pkey`"));
+    }
+    PKey::private_key_from_pkcs8(&block.der)
+        .or_else(|_| PKey::from_ec_key(EcKey::private_key_from_der(&block.der)?))
+        .or_else(|_| PKey::from_rsa(Rsa::private_key_from_der(&block.der)?))
+        .ok()
+        .or_else(|| PKey::private_key_from_pkcs8(&ml_dsa_seed_form(&block.der)?).ok())
+        .ok_or_else(|| {
+            file.error("holds no ECDSA, Ed25519, RSA or seeded ML-DSA key that can be read")
+        })
+}
+
+/// OpenSSL writes an ML-DSA key as its seed and its expansion (RFC 9881 §6), and BoringSSL reads
+/// only the seed. All three sizes have two-byte lengths, so the fields are at fixed places.
+fn ml_dsa_seed_form(der: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+    let version_and_algorithm = der.get(4..20)?;
+    let seed = der.get(28..62)?.strip_prefix(&[0x04, 0x20])?;
+    Some([&[0x30, 0x34], version_and_algorithm, &[0x04, 0x22, 0x80, 0x20], seed].concat().into())
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Identity")
+            .field("subject", &self.leaf.subject_name())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,20 @@
+//! Identities, trust and policy, and the TLS objects that follow from them.
+
+mod certificates;
+mod client;
+mod handshake;
+mod identity;
+mod options;
+mod pem_file;
+mod replay_check;
+mod server;
+mod trust;
+
+pub use certificates::{Algorithm, CertificateRequest, Certificates};
+pub(crate) use client::{ClientTls, Offer, take_new_tickets};
+pub use handshake::{EarlyData, Handshake, HandshakeKind};
+pub use identity::Identity;
+pub(crate) use options::TlsOptions;
+pub(crate) use replay_check::{ReplayCheck, poll_replay_check};
+pub(crate) use server::ServerTls;
+pub use trust::Trust;

@@ -1,0 +1,119 @@
+//! The TLS settings that client and server share.
+
+use std::io::Write;
+use std::path::Path;
+
+use boring::ssl::{SslContextBuilder, SslMethod};
+use boringssl_patches::{ContextExt, Policy, Settings};
+use zeroize::Zeroizing;
+
+use crate::clock::TlsClock;
+use crate::{SetupError, secret_file};
+
+const DEFAULT_GROUPS: &str = "X25519MLKEM768:X25519:P-256:P-384";
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Strength {
+    Classical,
+    PostQuantum,
+    Hqrt,
+}
+
+/// BoringSSL's name for each group, its IANA name where that differs, and what it counts as (H1).
+const GROUPS: &[(&str, &str, Strength)] = &[
+    ("X25519MLKEM768", "", Strength::Hqrt),
+    ("MLKEM1024", "", Strength::PostQuantum),
+    ("X25519", "", Strength::Classical),
+    ("P-256", "secp256r1", Strength::Classical),
+    ("P-384", "secp384r1", Strength::Classical),
+    ("P-521", "secp521r1", Strength::Classical),
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct TlsOptions {
+    pub(crate) hqrt: Settings,
+    pub(crate) groups: String,
+    pub(crate) alpn: Vec<Vec<u8>>,
+    pub(crate) early_data: bool,
+}
+
+impl Default for TlsOptions {
+    fn default() -> Self {
+        Self {
+            hqrt: Settings::default(),
+            groups: DEFAULT_GROUPS.into(),
+            alpn: vec![b"h3".into()],
+            early_data: true,
+        }
+    }
+}
+
+impl TlsOptions {
+    pub(super) fn context(&self, key_log: Option<&Path>) -> Result<SslContextBuilder, SetupError> {
+        let mut context = SslContextBuilder::new(SslMethod::tls()).map_err(SetupError::tls)?;
+        context.set_hqrt(&self.hqrt).map_err(SetupError::tls)?;
+        context.set_curves_list(&self.checked_groups()?).map_err(SetupError::tls)?;
+        context.set_early_data_enabled(self.early_data);
+        context.set_clock::<TlsClock>();
+        if let Some(path) = key_log {
+            let file = secret_file::open_for_append(path).map_err(SetupError::file(path))?;
+            context.set_keylog_callback(move |_, line| {
+                // One write, so that lines from several processes do not mix.
+                if let Err(error) =
+                    (&file).write_all(Zeroizing::new([line, "\n"].concat()).as_bytes())
+                {
+                    tracing::warn!("cannot write the key log: {error}");
+                }
+            });
+        }
+        Ok(context)
+    }
+
+    /// The protocols in ALPN's wire format.
+    pub(super) fn alpn_list(&self) -> Result<Vec<u8>, SetupError> {
+        let mut list = Vec::new();
+        for protocol in &self.alpn {
+            let length = u8::try_from(protocol.len()).ok().filter(|length| *length > 0);
+            list.push(length.ok_or_else(|| {
+                SetupError::Setting("an ALPN protocol must have 1 to 255 bytes".into())
+            })?);
+            list.extend(protocol);
+        }
+        if list.is_empty() {
+            return Err(SetupError::Setting("QUIC needs at least one ALPN protocol".into()));
+        }
+        Ok(list)
+    }
+
+    fn checked_groups(&self) -> Result<String, SetupError> {
+        let needed = match self.hqrt.policy {
+            Policy::Off | Policy::Prefer => Strength::Classical,
+            Policy::RequirePq => Strength::PostQuantum,
+            Policy::Require => Strength::Hqrt,
+        };
+        let (mut names, mut satisfied) = (Vec::new(), false);
+        for given in self.groups.split([':', ',', ' ']).filter(|given| !given.is_empty()) {
+            let is_given = |name: &str| name.eq_ignore_ascii_case(given);
+            let Some((name, _, strength)) =
+                GROUPS.iter().find(|(name, iana, _)| is_given(name) || is_given(iana))
+            else {
+                let known: Vec<_> = GROUPS.iter().map(|group| group.0).collect();
+                return Err(SetupError::Setting(format!(
+                    "unknown group {given:?}; expected {}",
+                    known.join(", ")
+                )));
+            };
+            satisfied |= *strength >= needed;
+            if !names.contains(name) {
+                names.push(name);
+            }
+        }
+        if !satisfied {
+            let (groups, policy) = (&self.groups, self.hqrt.policy);
+            return Err(SetupError::Setting(format!(
+                "no group in {groups:?} meets the policy {policy}; add X25519MLKEM768"
+            )));
+        }
+        Ok(names.join(":"))
+    }
+}

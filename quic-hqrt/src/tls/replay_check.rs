@@ -1,0 +1,71 @@
+//! Joins libssl's replay hook to a store whose answer is a future.
+
+use std::sync::{Arc, LazyLock, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant, SystemTime};
+
+use boring::ex_data::Index;
+use boring::ssl::{Ssl, SslRef};
+use boringssl_patches::{ReplayHook, StoreIdentity, Verdict};
+
+use crate::sync::lock;
+use crate::{Recording, ReplayStore, clock};
+
+pub(super) struct StoreHook(pub(super) Arc<dyn ReplayStore>);
+
+/// Kept with a connection whose store did not answer at once.
+enum Check {
+    Waiting { answer: Recording, since: Instant },
+    Answered(Verdict),
+}
+
+static CHECK: LazyLock<Index<Ssl, Mutex<Check>>> =
+    LazyLock::new(|| Ssl::new_ex_index().expect("fails only when memory runs out"));
+
+impl ReplayHook for StoreHook {
+    fn identity(&self) -> Option<StoreIdentity> {
+        self.0.identity()
+    }
+
+    fn record(&self, ssl: &mut SslRef, binder: &[u8], expires_at: SystemTime) -> Poll<Verdict> {
+        if let Some(check) = ssl.ex_data(*CHECK) {
+            return match *lock(check) {
+                Check::Waiting { .. } => Poll::Pending,
+                Check::Answered(verdict) => Poll::Ready(verdict),
+            };
+        }
+        let Some(hello) = binder.first_chunk() else { return Poll::Ready(Verdict::Unavailable) };
+        let mut answer = self.0.record(*hello, expires_at);
+        let verdict = answer.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        if verdict.is_pending() {
+            ssl.set_ex_data(*CHECK, Mutex::new(Check::Waiting { answer, since: clock::now() }));
+        }
+        verdict
+    }
+}
+
+/// What a connection's owner does about the store.
+pub(crate) enum ReplayCheck {
+    NothingToDo,
+    /// Poll again when woken, and at this time at the latest.
+    WaitUntil(Instant),
+    ResumeHandshake,
+}
+
+pub(crate) fn poll_replay_check(
+    ssl: &SslRef,
+    timeout: Duration,
+    cx: &mut Context<'_>,
+) -> ReplayCheck {
+    let Some(mut check) = ssl.ex_data(*CHECK).map(lock) else { return ReplayCheck::NothingToDo };
+    let Check::Waiting { answer, since } = &mut *check else { return ReplayCheck::NothingToDo };
+    *check = Check::Answered(match answer.as_mut().poll(cx) {
+        Poll::Ready(verdict) => verdict,
+        Poll::Pending if clock::now() < *since + timeout => {
+            return ReplayCheck::WaitUntil(*since + timeout);
+        }
+        // H16: a slow store is no store.
+        Poll::Pending => Verdict::Unavailable,
+    });
+    ReplayCheck::ResumeHandshake
+}

@@ -1,0 +1,88 @@
+//! Which certificates a client accepts.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use boring::error::ErrorStack;
+use boring::sha::Sha256;
+use boring::ssl::{SslContextBuilder, SslVerifyMode};
+use boring::x509::X509;
+use boring::x509::verify::X509VerifyFlags;
+
+use super::pem_file::PemFile;
+use crate::SetupError;
+
+/// Which certificates a client accepts. The default is [`Trust::system`].
+#[derive(Clone, Debug, Default)]
+pub struct Trust(Anchors);
+
+#[derive(Clone, Debug, Default)]
+enum Anchors {
+    #[default]
+    System,
+    Only(Vec<X509>),
+    Anyone,
+}
+
+impl Trust {
+    /// The operating system's roots, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+    pub fn system() -> Self {
+        Self(Anchors::System)
+    }
+
+    /// The certificates in a file, and no others.
+    pub fn from_pem_file(path: impl AsRef<Path>) -> Result<Self, SetupError> {
+        Ok(Self(Anchors::Only(PemFile::read(path.as_ref())?.certificates()?)))
+    }
+
+    /// Like [`from_pem_file`](Self::from_pem_file), from memory.
+    pub fn from_pem(pem: &[u8]) -> Result<Self, SetupError> {
+        Ok(Self(Anchors::Only(PemFile::new("the trusted certificate", pem).certificates()?)))
+    }
+
+    /// No verification: anyone on the path can pose as the server. Tickets got this way are never
+    /// used by a client that verifies.
+    pub fn dangerously_anyone() -> Self {
+        Self(Anchors::Anyone)
+    }
+
+    /// Returns a fingerprint of these settings. A resumption shows no certificate, so a ticket is
+    /// only as good as the settings that got it.
+    pub(super) fn install(&self, context: &mut SslContextBuilder) -> Result<String, SetupError> {
+        let mut fingerprint = Sha256::new();
+        match &self.0 {
+            Anchors::Anyone => return Ok("anyone".into()),
+            Anchors::Only(certificates) => {
+                add(context, certificates, &mut fingerprint).map_err(SetupError::tls)?;
+            }
+            Anchors::System => {
+                let found = openssl_probe::probe();
+                if let Some(file) = &found.cert_file {
+                    let certificates = PemFile::read(file)?.certificates()?;
+                    add(context, &certificates, &mut fingerprint).map_err(SetupError::tls)?;
+                }
+                if let Some(folder) = &found.cert_dir {
+                    context.load_verify_locations(None, Some(folder)).map_err(SetupError::tls)?;
+                    fingerprint.update(folder.as_os_str().as_encoded_bytes());
+                }
+            }
+        }
+        context.set_verify(SslVerifyMode::PEER);
+        // As in curl, trusting an intermediate or the leaf itself is enough.
+        context.cert_store_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN);
+        Ok(BASE64_URL_SAFE_NO_PAD.encode(&fingerprint.finish()[..18]))
+    }
+}
+
+fn add(
+    context: &mut SslContextBuilder,
+    certificates: &[X509],
+    fingerprint: &mut Sha256,
+) -> Result<(), ErrorStack> {
+    for certificate in certificates {
+        fingerprint.update(&certificate.to_der()?);
+        context.cert_store_mut().add_cert(certificate.clone())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,276 @@
+//! How a client starts a connection, and keeps its tickets.
+
+use std::future::{Future, IntoFuture};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::task::Context;
+
+use quiche::{Addresses, ConnectionId};
+
+use super::config::ClientConfig;
+use super::dial::Dialer;
+use super::driver::{Driver, Side};
+use super::endpoint::Registration;
+use super::logs::QlogFile;
+use super::state::State;
+use super::{Connection, ConnectionError, Endpoint, MaybeReplayed};
+use crate::tls::{Offer, take_new_tickets};
+
+/// A connection that is yet to start. Await it for an ordinary handshake, or call
+/// [`early`](Self::early) to write before the handshake.
+#[derive(Debug)]
+#[must_use = "nothing is sent until this is awaited"]
+pub struct Connecting {
+    config: ClientConfig,
+    host: String,
+    port: u16,
+    route: Route,
+}
+
+#[derive(Debug)]
+enum Route {
+    Endpoint(Endpoint, SocketAddr),
+    Addresses(Vec<SocketAddr>),
+    Resolve,
+}
+
+/// A client's part of the driver.
+pub(super) struct ClientSide {
+    config: ClientConfig,
+    host: String,
+    cache_key: String,
+    offered_ticket_expires: u64,
+    /// The server's past makes us refuse classical keys, whatever the policy (H13).
+    was_downgraded: bool,
+    reconnect: Reconnect,
+    saving: Option<Pin<Box<dyn Future<Output = usize> + Send>>>,
+}
+
+#[derive(PartialEq)]
+enum Reconnect {
+    NotNeeded,
+    /// The alert has to leave first.
+    Due,
+    Done,
+}
+
+impl Connecting {
+    /// Prepares a connection on a socket of its own, to whichever address of `host` answers first.
+    pub fn dial(config: &ClientConfig, host: &str, port: u16) -> Self {
+        let host = host.trim_start_matches('[').trim_end_matches([']', '.']).to_ascii_lowercase();
+        Self { config: config.clone(), host, port, route: Route::Resolve }
+    }
+
+    /// Tries these addresses instead of resolving the host's name.
+    pub fn addresses(self, addresses: impl IntoIterator<Item = SocketAddr>) -> Self {
+        Self { route: Route::Addresses(addresses.into_iter().collect()), ..self }
+    }
+
+    pub(super) fn through(
+        endpoint: &Endpoint,
+        config: &ClientConfig,
+        mut address: SocketAddr,
+        host: &str,
+    ) -> Self {
+        // That is how a socket for both families reports the peer.
+        if let (IpAddr::V4(ip), true) = (address.ip(), endpoint.local_address().is_ipv6()) {
+            address.set_ip(ip.to_ipv6_mapped().into());
+        }
+        Self {
+            route: Route::Endpoint(endpoint.clone(), address),
+            ..Self::dial(config, host, address.port())
+        }
+    }
+
+    /// Returns at once if a ticket allows early data, and after the handshake otherwise.
+    ///
+    /// What is written to an early connection is 0-RTT until the handshake ends. The first flight
+    /// waits up to a millisecond for it, or until the caller waits for an answer. If the server
+    /// refuses, streams are sent again and DATAGRAM frames are
+    /// [reported](Connection::lost_early_datagrams).
+    pub async fn early(self) -> Result<MaybeReplayed<Connection>, ConnectionError> {
+        let (connection, is_early) = self.start(true).await?;
+        if !is_early {
+            connection.established().await?;
+        }
+        Ok(MaybeReplayed::new(connection.clone(), connection, is_early))
+    }
+
+    async fn start(self, send_early: bool) -> Result<(Connection, bool), ConnectionError> {
+        let Self { config, host, port, route } = self;
+        let (endpoint, peer) = route.open(&host, port).await?;
+        let tls = &config.0.tls;
+        let cache_key = tls.cache_key(&host, port);
+        let offer = tls.offer(&cache_key).await;
+        let early_data_withheld = tls.early_data && !send_early && offer.ticket.is_some();
+        let client = ClientSide {
+            offered_ticket_expires: offer.ticket.as_ref().map_or(0, |ticket| ticket.expires),
+            was_downgraded: offer.settings.refuse_classical,
+            reconnect: Reconnect::NotNeeded,
+            saving: None,
+            config: config.clone(),
+            host,
+            cache_key,
+        };
+
+        let mut registration = Registration::new(&endpoint.hub, (peer, Vec::new()));
+        let addresses = Addresses { local: endpoint.local_address(), peer };
+        let (quic, qlog) = client.first_flight(&mut registration, addresses, &offer, send_early)?;
+        let mut state =
+            State::new(quic, addresses, &config.0.transport.limits, registration.inbox.clone());
+        state.early_data_withheld = early_data_withheld;
+        let is_early = state.quic.is_in_early_data();
+        if is_early {
+            state.begin_early_data();
+        }
+        let connection = Connection::new(state, &registration);
+        tokio::spawn(
+            Driver::new(connection.state().clone(), registration, Side::Client(client), qlog).run(),
+        );
+        Ok((connection, is_early))
+    }
+}
+
+impl IntoFuture for Connecting {
+    type Output = Result<Connection, ConnectionError>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async {
+            let (connection, _) = self.start(false).await?;
+            connection.established().await?;
+            Ok(connection)
+        })
+    }
+}
+
+impl Route {
+    async fn open(self, host: &str, port: u16) -> Result<(Endpoint, SocketAddr), ConnectionError> {
+        let unresolved = |error: io::Error| ConnectionError::Resolve(error.into());
+        let addresses = match self {
+            Self::Endpoint(endpoint, address) => return Ok((endpoint, address)),
+            Self::Addresses(addresses) => addresses,
+            Self::Resolve => {
+                tokio::net::lookup_host((host, port)).await.map_err(unresolved)?.collect()
+            }
+        };
+        let (first, others) = addresses
+            .split_first()
+            .ok_or_else(|| unresolved(io::Error::other("it has no usable address")))?;
+        Ok((Endpoint::client_on(Dialer::new(*first, others.iter().copied())), *first))
+    }
+}
+
+impl ClientSide {
+    /// Writes the ClientHello without sending it, so that early data can share its datagram.
+    fn first_flight(
+        &self,
+        registration: &mut Registration,
+        addresses: Addresses,
+        offer: &Offer,
+        send_early: bool,
+    ) -> Result<(quiche::Connection, Option<QlogFile>), ConnectionError> {
+        let failed = |error: &dyn ToString| ConnectionError::Tls(error.to_string());
+        let transport = &self.config.0.transport;
+        let ssl = self
+            .config
+            .0
+            .tls
+            .connect(&self.host, offer, send_early)
+            .map_err(|error| failed(&error))?;
+        let id = registration.add_id();
+        let mut quic = quiche::Connection::connect_with_ssl(
+            ssl,
+            &ConnectionId::from_ref(&id),
+            addresses,
+            &transport.quiche,
+        )
+        .map_err(|error| failed(&error))?;
+        let original_id = quic.destination_id().to_vec();
+        let qlog = transport
+            .qlog_dir
+            .as_deref()
+            .and_then(|folder| QlogFile::attach(&mut quic, folder, &original_id));
+
+        quic.advance_handshake().map_err(|_| ConnectionError::from_tls(quic.as_mut()))?;
+        if let Some(ticket) = offer.ticket.as_ref().filter(|_| quic.is_in_early_data()) {
+            // Without the old limits nothing can be sent early, and the handshake goes on.
+            let _ = quic.set_remembered_transport_params(&ticket.transport_parameters.0);
+        }
+        Ok((quic, qlog))
+    }
+
+    /// H13: hides the first downgrade from the handles, because a second attempt follows.
+    pub(super) fn intercept_downgrade(&mut self, state: &mut State) {
+        match state.error {
+            Some(ConnectionError::Downgrade) if self.reconnect == Reconnect::NotNeeded => {
+                state.error = None;
+                state.early_data_refused();
+                (self.reconnect, self.was_downgraded) = (Reconnect::Due, true);
+                let (config, key, expires) =
+                    (self.config.clone(), self.cache_key.clone(), self.offered_ticket_expires);
+                self.saving = Some(Box::pin(async move {
+                    config
+                        .0
+                        .tls
+                        .tickets
+                        .update(&key, move |server| server.record_downgrade(expires))
+                        .await;
+                    0
+                }));
+            }
+            Some(ConnectionError::PeerIsClassical) if self.was_downgraded => {
+                state.error = Some(ConnectionError::Downgrade)
+            }
+            _ => (),
+        }
+    }
+
+    pub(super) fn must_reconnect(&self) -> bool {
+        self.reconnect == Reconnect::Due
+    }
+
+    /// H13: starts over under the same handles, with no ticket and no classical keys.
+    pub(super) fn reconnect(
+        &mut self,
+        state: &mut State,
+        registration: &mut Registration,
+    ) -> Option<QlogFile> {
+        self.reconnect = Reconnect::Done;
+        registration.remove_id(&state.quic.source_id());
+        state.inbox.wake_driver();
+        let offer = self.config.0.tls.after_downgrade();
+        match self.first_flight(registration, state.addresses, &offer, false) {
+            Ok((quic, qlog)) => {
+                (state.quic, state.reconnected) = (quic, true);
+                qlog
+            }
+            Err(error) => {
+                state.fail(error);
+                None
+            }
+        }
+    }
+
+    /// Moves new tickets to the cache, without holding the connection up for a disk.
+    pub(super) fn poll_cache(&mut self, state: &mut State, cx: &mut Context<'_>) {
+        loop {
+            if let Some(saving) = &mut self.saving {
+                let std::task::Poll::Ready(count) = saving.as_mut().poll(cx) else { break };
+                state.tickets.saved += count;
+                self.saving = None;
+            }
+            let tickets = take_new_tickets(state.quic.as_mut());
+            if tickets.is_empty() {
+                break;
+            }
+            let (config, key, count) = (self.config.clone(), self.cache_key.clone(), tickets.len());
+            self.saving = Some(Box::pin(async move {
+                config.0.tls.tickets.update(&key, |server| server.add_tickets(tickets)).await;
+                count
+            }));
+        }
+        state.tickets.saving = self.saving.is_some();
+    }
+}

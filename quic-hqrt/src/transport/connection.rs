@@ -1,0 +1,339 @@
+//! The application's handle on a connection.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use boringssl_patches::ConnectionExt;
+use bytes::Bytes;
+
+use super::endpoint::Registration;
+use super::logs::log_event;
+use super::state::State;
+use super::streams::StreamRef;
+use super::{ConnectionError, DatagramError, Direction, RecvStream, SendStream, Socket};
+use crate::Handshake;
+use crate::sync::lock;
+
+/// A QUIC connection. Clones and streams keep it open; when the last is dropped, it delivers what
+/// was finished and closes.
+#[derive(Clone)]
+pub struct Connection(Arc<Handle>);
+
+struct Handle {
+    state: Arc<Mutex<State>>,
+    socket: std::sync::Weak<dyn Socket>,
+}
+
+/// Something that came, or will go, as early data.
+///
+/// An attacker can delay a copy of a first flight until the client has sent its data again (H17). So
+/// early data may be acted on twice, and the application has to say whether that is harmless.
+#[derive(Debug)]
+#[must_use]
+pub struct MaybeReplayed<T> {
+    value: T,
+    connection: Connection,
+    is_early: bool,
+}
+
+/// Counters of a connection so far.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// When the handshake finished.
+    pub established_at: Option<Instant>,
+    /// The smoothed round-trip time.
+    pub rtt: Duration,
+    /// QUIC packets sent. A datagram can hold several.
+    pub packets_sent: u64,
+    /// QUIC packets received.
+    pub packets_received: u64,
+    /// QUIC packets declared lost.
+    pub packets_lost: u64,
+    /// This side's KEM key generations, encapsulations and decapsulations.
+    pub kem_operations: u32,
+}
+
+impl<T> MaybeReplayed<T> {
+    pub(crate) fn new(value: T, connection: Connection, is_early: bool) -> Self {
+        Self { value, connection, is_early }
+    }
+
+    /// Whether this was had before the handshake finished. If not, it is no replay.
+    pub fn is_early(&self) -> bool {
+        self.is_early
+    }
+
+    /// Waits for the handshake, which a replay never finishes.
+    pub async fn confirmed(self) -> Result<T, ConnectionError> {
+        if self.is_early {
+            self.connection.established().await?;
+        }
+        Ok(self.value)
+    }
+
+    /// Goes ahead now. For data that does no harm if it is acted on twice.
+    pub fn assume_replay_safe(self) -> T {
+        self.value
+    }
+}
+
+impl Connection {
+    pub(super) fn new(state: State, registration: &Registration) -> Self {
+        Self(Arc::new(Handle {
+            state: Arc::new(Mutex::new(state)),
+            socket: Arc::downgrade(&registration.hub.socket),
+        }))
+    }
+
+    pub(super) fn state(&self) -> &Arc<Mutex<State>> {
+        &self.0.state
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.0.state)
+    }
+
+    /// Ready when `check` gives something or the connection has ended, in that order.
+    fn poll_until<T>(
+        &self,
+        cx: &mut Context<'_>,
+        check: impl FnOnce(&mut State) -> Option<T>,
+    ) -> Poll<Result<T, ConnectionError>> {
+        let mut state = self.lock();
+        match (check(&mut state), &state.error) {
+            (Some(value), _) => Poll::Ready(Ok(value)),
+            (None, Some(error)) => Poll::Ready(Err(error.clone())),
+            (None, None) => {
+                state.watch(cx.waker());
+                Poll::Pending
+            }
+        }
+    }
+
+    /// What was negotiated. A server knows from the start, and a client once it is established.
+    pub fn handshake(&self) -> Option<Handshake> {
+        self.lock().handshake.clone()
+    }
+
+    /// Whether the handshake has finished, so that nothing is early data any more.
+    pub fn is_established(&self) -> bool {
+        self.lock().quic.is_established()
+    }
+
+    /// Waits for the handshake to finish.
+    pub async fn established(&self) -> Result<Handshake, ConnectionError> {
+        self.lock().uncork();
+        poll_fn(|cx| {
+            self.poll_until(cx, |state| {
+                state.handshake.clone().filter(|_| state.quic.is_established())
+            })
+        })
+        .await
+    }
+
+    /// Waits until the handshake is confirmed and new tickets are in the cache, for a few round trips
+    /// at most, and says whether there are any. A client that is about to exit calls this first.
+    pub async fn wait_for_tickets(&self) -> bool {
+        if self.established().await.is_err() {
+            return false;
+        }
+        let is_settled = |state: &mut State| {
+            let more_to_come = state.quic.as_mut().hqrt_status().holds_kem_key;
+            (state.quic.is_confirmed() && state.tickets.saved > 0 && !more_to_come).then_some(())
+        };
+        // Enough for one probe timeout, and for a server that is slow on a short path.
+        let patience = 4 * self.stats().rtt + Duration::from_millis(50);
+        let _ = tokio::time::timeout(patience, poll_fn(|cx| self.poll_until(cx, is_settled))).await;
+        self.wait(|state| !state.tickets.saving).await;
+        self.lock().tickets.saved > 0
+    }
+
+    /// Unlike `poll_until`, goes on past an error, until the driver is done.
+    async fn wait(&self, is_done: impl Fn(&State) -> bool) {
+        poll_fn(|cx| {
+            let mut state = self.lock();
+            if state.closed || is_done(&state) {
+                return Poll::Ready(());
+            }
+            state.watch(cx.waker());
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// Opens a stream in both directions, waiting if the peer's limit is reached.
+    pub async fn open_bi(&self) -> Result<(SendStream, RecvStream), ConnectionError> {
+        poll_fn(|cx| self.poll_open(cx, Direction::Both)).await.map(StreamRef::into_pair)
+    }
+
+    /// Opens a stream towards the peer, waiting if its limit is reached.
+    pub async fn open_uni(&self) -> Result<SendStream, ConnectionError> {
+        poll_fn(|cx| self.poll_open(cx, Direction::One)).await.map(SendStream::new)
+    }
+
+    /// The peer's next stream in both directions.
+    pub async fn accept_bi(
+        &self,
+    ) -> Result<MaybeReplayed<(SendStream, RecvStream)>, ConnectionError> {
+        let (stream, is_early) = poll_fn(|cx| self.poll_accept(cx, Direction::Both)).await?;
+        Ok(MaybeReplayed::new(stream.into_pair(), self.clone(), is_early))
+    }
+
+    /// The peer's next stream towards us.
+    pub async fn accept_uni(&self) -> Result<MaybeReplayed<RecvStream>, ConnectionError> {
+        let (stream, is_early) = poll_fn(|cx| self.poll_accept(cx, Direction::One)).await?;
+        Ok(MaybeReplayed::new(RecvStream::new(stream), self.clone(), is_early))
+    }
+
+    pub(crate) fn poll_open(
+        &self,
+        cx: &mut Context<'_>,
+        direction: Direction,
+    ) -> Poll<Result<StreamRef, ConnectionError>> {
+        self.poll_until(cx, |state| {
+            let id = state.may_write().then(|| state.streams.open(&mut state.quic, direction))?;
+            if id.is_none() {
+                // There is a STREAMS_BLOCKED to send, and no more to wait for.
+                state.uncork();
+                state.inbox.wake_driver();
+            }
+            Some(StreamRef::new(self, id?, state.streams.generation))
+        })
+    }
+
+    pub(crate) fn poll_accept(
+        &self,
+        cx: &mut Context<'_>,
+        direction: Direction,
+    ) -> Poll<Result<(StreamRef, bool), ConnectionError>> {
+        self.poll_until(cx, |state| {
+            let id = state.streams.accept(direction)?;
+            Some((StreamRef::new(self, id, state.streams.generation), !state.quic.is_established()))
+        })
+    }
+
+    /// The largest DATAGRAM frame that can be sent, or `None` if the peer takes none.
+    pub fn max_datagram_size(&self) -> Option<usize> {
+        self.lock().datagrams.max_size()
+    }
+
+    /// Sends an unreliable message (RFC 9221), waiting if the queue is full.
+    pub async fn send_datagram(&self, datagram: impl Into<Bytes>) -> Result<(), DatagramError> {
+        let datagram = datagram.into();
+        let queue = |state: &mut State| {
+            let queued = state.error.is_none().then(|| state.datagrams.push(&datagram))?;
+            state.wrote();
+            queued.map(|had_room| had_room.then_some(())).transpose()
+        };
+        poll_fn(|cx| self.poll_until(cx, queue)).await?
+    }
+
+    /// The peer's next unreliable message.
+    pub async fn recv_datagram(&self) -> Result<MaybeReplayed<Bytes>, ConnectionError> {
+        let take = |state: &mut State| {
+            let datagram = state.quic.dgram_recv_buf().ok();
+            if datagram.is_none() {
+                state.awaits_peer();
+            }
+            Some((datagram?, !state.quic.is_established()))
+        };
+        let (datagram, is_early) = poll_fn(|cx| self.poll_until(cx, take)).await?;
+        Ok(MaybeReplayed::new(datagram.into(), self.clone(), is_early))
+    }
+
+    /// Waits for the handshake, and gives back the early datagrams that the server refused.
+    pub async fn lost_early_datagrams(&self) -> Result<Vec<Bytes>, ConnectionError> {
+        self.established().await?;
+        Ok(self.lock().datagrams.take_lost_early())
+    }
+
+    /// Ends the connection now. Data that is not yet delivered is lost.
+    pub fn close(&self, code: u64, reason: &[u8]) {
+        self.lock().close(code, reason);
+    }
+
+    /// Ends the connection once the peer has acknowledged all that was written.
+    pub fn close_when_delivered(&self, code: u64) {
+        self.0.close_when_delivered(code);
+    }
+
+    /// Waits until the connection has ended and the peer has been told, and says why it ended.
+    pub async fn closed(&self) -> ConnectionError {
+        self.wait(|_| false).await;
+        self.close_reason().unwrap_or(ConnectionError::LocallyClosed)
+    }
+
+    /// Why the connection ended, if it has.
+    pub fn close_reason(&self) -> Option<ConnectionError> {
+        self.lock().error.clone()
+    }
+
+    /// The peer's present address.
+    pub fn remote_address(&self) -> SocketAddr {
+        let state = self.lock();
+        let active = || state.quic.path_stats().find(|path| path.active).map(|path| path.peer_addr);
+        let dialled = self.0.socket.upgrade().and_then(|socket| socket.connected_peer());
+        let address = dialled.or_else(active).unwrap_or(state.addresses.peer);
+        match address.ip().to_canonical() {
+            ip if ip.is_ipv4() => SocketAddr::new(ip, address.port()),
+            _ => address,
+        }
+    }
+
+    /// Counters so far.
+    pub fn stats(&self) -> Stats {
+        let mut state = self.lock();
+        let totals = state.quic.stats();
+        let rtt = state
+            .quic
+            .path_stats()
+            .find(|path| path.active)
+            .map(|path| path.rtt)
+            .unwrap_or_default();
+        Stats {
+            established_at: state.established_at,
+            rtt,
+            packets_sent: totals.sent as u64,
+            packets_received: totals.recv as u64,
+            packets_lost: totals.lost as u64,
+            kem_operations: state.quic.as_mut().hqrt_status().kem_operations,
+        }
+    }
+
+    pub(crate) fn header_section_limit(&self) -> u32 {
+        self.lock().limits.header_section
+    }
+
+    /// Adds an event to the connection's qlog, if it has one.
+    pub(crate) fn log_event(&self, name: &str, data: impl FnOnce() -> serde_json::Value) {
+        log_event(&mut self.lock().quic, name, data);
+    }
+}
+
+impl Handle {
+    fn close_when_delivered(&self, code: u64) {
+        let mut state = lock(&self.state);
+        state.closing_code.get_or_insert(code);
+        state.uncork();
+        state.inbox.wake_driver();
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.close_when_delivered(0);
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection")
+            .field("remote_address", &self.remote_address())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,246 @@
+//! A socket, and the task that routes its datagrams to connections.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::AbortHandle;
+
+use super::acceptor::{Acceptor, Admission, Decision};
+use super::config::{ClientConfig, ServerConfig};
+use super::driver;
+use super::inbox::Inbox;
+use super::limits::MAX_DATAGRAM_SIZE;
+use super::routes::{Destination, FirstId, Id, Routes};
+use super::udp::Udp;
+use super::{Connecting, Connection, Datagram, Socket, Transmit};
+use crate::SetupError;
+use crate::sync::lock;
+
+/// How late an idle server may be in erasing an expired ticket key.
+const KEY_MAINTENANCE_PERIOD: Duration = Duration::from_secs(60);
+
+/// A UDP socket that carries QUIC connections. It needs a tokio runtime.
+///
+/// Clones share the socket, which closes when the last clone and the last connection are gone.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub(super) hub: Arc<Hub>,
+    accepted: Option<Arc<tokio::sync::Mutex<mpsc::Receiver<Connection>>>>,
+}
+
+/// What an endpoint's connections share.
+pub(super) struct Hub {
+    pub(super) socket: Arc<dyn Socket>,
+    routes: Mutex<Routes>,
+    open_connections: watch::Sender<usize>,
+    router: AbortHandle,
+}
+
+impl Endpoint {
+    /// Listens on `address`. `[::]` takes IPv4 too.
+    pub fn server(config: ServerConfig, address: SocketAddr) -> Result<Self, SetupError> {
+        Self::server_on(config, bind(address)?)
+    }
+
+    /// Listens on a socket of the caller's.
+    pub fn server_on(config: ServerConfig, socket: impl Socket) -> Result<Self, SetupError> {
+        let (sender, receiver) = mpsc::channel(config.0.transport.limits.connections);
+        let hub = Hub::start(Arc::new(socket), Some(Acceptor::new(config, sender)?));
+        Ok(Self { hub, accepted: Some(Arc::new(receiver.into())) })
+    }
+
+    /// Opens a socket for outgoing connections, such as `0.0.0.0:0` or `[::]:0`.
+    pub fn client(address: SocketAddr) -> Result<Self, SetupError> {
+        Ok(Self::client_on(bind(address)?))
+    }
+
+    /// Makes outgoing connections on a socket of the caller's.
+    pub fn client_on(socket: impl Socket) -> Self {
+        Self { hub: Hub::start(Arc::new(socket), None), accepted: None }
+    }
+
+    /// The address that the socket is bound to.
+    pub fn local_address(&self) -> SocketAddr {
+        self.hub.socket.local_address()
+    }
+
+    /// Prepares a connection to `address`, whose certificate must be for `host`.
+    pub fn connect(&self, config: &ClientConfig, address: SocketAddr, host: &str) -> Connecting {
+        Connecting::through(self, config, address, host)
+    }
+
+    /// The next connection that has early data or has finished its handshake.
+    ///
+    /// It is `None` on a client's endpoint, and once the socket has failed.
+    pub async fn accept(&self) -> Option<Connection> {
+        self.accepted.as_ref()?.lock().await.recv().await
+    }
+
+    /// Waits until every connection has ended and said so to its peer.
+    pub async fn wait_idle(&self) {
+        let _ = self.hub.open_connections.subscribe().wait_for(|open| *open == 0).await;
+    }
+}
+
+fn bind(address: SocketAddr) -> Result<Udp, SetupError> {
+    Udp::bind(address).map_err(|cause| SetupError::Bind { address, cause })
+}
+
+impl Hub {
+    fn start(socket: Arc<dyn Socket>, acceptor: Option<Acceptor>) -> Arc<Self> {
+        let (tell_router, hub) = tokio::sync::oneshot::channel();
+        let router = tokio::spawn({
+            let socket = socket.clone();
+            async move {
+                if let Ok(hub) = hub.await {
+                    route(socket, hub, acceptor).await;
+                }
+            }
+        });
+        let hub = Arc::new(Self {
+            socket,
+            routes: Mutex::default(),
+            open_connections: watch::Sender::new(0),
+            router: router.abort_handle(),
+        });
+        let _ = tell_router.send(Arc::downgrade(&hub));
+        hub
+    }
+
+    fn dispatch(self: &Arc<Self>, mut datagram: Datagram, acceptor: Option<&mut Acceptor>) {
+        let Some(destination) = Destination::of(&datagram.payload) else { return };
+        if datagram.payload.len() > MAX_DATAGRAM_SIZE {
+            return;
+        }
+        let routes = lock(&self.routes);
+        if let Some(inbox) = routes.find(destination, datagram.from) {
+            return inbox.push(datagram);
+        }
+        let Some(acceptor) = acceptor else {
+            // A stateless reset has a random ID, and only the connection can recognise it.
+            if destination.version.is_none() {
+                routes.to_peer(datagram.from).for_each(|inbox| inbox.push(datagram.clone()));
+            }
+            return;
+        };
+        drop(routes);
+        match acceptor.decide(&mut datagram) {
+            Decision::Ignore => (),
+            // If the socket is busy, the client will ask again.
+            Decision::Reply(packet) => {
+                drop(self.socket.try_send(&Transmit::reply(&datagram, &packet)))
+            }
+            Decision::Accept(admission) => self.admit(admission, datagram),
+        }
+    }
+
+    fn admit(self: &Arc<Self>, mut admission: Admission, initial: Datagram) {
+        let registration = Registration::new(self, admission.first_id.clone());
+        let to = initial.to;
+        for datagram in [initial].into_iter().chain(admission.held.drain(..)) {
+            registration.inbox.push(datagram);
+        }
+        tokio::spawn(driver::serve(registration, admission, to));
+    }
+}
+
+impl Drop for Hub {
+    fn drop(&mut self) {
+        self.router.abort();
+    }
+}
+
+async fn route(socket: Arc<dyn Socket>, hub: Weak<Hub>, mut acceptor: Option<Acceptor>) {
+    let mut received = Vec::new();
+    let mut maintenance = tokio::time::interval(KEY_MAINTENANCE_PERIOD);
+    loop {
+        let result = tokio::select! {
+            biased;
+            _ = maintenance.tick(), if acceptor.is_some() => {
+                acceptor.iter().for_each(|acceptor| acceptor.config.0.tls.keys.maintain());
+                continue;
+            }
+            result = poll_fn(|cx| socket.poll_receive(cx, &mut received)) => result,
+        };
+        let Some(hub) = hub.upgrade() else { return };
+        if let Err(error) = result {
+            return fail_all(&hub, error);
+        }
+        let busy = received.len() > 1;
+        received.drain(..).for_each(|datagram| hub.dispatch(datagram, acceptor.as_mut()));
+        drop(hub);
+        // Under a flood the socket is never empty, and the connections must run too.
+        if busy {
+            tokio::task::yield_now().await
+        } else {
+            tokio::task::coop::consume_budget().await
+        }
+    }
+}
+
+fn fail_all(hub: &Hub, error: io::Error) {
+    let error = Arc::new(error);
+    lock(&hub.routes).by_id.values().for_each(|inbox| inbox.fail(error.clone()));
+}
+
+/// A connection's entries in its endpoint's routes, which last until this is dropped.
+pub(super) struct Registration {
+    pub(super) hub: Arc<Hub>,
+    pub(super) inbox: Arc<Inbox>,
+    ids: Vec<Id>,
+    first_id: FirstId,
+    open: bool,
+}
+
+impl Registration {
+    /// For a client, `first_id` is the server's address and no ID.
+    pub(super) fn new(hub: &Arc<Hub>, first_id: FirstId) -> Self {
+        let inbox = Arc::<Inbox>::default();
+        lock(&hub.routes).add_first(&first_id, &inbox);
+        hub.open_connections.send_modify(|open| *open += 1);
+        Self { hub: hub.clone(), inbox, ids: Vec::new(), first_id, open: true }
+    }
+
+    pub(super) fn add_id(&mut self) -> Id {
+        let id = lock(&self.hub.routes).add(&self.inbox);
+        self.ids.push(id);
+        id
+    }
+
+    pub(super) fn remove_id(&mut self, retired: &[u8]) {
+        for id in self.ids.extract_if(.., |id| id == retired) {
+            lock(&self.hub.routes).by_id.remove(&id);
+        }
+    }
+
+    /// The connection has said its last, though its routes stay to absorb late packets.
+    pub(super) fn mark_closed(&mut self) {
+        if std::mem::take(&mut self.open) {
+            self.hub.open_connections.send_modify(|open| *open -= 1);
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.mark_closed();
+        let mut routes = lock(&self.hub.routes);
+        routes.remove_first(&self.first_id, &self.inbox);
+        for id in &self.ids {
+            routes.by_id.remove(id);
+        }
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("local_address", &self.local_address())
+            .finish_non_exhaustive()
+    }
+}

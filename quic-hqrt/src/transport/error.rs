@@ -1,0 +1,187 @@
+//! Why a connection, a stream or a datagram failed.
+
+use std::io;
+use std::sync::Arc;
+
+use boring::error::ErrorStack;
+use boring::ssl::SslRef;
+use boringssl_patches::{ConnectionExt, Failure};
+
+/// RFC 9001 §4.8: a TLS alert is this plus its number.
+const CRYPTO_ERROR: u64 = 0x100;
+const CONNECTION_REFUSED: u64 = 0x2;
+const MAX_REASON_CHARS: usize = 200;
+
+/// Why a connection ended. Text from the peer has its control characters escaped.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectionError {
+    /// The host name has no address.
+    #[error("cannot resolve the host name: {0}")]
+    Resolve(Arc<io::Error>),
+    /// The network or the peer's host says that nothing listens there.
+    #[error("{0}; check the address, and that a QUIC server listens on that UDP port")]
+    Unreachable(Arc<io::Error>),
+    /// The handshake did not finish in time.
+    #[error("the handshake timed out; check that UDP reaches the server")]
+    HandshakeTimeout,
+    /// The peer fell silent.
+    #[error("the peer stopped answering")]
+    IdleTimeout,
+    /// The server speaks no QUIC version of ours.
+    #[error("the server does not support QUIC version 1")]
+    VersionMismatch,
+    /// The server takes no more connections.
+    #[error("the server refused the connection; it is full or shutting down")]
+    Refused,
+    /// The server's certificate did not verify.
+    #[error("the server's certificate is not accepted: {0}")]
+    Certificate(String),
+    /// Our policy refuses a peer without a post-quantum group.
+    #[error("the peer has no post-quantum key exchange, which the policy requires")]
+    PeerIsClassical,
+    /// Our policy refuses a peer without HQRT.
+    #[error("the peer does not support HQRT, which the policy requires")]
+    PeerLacksHqrt,
+    /// A server that gave post-quantum tickets now offers only classical keys (H13).
+    #[error(
+        "the server used post-quantum keys before and now offers only classical ones; this may be an \
+         attack, so it is refused until its old tickets expire or the ticket cache is cleared"
+    )]
+    Downgrade,
+    /// Our side of TLS failed for another reason.
+    #[error("the TLS handshake failed: {0}")]
+    Tls(String),
+    /// The peer's side of TLS failed.
+    #[error("the peer ended the TLS handshake: {}", describe_alert(*.0))]
+    PeerAlert(u8),
+    /// The peer broke a rule of QUIC. The code is the one that we sent.
+    #[error("the peer broke the QUIC protocol (transport error {0:#x})")]
+    PeerMisbehaved(u64),
+    /// The peer's QUIC layer closed the connection.
+    #[error("the peer closed the connection with transport error {code:#x}{}", after_colon(reason))]
+    TransportClosed {
+        /// A code of RFC 9000 §20.1.
+        code: u64,
+        /// The peer's words.
+        reason: String,
+    },
+    /// The peer's application closed the connection.
+    #[error("the peer closed the connection with code {code:#x}{}", after_colon(reason))]
+    ApplicationClosed {
+        /// The application protocol's code.
+        code: u64,
+        /// The peer's words.
+        reason: String,
+    },
+    /// The peer has lost the connection's state, as after a restart.
+    #[error("the peer has forgotten the connection (stateless reset)")]
+    Reset,
+    /// This side closed the connection, or its runtime stopped.
+    #[error("the connection was closed on this side")]
+    LocallyClosed,
+}
+
+/// Why a stream cannot be read or written.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StreamError {
+    /// The peer abandoned what it was sending.
+    #[error("the peer reset the stream with code {0:#x}")]
+    Reset(u64),
+    /// The peer wants no more of what we are sending.
+    #[error("the peer stopped the stream with code {0:#x}")]
+    Stopped(u64),
+    /// This side has already finished, reset or stopped the stream.
+    #[error("the stream was already ended on this side")]
+    Ended,
+    /// The stream is longer than the caller allowed.
+    #[error("the stream is longer than the limit of {0} bytes")]
+    TooLong(usize),
+    /// The stream was early data for one application protocol, and the server chose another.
+    #[error(
+        "the server refused early data and chose another ALPN protocol, so the stream was not sent again"
+    )]
+    AlpnChanged,
+    /// The connection ended.
+    #[error(transparent)]
+    Connection(#[from] ConnectionError),
+}
+
+/// Why a DATAGRAM frame cannot be sent.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DatagramError {
+    /// The peer takes none.
+    #[error("the peer does not accept datagrams")]
+    Unsupported,
+    /// It does not fit in a packet.
+    #[error("the datagram is larger than the limit of {0} bytes")]
+    TooLarge(usize),
+    /// The connection ended.
+    #[error(transparent)]
+    Connection(#[from] ConnectionError),
+}
+
+impl From<StreamError> for io::Error {
+    fn from(error: StreamError) -> Self {
+        let kind = match error {
+            StreamError::Reset(_) | StreamError::Stopped(_) => io::ErrorKind::ConnectionReset,
+            StreamError::Connection(_) => io::ErrorKind::NotConnected,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl ConnectionError {
+    pub(super) fn from_peer(close: &quiche::ConnectionError) -> Self {
+        let code = close.error_code;
+        let text = String::from_utf8_lossy(&close.reason);
+        let reason = text.chars().take(MAX_REASON_CHARS).flat_map(char::escape_debug).collect();
+        match code.checked_sub(CRYPTO_ERROR).map(u8::try_from) {
+            _ if close.is_app => Self::ApplicationClosed { code, reason },
+            Some(Ok(alert)) => Self::PeerAlert(alert),
+            _ if code == CONNECTION_REFUSED => Self::Refused,
+            _ => Self::TransportClosed { code, reason },
+        }
+    }
+
+    /// Call this at once, while the thread's error queue still has TLS's account.
+    pub(super) fn from_tls(ssl: &SslRef) -> Self {
+        let errors = ErrorStack::get();
+        let describe = |error: &boring::error::Error| {
+            let reason = error.reason().unwrap_or("unknown error").replace('_', " ").to_lowercase();
+            error.data().filter(|data| data.starts_with("HQRT")).map_or(reason, Into::into)
+        };
+        let unverified =
+            errors.errors().iter().any(|error| error.reason() == Some("CERTIFICATE_VERIFY_FAILED"));
+        match (ssl.hqrt_status().failure, ssl.verify_result()) {
+            (Some(Failure::Downgrade), _) => Self::Downgrade,
+            (Some(Failure::PeerIsClassical), _) => Self::PeerIsClassical,
+            (Some(Failure::PeerLacksHqrt), _) => Self::PeerLacksHqrt,
+            (None, Err(cause)) if unverified => Self::Certificate(cause.error_string().into()),
+            _ => Self::Tls(errors.errors().first().map_or("unknown error".into(), describe)),
+        }
+    }
+}
+
+fn after_colon(reason: &str) -> String {
+    if reason.is_empty() { String::new() } else { format!(": {reason}") }
+}
+
+fn describe_alert(alert: u8) -> String {
+    let meaning = match alert {
+        40 => "no group, cipher or signature algorithm in common",
+        42..=46 | 48 => "it does not accept the certificate",
+        47 | 50 => "it found a message malformed",
+        51 => "a signature or the ticket's binder did not verify",
+        71 => "it requires a post-quantum key exchange",
+        109 => "it requires an extension that we did not send, such as HQRT",
+        112 => "it does not serve this host name",
+        116 => "it requires a client certificate",
+        120 => "no application protocol (ALPN) in common",
+        _ => return format!("alert {alert}"),
+    };
+    format!("{meaning} (alert {alert})")
+}

@@ -1,0 +1,140 @@
+//! How much a connection, or a server, may hold and how long it waits.
+
+use std::time::Duration;
+
+use boring::sha::sha256;
+use boring::ssl::{SslContextBuilder, SslMethod};
+
+use crate::SetupError;
+
+/// RFC 9000 §14.
+pub(super) const MIN_DATAGRAM_SIZE: usize = 1200;
+
+/// Jumbo frames, with room to spare.
+pub(super) const MAX_DATAGRAM_SIZE: usize = 9200;
+
+/// Bounds on what a connection holds and how long it waits. Change the fields of
+/// [`Limits::default`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// How long a silent connection lives: 30 s. A client keeps it alive while it has streams open.
+    pub idle_timeout: Duration,
+    /// How long the handshake may take: 15 s.
+    pub handshake_timeout: Duration,
+    /// Bidirectional streams that the peer may have open, and so HTTP/3 requests: 100.
+    pub bidirectional_streams: u64,
+    /// Unidirectional streams that the peer may have open: 100.
+    pub unidirectional_streams: u64,
+    /// Unread bytes on one stream at first: 1 MiB. It grows to 16 MiB on a fast, long path.
+    pub stream_window: u64,
+    /// Unread bytes on all streams at first: 1.5 MiB. It grows to 24 MiB.
+    pub connection_window: u64,
+    /// DATAGRAM frames queued each way: 256. The oldest unread one makes room. Zero turns them off.
+    pub datagram_queue: usize,
+    /// The largest UDP payload sent: 1,200, which every path carries. Nothing probes for more.
+    pub udp_payload: usize,
+    /// The size of an HTTP/3 header section, counted as RFC 9114 §4.2.2 does: 64 KiB.
+    pub header_section: u32,
+    /// A server's connections: 100,000. More get `CONNECTION_REFUSED`.
+    pub connections: usize,
+    /// A server's handshakes in progress: 4,096. More get `CONNECTION_REFUSED`. From a quarter of
+    /// this on, clients must first answer a Retry.
+    pub handshakes: usize,
+    /// How long a handshake waits for the replay store before it refuses early data: 100 ms.
+    pub replay_store_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            idle_timeout: Duration::from_secs(30),
+            handshake_timeout: Duration::from_secs(15),
+            bidirectional_streams: 100,
+            unidirectional_streams: 100,
+            stream_window: 1 << 20,
+            connection_window: 3 << 19,
+            datagram_queue: 256,
+            udp_payload: MIN_DATAGRAM_SIZE,
+            header_section: 64 << 10,
+            connections: 100_000,
+            handshakes: 4096,
+            replay_store_timeout: Duration::from_millis(100),
+        }
+    }
+}
+
+impl Limits {
+    pub(super) fn to_quiche(&self) -> Result<quiche::Config, SetupError> {
+        self.check()?;
+        // Each connection brings its own TLS object, so this context is never used.
+        let unused = SslContextBuilder::new(SslMethod::tls()).map_err(SetupError::tls)?;
+        let mut config =
+            quiche::Config::with_boring_ssl_ctx_builder(quiche::PROTOCOL_VERSION, unused)
+                .map_err(|error| SetupError::Tls(error.to_string()))?;
+        config.set_max_idle_timeout(self.idle_timeout.as_millis() as u64);
+        config.set_initial_max_streams_bidi(self.bidirectional_streams);
+        config.set_initial_max_streams_uni(self.unidirectional_streams);
+        config.set_initial_max_stream_data_bidi_local(self.stream_window);
+        config.set_initial_max_stream_data_bidi_remote(self.stream_window);
+        config.set_initial_max_stream_data_uni(self.stream_window);
+        config.set_initial_max_data(self.connection_window);
+        config.set_max_stream_window(self.stream_window.max(16 << 20));
+        config.set_max_connection_window(self.connection_window.max(24 << 20));
+        config.enable_dgram(
+            self.datagram_queue > 0,
+            self.datagram_queue,
+            self.datagram_queue.max(1),
+        );
+        config.set_max_send_udp_payload_size(self.udp_payload);
+        config.set_max_recv_udp_payload_size(MAX_DATAGRAM_SIZE);
+        config.set_enable_send_streams_blocked(true);
+        config.pack_stream_frames(true);
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<(), SetupError> {
+        const DAY: u64 = 86_400_000;
+        let ranges = [
+            ("idle_timeout in ms", self.idle_timeout.as_millis(), 1, DAY),
+            ("handshake_timeout in ms", self.handshake_timeout.as_millis(), 1, DAY),
+            ("replay_store_timeout in ms", self.replay_store_timeout.as_millis(), 0, 10_000),
+            ("bidirectional_streams", self.bidirectional_streams.into(), 0, 1 << 20),
+            ("unidirectional_streams", self.unidirectional_streams.into(), 0, 1 << 20),
+            ("stream_window", self.stream_window.into(), 16, 1 << 32),
+            ("connection_window", self.connection_window.into(), 16, 1 << 32),
+            (
+                "udp_payload",
+                self.udp_payload as u128,
+                MIN_DATAGRAM_SIZE as u64,
+                MAX_DATAGRAM_SIZE as u64,
+            ),
+            // The `http` crate panics beyond 24,576 fields, and a field counts as 32 bytes or more.
+            ("header_section", self.header_section.into(), 256, 512 << 10),
+            ("connections", self.connections as u128, 1, 1 << 28),
+            ("handshakes", self.handshakes as u128, 1, 1 << 28),
+        ];
+        match ranges.iter().find(|(_, value, least, most)| {
+            !(u128::from(*least)..=u128::from(*most)).contains(value)
+        }) {
+            Some((name, value, least, most)) => Err(SetupError::Setting(format!(
+                "the limit {name} is {value}, and must be from {least} to {most}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Stands for all that a client relies on when it sends early data (H15, RFC 9114 §7.2.4.2).
+    pub(super) fn early_data_context(&self) -> [u8; 12] {
+        let promised = [
+            self.bidirectional_streams,
+            self.unidirectional_streams,
+            self.stream_window,
+            self.connection_window,
+            u64::from(self.datagram_queue > 0),
+            u64::from(self.header_section),
+        ];
+        let digest = sha256(promised.map(u64::to_be_bytes).as_flattened());
+        std::array::from_fn(|index| digest[index])
+    }
+}

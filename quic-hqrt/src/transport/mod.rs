@@ -1,0 +1,37 @@
+//! QUIC on tokio, over quiche's sans-IO core.
+//!
+//! An endpoint has one task that routes datagrams. Each connection has one task, the driver, and one
+//! bounded inbox. Handles share the connection's state with the driver under a mutex.
+
+mod acceptor;
+mod config;
+mod connecting;
+mod connection;
+mod datagrams;
+mod dial;
+mod driver;
+mod endpoint;
+mod error;
+mod inbox;
+mod limits;
+mod logs;
+mod pacer;
+mod routes;
+mod socket;
+mod state;
+mod stream_table;
+mod streams;
+mod tokens;
+mod transmitter;
+mod udp;
+
+pub use config::{ClientConfig, ClientConfigBuilder, Retry, ServerConfig, ServerConfigBuilder};
+pub use connecting::Connecting;
+pub use connection::{Connection, MaybeReplayed, Stats};
+pub use endpoint::Endpoint;
+pub use error::{ConnectionError, DatagramError, StreamError};
+pub use limits::Limits;
+pub use logs::Logs;
+pub use socket::{Datagram, Socket, Transmit};
+pub(crate) use stream_table::Direction;
+pub use streams::{RecvStream, SendStream};

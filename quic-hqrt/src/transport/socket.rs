@@ -1,0 +1,90 @@
+//! What an endpoint needs from a network.
+
+use std::future::{Future, ready};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::BytesMut;
+
+/// A datagram socket. Implement it to run an [`Endpoint`](crate::Endpoint) on an emulated network.
+pub trait Socket: Send + Sync + 'static {
+    /// The address that it is bound to.
+    fn local_address(&self) -> SocketAddr;
+
+    /// Appends at least one datagram to `received`. An error ends the endpoint.
+    fn poll_receive(
+        &self,
+        cx: &mut Context<'_>,
+        received: &mut Vec<Datagram>,
+    ) -> Poll<io::Result<()>>;
+
+    /// Sends without waiting. After [`io::ErrorKind::WouldBlock`] the caller awaits
+    /// [`writable`](Self::writable) and tries again.
+    fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()>;
+
+    /// Completes when sending may succeed.
+    fn writable(&self) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        Box::pin(ready(()))
+    }
+
+    /// How many datagrams one [`Transmit`] may hold.
+    fn max_segments(&self) -> usize {
+        1
+    }
+
+    /// The only peer of a socket that chooses the destination by itself.
+    fn connected_peer(&self) -> Option<SocketAddr> {
+        None
+    }
+}
+
+/// A datagram that has arrived.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Datagram {
+    /// Its sender.
+    pub from: SocketAddr,
+    /// The local address that it was sent to, if the socket has several.
+    pub to: Option<IpAddr>,
+    /// Its contents.
+    pub payload: BytesMut,
+}
+
+impl Datagram {
+    /// A datagram for a socket that has one address.
+    pub fn new(from: SocketAddr, payload: &[u8]) -> Self {
+        Self { from, to: None, payload: payload.into() }
+    }
+}
+
+/// Datagrams for one destination, end to end in one buffer.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Transmit<'a> {
+    /// The destination.
+    pub to: SocketAddr,
+    /// The local address to send from, if the socket has several.
+    pub from: Option<IpAddr>,
+    /// The datagrams.
+    pub contents: &'a [u8],
+    /// The size of each but the last, which may be shorter.
+    pub segment_size: usize,
+}
+
+impl<'a> Transmit<'a> {
+    /// One datagram.
+    pub fn new(to: SocketAddr, contents: &'a [u8]) -> Self {
+        Self { to, from: None, contents, segment_size: contents.len().max(1) }
+    }
+
+    /// Each datagram.
+    pub fn datagrams(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.contents.chunks(self.segment_size)
+    }
+
+    pub(super) fn reply(request: &Datagram, contents: &'a [u8]) -> Self {
+        Self { from: request.to, ..Self::new(request.from, contents) }
+    }
+}

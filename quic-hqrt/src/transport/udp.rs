@@ -1,0 +1,157 @@
+//! The operating system's UDP, with GSO, GRO and batched receive.
+
+use std::cell::RefCell;
+use std::future::Future;
+use std::io::{self, IoSliceMut};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::BytesMut;
+use quinn_udp::{RecvMeta, UdpSocketState};
+use socket2::{Domain, Protocol, Type};
+use tokio::io::Interest;
+
+use super::{Datagram, Socket, Transmit};
+
+const BATCH: usize = 16;
+
+/// What GRO can deliver in one piece.
+const SLOT_SIZE: usize = 1 << 16;
+
+/// Absorbs a burst while the router is not running. The kernel grants what its own limit allows.
+const KERNEL_BUFFER: usize = 4 << 20;
+
+thread_local!(static SLOTS: RefCell<Vec<u8>> = RefCell::new(vec![0; BATCH * SLOT_SIZE]));
+
+pub(super) struct Udp {
+    io: Arc<tokio::net::UdpSocket>,
+    offload: UdpSocketState,
+    local: SocketAddr,
+}
+
+impl Udp {
+    pub(super) fn bind(address: SocketAddr) -> io::Result<Self> {
+        Self::open(address, None)
+    }
+
+    /// A connected socket, which unlike others hears when the peer's port is closed.
+    pub(super) fn connect(peer: SocketAddr) -> io::Result<Self> {
+        let any = if peer.is_ipv4() { ([0u8; 4], 0).into() } else { ([0u16; 8], 0).into() };
+        Self::open(any, Some(peer))
+    }
+
+    fn open(address: SocketAddr, peer: Option<SocketAddr>) -> io::Result<Self> {
+        let socket =
+            socket2::Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP))?;
+        // These are improvements that a system may lack.
+        if address.is_ipv6() {
+            let _ = socket.set_only_v6(false);
+        }
+        let _ = socket.set_recv_buffer_size(KERNEL_BUFFER);
+        let _ = socket.set_send_buffer_size(KERNEL_BUFFER);
+        socket.bind(&address.into())?;
+        if let Some(peer) = peer {
+            socket.connect(&peer.into())?;
+        }
+        let offload = UdpSocketState::new((&socket).into())?;
+        let io = tokio::net::UdpSocket::from_std(socket.into())?;
+        Ok(Self { local: io.local_addr()?, io: Arc::new(io), offload })
+    }
+
+    /// Completes when ICMP says that a connected socket's peer cannot be reached.
+    pub(super) fn failure(&self) -> impl Future<Output = io::Error> + Send + use<> {
+        let io = self.io.clone();
+        async move {
+            let take = || io.take_error()?.ok_or_else(|| io::ErrorKind::WouldBlock.into());
+            io.async_io(Interest::ERROR, take).await.unwrap_or_else(|error| error)
+        }
+    }
+
+    /// Like `poll_receive`, but with the errors that ICMP causes.
+    pub(super) fn poll_batch(
+        &self,
+        cx: &mut Context<'_>,
+        received: &mut Vec<Datagram>,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            ready!(self.io.poll_recv_ready(cx))?;
+            match self.io.try_io(Interest::READABLE, || self.read_batch(received)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => (),
+                Ok(()) if received.is_empty() => (),
+                result => return Poll::Ready(result),
+            }
+        }
+    }
+
+    fn read_batch(&self, received: &mut Vec<Datagram>) -> io::Result<()> {
+        SLOTS.with_borrow_mut(|slots| {
+            let mut chunks = slots.chunks_mut(SLOT_SIZE);
+            let mut buffers: [_; BATCH] =
+                std::array::from_fn(|_| IoSliceMut::new(chunks.next().unwrap_or_default()));
+            let mut metadata = [RecvMeta::default(); BATCH];
+            let count = self.offload.recv((&*self.io).into(), &mut buffers, &mut metadata)?;
+            for (buffer, meta) in buffers.iter().zip(metadata).take(count) {
+                // A copy each: a shared one would let a datagram in a queue pin 64 kB.
+                received.extend(buffer[..meta.len].chunks(meta.stride.max(1)).map(|payload| {
+                    Datagram { from: meta.addr, to: meta.dst_ip, payload: BytesMut::from(payload) }
+                }));
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Socket for Udp {
+    fn local_address(&self) -> SocketAddr {
+        self.local
+    }
+
+    fn poll_receive(
+        &self,
+        cx: &mut Context<'_>,
+        received: &mut Vec<Datagram>,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            match ready!(self.poll_batch(cx, received)) {
+                // Anyone can forge ICMP, so it must not end connections.
+                Err(error) if is_from_icmp(&error) => (),
+                result => return Poll::Ready(result),
+            }
+        }
+    }
+
+    fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
+        let Transmit { to, from, contents, segment_size } = *transmit;
+        let transmit = quinn_udp::Transmit {
+            destination: to,
+            ecn: None,
+            contents,
+            segment_size: (contents.len() > segment_size).then_some(segment_size),
+            src_ip: from,
+        };
+        // Not `try_io`: tokio takes a new socket for unwritable until its next turn at epoll.
+        let send = || self.offload.try_send((&*self.io).into(), &transmit);
+        match send() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.io.try_io(Interest::WRITABLE, send)
+            }
+            result => result,
+        }
+    }
+
+    fn writable(&self) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        let io = self.io.clone();
+        Box::pin(async move { drop(io.writable().await) })
+    }
+
+    fn max_segments(&self) -> usize {
+        self.offload.max_gso_segments()
+    }
+}
+
+fn is_from_icmp(error: &io::Error) -> bool {
+    // On an open UDP socket, nothing else makes the kernel fail a read.
+    error.raw_os_error().is_some()
+}
