@@ -1,0 +1,187 @@
+//! `hqrt demo`: a first visit, a return visit and a replay, over real sockets and a slow link.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use axum::Router;
+use axum::routing::get;
+use link_emulator::{Captured, Direction, Path, Relay};
+use quic_hqrt::http3::{self, Client};
+use quic_hqrt::{Certificates, EarlyData, Endpoint, Handshake, Logs, ServerConfig};
+use tokio::net::UdpSocket;
+use tokio::sync::mpsc;
+
+use crate::terminal::{report, show_logs};
+
+const ROUND_TRIP: Duration = Duration::from_millis(100);
+const PAGE: &str = "Hello from HTTP/3.\n";
+
+/// One row of the table.
+struct Visit {
+    name: &'static str,
+    handshake: Handshake,
+    first_byte: Option<Duration>,
+    first_flight: Vec<Captured>,
+    kem_operations: Option<u32>,
+    requests_run: usize,
+}
+
+struct Stage {
+    client: Client,
+    relay: Relay,
+    requests_run: Arc<AtomicUsize>,
+    /// What the server negotiated with each connection.
+    handshakes: mpsc::Receiver<Handshake>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run() -> anyhow::Result<()> {
+    show_logs(false);
+    report(format_args!(
+        "Starting an HTTP/3 server on this machine, behind a link with a {ROUND_TRIP:?} round trip."
+    ));
+    let visits = tokio::time::timeout(Duration::from_secs(20), visit_three_times());
+    let [first, second, replay] =
+        visits.await.context("the demo stalled; does a firewall block UDP on loopback?")??;
+
+    let mut out = std::io::stdout().lock();
+    write_table(&mut out, &[&first, &second, &replay])?;
+    ensure!(
+        second.handshake.has_post_quantum_early_data(),
+        "the return visit had no early data: {}",
+        second.handshake
+    );
+    ensure!(
+        replay.handshake.early_data == EarlyData::Refused && replay.requests_run == 0,
+        "the replay was accepted"
+    );
+    writeln!(
+        out,
+        "\nThe return visit's request went as early data, under a key that descends from ML-KEM."
+    )?;
+    writeln!(
+        out,
+        "A copy of that flight was then sent again. The replay was refused, and nothing ran twice."
+    )?;
+    Ok(())
+}
+
+async fn visit_three_times() -> anyhow::Result<[Visit; 3]> {
+    let mut stage = Stage::new()?;
+    let first = stage.visit("first visit").await?;
+    let second = stage.visit("return visit").await?;
+    let replay = stage.replay(&second.first_flight).await?;
+    Ok([first, second, replay])
+}
+
+impl Stage {
+    fn new() -> anyhow::Result<Self> {
+        let certificates = Certificates::request(["localhost"]).issue()?;
+        let (observed, handshakes) = mpsc::channel(8);
+        let config = ServerConfig::builder(certificates.identity()?)
+            .logs(Logs::from_env())
+            .on_hello(move |handshake, _| drop(observed.try_send(handshake.clone())))
+            .build()?;
+        let endpoint = Endpoint::server(config, SocketAddr::from(([127, 0, 0, 1], 0)))?;
+        let relay = Relay::start(endpoint.local_address(), Path::with_round_trip(ROUND_TRIP))
+            .context("cannot start the link")?;
+
+        let requests_run = Arc::new(AtomicUsize::new(0));
+        let counter = requests_run.clone();
+        let page = async move || {
+            counter.fetch_add(1, Ordering::Relaxed);
+            PAGE
+        };
+        let server =
+            http3::serve(endpoint, Router::new().route("/", get(page))).allow_early(|_| true);
+        tokio::spawn(server.into_future());
+
+        let client = Client::builder().trust(certificates.trust()?).resolve(
+            "localhost",
+            443,
+            [relay.address()],
+        );
+        let client = client.quic(|quic| quic.logs(Logs::from_env())).build()?;
+        Ok(Self { client, relay, requests_run, handshakes })
+    }
+
+    async fn visit(&mut self, name: &'static str) -> anyhow::Result<Visit> {
+        self.relay.start_capture();
+        let start = Instant::now();
+        let response = self.client.get("https://localhost/").await?;
+        let first_byte = start.elapsed();
+        let connection = response.connection().clone();
+        ensure!(response.text().await? == PAGE, "the page came back changed");
+        self.client.close().await;
+        // Lets the close reach the server, so that the next capture holds one visit only.
+        tokio::time::sleep(ROUND_TRIP).await;
+        self.row(name, Some(first_byte), Some(connection.stats().kem_operations)).await
+    }
+
+    /// Does what an eavesdropper could: sends the captured datagrams from another socket.
+    async fn replay(&mut self, flight: &[Captured]) -> anyhow::Result<Visit> {
+        self.relay.start_capture();
+        let attacker = UdpSocket::bind("127.0.0.1:0").await?;
+        for datagram in flight {
+            attacker.send_to(&datagram.payload, self.relay.address()).await?;
+        }
+        attacker.recv(&mut [0; 1500]).await?;
+        self.row("its replay", None, None).await
+    }
+
+    async fn row(
+        &mut self,
+        name: &'static str,
+        first_byte: Option<Duration>,
+        kem_operations: Option<u32>,
+    ) -> anyhow::Result<Visit> {
+        let captured = self.relay.captured().into_iter();
+        Ok(Visit {
+            name,
+            handshake: self.handshakes.recv().await.context("the server stopped")?,
+            first_byte,
+            first_flight: captured
+                .take_while(|datagram| datagram.direction == Direction::ToServer)
+                .collect(),
+            kem_operations,
+            requests_run: self.requests_run.swap(0, Ordering::Relaxed),
+        })
+    }
+}
+
+fn write_table(out: &mut impl Write, visits: &[&Visit]) -> std::io::Result<()> {
+    type Cell = fn(&Visit) -> Option<String>;
+    let rows: [(&str, Cell); 10] = [
+        ("", |visit| Some(visit.name.into())),
+        ("round trips", |visit| {
+            Some(format!("{:.1}", visit.first_byte?.div_duration_f64(ROUND_TRIP)))
+        }),
+        ("time to first byte", |visit| {
+            Some(format!("{:.1} ms", visit.first_byte?.as_secs_f64() * 1e3))
+        }),
+        ("datagrams in first flight", |visit| Some(visit.first_flight.len().to_string())),
+        ("key exchange", |visit| Some(visit.handshake.group.into())),
+        ("HQRT mode", |visit| Some(visit.handshake.hqrt?.to_string())),
+        ("client's KEM operations", |visit| Some(visit.kem_operations?.to_string())),
+        ("ticket origin", |visit| Some(visit.handshake.ticket_origin?.to_string())),
+        ("early data", |visit| {
+            let Handshake { early_data, early_data_reason, .. } = &visit.handshake;
+            let reason = early_data_reason.filter(|_| *early_data == EarlyData::Refused);
+            Some(reason.map_or(early_data.as_str().into(), |reason| format!("refused ({reason})")))
+        }),
+        ("requests run", |visit| Some(visit.requests_run.to_string())),
+    ];
+    writeln!(out)?;
+    for (label, cell) in rows {
+        let cells: String = visits
+            .iter()
+            .map(|visit| format!("{:<17}", cell(visit).unwrap_or("-".into())))
+            .collect();
+        writeln!(out, "{label:<28}{}", cells.trim_end())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Where a response goes.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use super::failure::{Code, Failure};
+use crate::terminal::printable;
+
+pub(super) struct Output {
+    name: String,
+    sink: Box<dyn Write>,
+    /// A terminal that the user did not ask for with `-o -`.
+    is_unasked_terminal: bool,
+    /// The start of a character that the next piece completes.
+    unfinished: Vec<u8>,
+}
+
+impl Output {
+    /// Call this once the response has come, so that a failure leaves an existing file alone.
+    pub(super) fn open(path: Option<&Path>) -> Result<Self, Failure> {
+        let (name, sink): (_, Box<dyn Write>) = match path.filter(|path| *path != Path::new("-")) {
+            Some(path) => {
+                let name = path.display().to_string();
+                let file = File::create(path).map_err(|error| cannot_write(&name, &error))?;
+                (name, Box::new(file))
+            }
+            None => ("standard output".into(), Box::new(io::stdout())),
+        };
+        Ok(Self {
+            name,
+            sink,
+            is_unasked_terminal: path.is_none() && io::stdout().is_terminal(),
+            unfinished: Vec::new(),
+        })
+    }
+
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        let written = match self.is_unasked_terminal {
+            true if bytes.contains(&0) => {
+                return Err(Code::Write.because()(
+                    "the response is binary; use -o FILE, or -o - to print it anyway",
+                ));
+            }
+            true => {
+                let text = self.defuse(bytes);
+                self.sink.write_all(text.as_bytes())
+            }
+            false => self.sink.write_all(bytes),
+        };
+        written.and_then(|()| self.sink.flush()).map_err(|error| cannot_write(&self.name, &error))
+    }
+
+    /// A server's text must not drive the terminal.
+    fn defuse(&mut self, bytes: &[u8]) -> String {
+        let mut bytes = [&std::mem::take(&mut self.unfinished), bytes].concat();
+        let tail = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        self.unfinished = bytes.split_off(bytes.len() - tail);
+        let text = String::from_utf8_lossy(&bytes).replace('\r', "");
+        text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn cannot_write(name: &str, error: &io::Error) -> Failure {
+    Code::Write.because()(format!("cannot write {name}: {error}"))
+}

@@ -1,0 +1,59 @@
+//! `-w`: curl's format strings.
+
+use std::io::Write;
+
+use serde_json::{Map, Value};
+
+use crate::terminal::{printable, report};
+
+pub(super) fn print(format: &str, variables: &Map<String, Value>) {
+    let mut streams = [String::new(), String::new()];
+    let (mut rest, mut stream) = (format, 0);
+    while let Some(first) = rest.chars().next() {
+        let variable = rest.strip_prefix("%{").and_then(|after| after.split_once('}'));
+        let escape = [("%%", "%"), ("\\n", "\n"), ("\\r", "\r"), ("\\t", "\t"), ("\\\\", "\\")]
+            .into_iter()
+            .find_map(|(written, meant)| Some((meant, rest.strip_prefix(written)?)));
+        rest = match (variable, escape) {
+            (Some((name, after)), _) => {
+                match name {
+                    "stdout" => stream = 0,
+                    "stderr" => stream = 1,
+                    _ => streams[stream].push_str(&expand(name, variables)),
+                }
+                after
+            }
+            (None, Some((meant, after))) => {
+                streams[stream].push_str(meant);
+                after
+            }
+            (None, None) => {
+                streams[stream].push(first);
+                &rest[first.len_utf8()..]
+            }
+        };
+    }
+    // The reader has gone, as after `| head`.
+    let _ =
+        std::io::stdout().write_all(streams[0].as_bytes()).and_then(|()| std::io::stdout().flush());
+    let _ = std::io::stderr().write_all(streams[1].as_bytes());
+}
+
+fn expand(name: &str, variables: &Map<String, Value>) -> String {
+    match (name, variables.get(name)) {
+        ("json", _) => Value::Object(variables.clone()).to_string(),
+        ("http_code" | "response_code", Some(code)) => format!("{:03}", code.as_u64().unwrap_or(0)),
+        (_, Some(Value::String(text))) => printable(text),
+        (_, Some(Value::Null)) => String::new(),
+        (_, Some(Value::Number(seconds))) if seconds.is_f64() => {
+            format!("{:.6}", seconds.as_f64().unwrap_or(0.0))
+        }
+        (_, Some(other)) => other.to_string(),
+        (_, None) => {
+            report(format_args!(
+                "hqrt: warning: -w has no variable {name:?}; -w '%{{json}}' shows them all"
+            ));
+            String::new()
+        }
+    }
+}

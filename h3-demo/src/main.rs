@@ -1,0 +1,55 @@
+//! The `hqrt` program.
+
+mod cert;
+mod demo;
+mod get;
+mod serve;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// HTTP/3 whose 0-RTT is post-quantum and replay-safe.
+#[derive(Parser)]
+#[command(
+    name = "hqrt",
+    version,
+    after_help = "Start with `hqrt demo`. SSLKEYLOGFILE and QLOGDIR are honoured."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show a first visit, a return visit and a replay over a 100 ms link
+    Demo,
+    /// Make a private CA and a certificate under it
+    Cert(cert::Options),
+    /// Serve files over HTTP/3
+    Serve(serve::Options),
+    /// Fetch URLs over HTTP/3, with curl's flags
+    Get(Box<get::Options>),
+}
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return terminal::usage_error(&error),
+    };
+    let result = match arguments.command {
+        Command::Demo => demo::run(),
+        Command::Cert(options) => cert::run(&options),
+        Command::Serve(options) => serve::run(options),
+        Command::Get(options) => return get::run(*options),
+    };
+    result.map_or_else(
+        |error| {
+            terminal::report(format_args!("hqrt: {error:#}"));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,51 @@
+//! The certificate that a server makes for itself when it is given none.
+
+use std::fs::DirBuilder;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use quic_hqrt::{Certificates, Identity};
+
+/// Certificates last a year, and are replaced in good time.
+const RENEW_AFTER: Duration = Duration::from_secs(300 * 24 * 3600);
+
+/// The identity for `listen`, which is kept between runs, and the path of its CA.
+pub(super) fn identity(state_dir: &Path, listen: IpAddr) -> anyhow::Result<(Identity, PathBuf)> {
+    let mut names = vec![
+        "localhost".to_owned(),
+        Ipv4Addr::LOCALHOST.to_string(),
+        Ipv6Addr::LOCALHOST.to_string(),
+    ];
+    let mut folder = state_dir.to_owned();
+    if !listen.is_unspecified() && !names.contains(&listen.to_string()) {
+        names.push(listen.to_string());
+        folder.push(listen.to_string());
+    }
+    let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| folder.join(name));
+
+    let age = cert
+        .metadata()
+        .and_then(|file| file.modified())
+        .map(|written| written.elapsed().unwrap_or_default());
+    if !(ca.exists() && key.exists() && age.is_ok_and(|age| age < RENEW_AFTER)) {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        created.with_context(|| format!("cannot create {}", folder.display()))?;
+        Certificates::request(names).issue()?.write_to(&folder)?;
+    }
+    Ok((Identity::from_pem_files(cert, key)?, ca))
+}
+
+/// An address at which this machine reaches a server that listens on `address`.
+pub(super) fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
+}

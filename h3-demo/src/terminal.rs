@@ -1,0 +1,84 @@
+//! Messages for the person at the terminal. They go to standard error, one line each.
+
+use std::fmt::{self, Write as _};
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+/// Escapes whatever could move the cursor or start a new line, since some text comes from a peer.
+pub(crate) fn printable(text: &str) -> String {
+    let is_unsafe = |c: char| {
+        (c.is_control() && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars().fold(String::new(), |mut safe, c| {
+        if is_unsafe(c) {
+            safe.extend(c.escape_default())
+        } else {
+            safe.push(c)
+        }
+        safe
+    })
+}
+
+pub(crate) fn report(message: impl fmt::Display) {
+    // With standard error closed there is nobody to tell.
+    let _ = writeln!(std::io::stderr(), "{}", printable(&message.to_string()));
+}
+
+/// Prints help as clap wrote it, and a mistake as one line.
+pub(crate) fn usage_error(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let mut message = String::new();
+    for line in lines.filter(|line| !line.is_empty()) {
+        let _ = write!(message, "{}{line}", if line.starts_with("tip:") { "; " } else { " " });
+    }
+    report(format_args!("hqrt:{}; see --help", message.trim_start_matches(" error:")));
+    ExitCode::from(2)
+}
+
+/// Shows the library's warnings, and with `verbose` also why connections and requests fail.
+pub(crate) fn show_logs(verbose: bool) {
+    let level = if verbose { Level::DEBUG } else { Level::WARN };
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_writer(std::io::stderr)
+        .event_format(OneLine)
+        .init();
+}
+
+struct OneLine;
+
+impl<S, N> FormatEvent<S, N> for OneLine
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        let kind = match *event.metadata().level() {
+            Level::ERROR => "error: ",
+            Level::WARN => "warning: ",
+            _ => "",
+        };
+        writeln!(out, "hqrt: {kind}{}", printable(&message))
+    }
+}
