@@ -24,8 +24,7 @@ pub trait ConnectionExt: Sealed {
     /// idle calls this [`KEM_KEY_LIFETIME`] after the handshake, and in QUIC also on close.
     fn erase_kem_key(&mut self);
 
-    /// Offers a ticket that [`SslSessionRef::to_der`] wrote. Call it before the handshake; BoringSSL
-    /// aborts the process otherwise.
+    /// Offers a ticket that [`SslSessionRef::to_der`] wrote. Fails once the handshake has begun.
     fn offer_ticket(&mut self, der: &[u8]) -> Result<(), ErrorStack>;
 
     /// Replaces the context's early-data setting for this connection.
@@ -90,14 +89,15 @@ impl ConnectionExt for SslRef {
 
     fn offer_ticket(&mut self, der: &[u8]) -> Result<(), ErrorStack> {
         // SAFETY: the pointers are valid for the calls, and the session is parsed for this very
-        // context, which is what `SslRef::set_session` asks of its caller.
+        // context, which is what `SSL_set_session` asks of its caller.
         unsafe {
             let context = self.ssl_context().as_ptr();
             let session = boring_sys::SSL_SESSION_from_bytes(der.as_ptr(), der.len(), context);
             if session.is_null() {
                 return Err(ErrorStack::get());
             }
-            self.set_session(&SslSession::from_ptr(session))
+            let session = SslSession::from_ptr(session);
+            ffi::check(ffi::SSL_hqrt_offer_session(self.as_ptr(), session.as_ptr()))
         }
     }
 

@@ -64,6 +64,7 @@ unsafe extern "C" {
     pub(crate) fn SSL_HQRT_CONFIG_init(config: *mut SSL_HQRT_CONFIG);
     pub(crate) fn SSL_CTX_set_hqrt(ctx: *mut SSL_CTX, config: *const SSL_HQRT_CONFIG) -> c_int;
     pub(crate) fn SSL_set_hqrt(ssl: *mut SSL, config: *const SSL_HQRT_CONFIG) -> c_int;
+    pub(crate) fn SSL_hqrt_offer_session(ssl: *mut SSL, session: *mut SSL_SESSION) -> c_int;
     pub(crate) fn SSL_CTX_set_hqrt_ticket_key_cb(
         ctx: *mut SSL_CTX,
         callback: unsafe extern "C" fn(*mut c_void, *mut SSL_HQRT_TICKET_KEY, c_int) -> c_int,

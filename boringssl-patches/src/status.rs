@@ -24,7 +24,7 @@ pub struct Status {
     pub failure: Option<Failure>,
     /// This side's KEM key generations, encapsulations and decapsulations.
     pub kem_operations: u32,
-    /// Whether a client still keeps its KEM key for tickets to come (H5).
+    /// Whether a client still keeps its KEM key (H5).
     pub holds_kem_key: bool,
 }
 

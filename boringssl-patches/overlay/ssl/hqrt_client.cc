@@ -209,7 +209,7 @@ bool hqrt_client_check_downgrade(SSL_HANDSHAKE *hs, uint8_t *out_alert,
 bool hqrt_client_process_ticket(SSLImpl *ssl, uint8_t *out_alert,
                                 bool *out_usable, SSLSession *session,
                                 Span<const uint8_t> nonce,
-                                const SSLExtension &extension) {
+                                const CBS *extensions) {
   HQRTConnection &state = ssl->s3->hqrt;
   *out_usable = true;
   *out_alert = SSL_AD_INTERNAL_ERROR;
@@ -218,6 +218,11 @@ bool hqrt_client_process_ticket(SSLImpl *ssl, uint8_t *out_alert,
   }
 
   // H4.
+  SSLExtension extension(TLSEXT_TYPE_hqrt);
+  if (!ssl_parse_extensions(extensions, out_alert, {&extension},
+                            /*ignore_unknown=*/true)) {
+    return false;
+  }
   if (!extension.present) {
     return Misbehaved(ssl, out_alert, SSL_AD_MISSING_EXTENSION,
                       "ticket without the extension");
@@ -285,6 +290,14 @@ void hqrt_erase_key(SSLImpl *ssl) {
   // `OPENSSL_free` wipes what it frees.
   ssl->s3->hqrt.decapsulation_key.Reset();
   ssl->s3->hqrt.key_deadline = 0;
+}
+
+void hqrt_erase_all_keys(SSLImpl *ssl) {
+  hqrt_erase_key(ssl);
+  SSL_HANDSHAKE *const hs = ssl->s3->hs.get();
+  if (!ssl->server && hs != nullptr && hs->config->hqrt) {
+    hs->key_shares.clear();
+  }
 }
 
 BSSL_NAMESPACE_END

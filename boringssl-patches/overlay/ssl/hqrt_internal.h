@@ -136,6 +136,10 @@ struct HQRTConnection {
 bool hqrt_fail(SSLImpl *ssl, uint8_t *out_alert, uint8_t alert,
                ssl_hqrt_failure_t failure, const char *detail);
 
+// hqrt_may_configure returns false once the handshake has acted on the
+// settings. The hooks rely on them staying the same from then on.
+bool hqrt_may_configure(const SSLImpl *ssl);
+
 bool hqrt_refuses_classical(const SSL_HQRT_CONFIG &config);
 
 // hqrt_may_resume applies H8's last column and the root group's rule of H11.
@@ -203,12 +207,14 @@ bool hqrt_client_check_downgrade(SSL_HANDSHAKE *hs, uint8_t *out_alert,
 bool hqrt_client_process_ticket(SSLImpl *ssl, uint8_t *out_alert,
                                 bool *out_usable, SSLSession *session,
                                 Span<const uint8_t> nonce,
-                                const SSLExtension &extension);
+                                const CBS *extensions);
 
-// These three bound the life of `dk_C` (H5).
+// These bound the life of `dk_C` (H5). `hqrt_erase_all_keys` also reaches the
+// keys of a handshake that has had no ServerHello, and so ends it.
 void hqrt_start_key_lifetime(SSLImpl *ssl);
 void hqrt_erase_key_if_expired(SSLImpl *ssl);
 void hqrt_erase_key(SSLImpl *ssl);
+void hqrt_erase_all_keys(SSLImpl *ssl);
 
 
 // Server (hqrt_server.cc).

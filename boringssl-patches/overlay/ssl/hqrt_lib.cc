@@ -41,15 +41,19 @@ int SSL_CTX_set_hqrt(SSL_CTX *ctx, const SSL_HQRT_CONFIG *config) {
 
 int SSL_set_hqrt(SSL *ssl, const SSL_HQRT_CONFIG *config) {
   SSLImpl *const impl = FromOpaque(ssl);
-  // The hooks rely on the settings staying as they were when the hello was
-  // written or answered.
-  const SSL_HANDSHAKE *const hs = impl->s3->hs.get();
-  if (impl->config == nullptr || hs == nullptr ||
-      (impl->server ? hs->new_cipher != nullptr : hs->state != 0)) {
+  if (!hqrt_may_configure(impl)) {
     OPENSSL_PUT_ERROR(SSL, ERR_R_SHOULD_NOT_HAVE_BEEN_CALLED);
     return 0;
   }
   return set_config(&impl->config->hqrt, *config);
+}
+
+int SSL_hqrt_offer_session(SSL *ssl, SSL_SESSION *session) {
+  if (SSL_is_server(ssl) || !hqrt_may_configure(FromOpaque(ssl))) {
+    OPENSSL_PUT_ERROR(SSL, ERR_R_SHOULD_NOT_HAVE_BEEN_CALLED);
+    return 0;
+  }
+  return SSL_set_session(ssl, session);
 }
 
 void SSL_CTX_set_hqrt_ticket_key_cb(
@@ -77,7 +81,14 @@ void SSL_get_hqrt_status(const SSL *ssl, SSL_HQRT_STATUS *out) {
   out->failure = state.failure;
   out->kem_operations = state.kem_operations;
   out->early_data_offered = state.early_data_offered;
-  out->holds_kem_key = !state.decapsulation_key.empty();
+  const SSL_HANDSHAKE *const hs = FromOpaque(ssl)->s3->hs.get();
+  out->holds_kem_key =
+      !state.decapsulation_key.empty() ||
+      (hs != nullptr &&
+       std::any_of(hs->key_shares.begin(), hs->key_shares.end(),
+                   [](const UniquePtr<SSLKeyShare> &share) {
+                     return hqrt_find_group(share->GroupID()) != nullptr;
+                   }));
 }
 
 void SSL_SESSION_get_hqrt_info(const SSL_SESSION *session,
@@ -90,4 +101,4 @@ void SSL_SESSION_get_hqrt_info(const SSL_SESSION *session,
   out->hops_left = info.hops_left;
 }
 
-void SSL_hqrt_erase_kem_key(SSL *ssl) { hqrt_erase_key(FromOpaque(ssl)); }
+void SSL_hqrt_erase_kem_key(SSL *ssl) { hqrt_erase_all_keys(FromOpaque(ssl)); }

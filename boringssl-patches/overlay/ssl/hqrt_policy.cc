@@ -26,6 +26,13 @@ bool hqrt_fail(SSLImpl *ssl, uint8_t *out_alert, uint8_t alert,
   return false;
 }
 
+bool hqrt_may_configure(const SSLImpl *ssl) {
+  const SSL_HANDSHAKE *const hs = ssl->s3->hs.get();
+  return ssl->config != nullptr && hs != nullptr &&
+         !ssl->s3->initial_handshake_complete &&
+         (ssl->server ? hs->new_cipher == nullptr : hs->state == 0);
+}
+
 bool hqrt_refuses_classical(const SSL_HQRT_CONFIG &config) {
   return config.refuse_classical || config.policy >= ssl_hqrt_policy_require_pq;
 }

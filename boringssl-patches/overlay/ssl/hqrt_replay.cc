@@ -39,12 +39,18 @@ ssl_hqrt_refusal_t CheckWindow(const SSL_HANDSHAKE *hs) {
   if (!ticket.has_store || Span(ticket.store_name) != Span(store.name)) {
     return ssl_hqrt_refusal_other_store;
   }
-  // The quarantine is for tickets of any other epoch than the present one.
-  if (Span(ticket.store_epoch) != Span(store.epoch) &&
-      now < store.epoch_start + kEpochQuarantineSeconds) {
-    return ssl_hqrt_refusal_store_restarted;
+  if (Span(ticket.store_epoch) == Span(store.epoch)) {
+    return ssl_hqrt_refusal_none;
   }
-  return ssl_hqrt_refusal_none;
+  // Epochs are random, so only its time shows that a ticket's is an earlier one
+  // and not that of a twin, such as the other half of a split store.
+  if (std::get<UniquePtr<SSLSession>>(*hs->pre_shared_key)->time >
+      store.epoch_start) {
+    return ssl_hqrt_refusal_other_store;
+  }
+  return now < store.epoch_start + kEpochQuarantineSeconds
+             ? ssl_hqrt_refusal_store_restarted
+             : ssl_hqrt_refusal_none;
 }
 
 // FirstBinder returns the binder of the only PSK that can carry early data.

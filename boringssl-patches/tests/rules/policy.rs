@@ -175,8 +175,28 @@ fn settings_out_of_range_or_too_late_are_refused() {
     let mut settings = Settings::default();
     let mut done = visit(Tcp, &hqrt(), &hqrt());
     assert!(done.client.ssl().set_hqrt(&settings).is_err());
+    let ticket = done.tickets()[0].to_der().unwrap();
+    assert!(done.client.ssl().offer_ticket(&ticket).is_err());
     let mut fresh = Visit::new(Tcp, &hqrt(), &hqrt());
     assert!(fresh.client.ssl().set_hqrt(&settings).is_ok());
     settings.kem_tickets = 5;
     assert!(fresh.client.ssl().set_hqrt(&settings).is_err());
+}
+
+#[test]
+fn h8_a_context_chosen_by_host_name_brings_its_rules() {
+    let front = |host: SslContext| {
+        stock_with(|context| {
+            context.set_servername_callback(move |ssl, _| Ok(ssl.set_ssl_context(&host).unwrap()))
+        })
+    };
+    assert_eq!(
+        visit(Tcp, &classical(), &front(with_policy(Policy::RequirePq))).server.alert(),
+        INSUFFICIENT_SECURITY
+    );
+
+    // The store is the first context's, and that has none.
+    let server = front(hqrt());
+    let second = revisit(&visit(Tcp, &hqrt(), &server), &hqrt(), &server);
+    assert_eq!(second.server.status().early_data_reason, Some(EarlyDataReason::StoreUnavailable));
 }

@@ -183,3 +183,12 @@ fn h16_an_answer_counts_only_if_the_hello_is_still_fresh_and_the_epoch_the_same(
     let flushed = after_a_pause(Quic, |store| store.state().identity = Store::new(1, 2).identity());
     assert_eq!(reason(flushed), Some(EarlyDataReason::StoreRestarted));
 }
+
+#[test]
+fn h16_a_twin_of_the_store_is_not_taken_for_an_earlier_epoch() {
+    let (one, twin) = (guarded_by(&Store::new(1, 1)), guarded_by(&Store::new(1, 2)));
+    advance(60);
+    let flight = recorded_flight(Quic, &one);
+    assert_eq!(refusal(Quic, &flight, &one), None);
+    assert_eq!(refusal(Quic, &flight, &twin), Some(EarlyDataReason::OtherStore));
+}

@@ -202,6 +202,12 @@ fn h5_the_kem_key_is_erased_on_close() {
     let mut closing = before_the_tickets(Tcp, &hqrt());
     let _ = closing.client.stream.shutdown();
     assert!(!closing.client.status().holds_kem_key);
+
+    let mut unanswered = Visit::new(Quic, &hqrt(), &hqrt());
+    unanswered.client.step();
+    assert!(unanswered.client.status().holds_kem_key);
+    unanswered.client.ssl().erase_kem_key();
+    assert!(!unanswered.client.status().holds_kem_key);
 }
 
 #[test]

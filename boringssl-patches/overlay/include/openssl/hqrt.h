@@ -66,14 +66,20 @@ typedef struct ssl_hqrt_config_st {
 // 8 hours, two tickets after a full handshake and one after a resumption.
 OPENSSL_EXPORT void SSL_HQRT_CONFIG_init(SSL_HQRT_CONFIG *config);
 
-// SSL_CTX_set_hqrt applies `config` to connections later made from `ctx`. It
-// returns one on success, and zero if a field is out of range.
+// SSL_CTX_set_hqrt applies `config` to connections later made from `ctx`, or
+// moved to it with `SSL_set_SSL_CTX`. Ticket keys and the replay store stay
+// those of a connection's first context. It returns one on success, and zero if
+// a field is out of range.
 OPENSSL_EXPORT int SSL_CTX_set_hqrt(SSL_CTX *ctx,
                                     const SSL_HQRT_CONFIG *config);
 
 // SSL_set_hqrt is `SSL_CTX_set_hqrt` for one connection. A client must call it
 // before the handshake, and a server in the server name callback at the latest.
 OPENSSL_EXPORT int SSL_set_hqrt(SSL *ssl, const SSL_HQRT_CONFIG *config);
+
+// SSL_hqrt_offer_session is `SSL_set_session`, but returns zero where that
+// would abort the process because the handshake has begun.
+OPENSSL_EXPORT int SSL_hqrt_offer_session(SSL *ssl, SSL_SESSION *session);
 
 
 // Ticket keys (H15).
@@ -193,7 +199,7 @@ typedef struct ssl_hqrt_status_st {
   uint32_t kem_operations;
   // early_data_offered is one if the first ClientHello offered early data.
   uint8_t early_data_offered;
-  // holds_kem_key is one while a client keeps `dk_C` for tickets to come.
+  // holds_kem_key is one while a client keeps `dk_C`.
   uint8_t holds_kem_key;
 } SSL_HQRT_STATUS;
 
@@ -223,7 +229,8 @@ OPENSSL_EXPORT void SSL_SESSION_get_hqrt_info(const SSL_SESSION *session,
 // SSL_hqrt_erase_kem_key erases `dk_C`. The library has no timers, so it can
 // enforce `SSL_HQRT_KEM_KEY_LIFETIME` only when it is called. The owner of a
 // connection that may lie idle calls this when that time is up, and the owner
-// of a QUIC connection also on close.
+// of a QUIC connection also on close. Before ServerHello, it ends the
+// handshake.
 OPENSSL_EXPORT void SSL_hqrt_erase_kem_key(SSL *ssl);
 
 // SSL_hqrt_kem_implementation names the ML-KEM code that liboqs runs on this
