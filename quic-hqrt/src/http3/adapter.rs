@@ -1,6 +1,6 @@
 //! Our transport as `h3` wants to see it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -10,6 +10,7 @@ use h3::quic::{self, ConnectionErrorIncoming, StreamErrorIncoming, StreamId, Wri
 use super::Error;
 use super::fields::Section;
 use super::guard::{Guard, Scope, Violation};
+use crate::sync::lock;
 use crate::transport::Direction;
 use crate::{Connection, ConnectionError, RecvStream, SendStream, StreamError};
 
@@ -17,10 +18,28 @@ const READ_SIZE: usize = 64 << 10;
 
 #[derive(Clone)]
 pub(super) struct Transport {
-    pub(super) connection: Connection,
+    connection: Connection,
     /// A server accepts request streams itself, to know what `h3` does not: which are early, and
     /// which come after GOAWAY.
-    pub(super) is_server: bool,
+    is_server: bool,
+    pub(super) goaway: Goaway,
+}
+
+/// The ID in the peer's last GOAWAY, which `h3` keeps to itself.
+#[derive(Clone, Default)]
+pub(super) struct Goaway(Arc<Mutex<Option<u64>>>);
+
+impl Transport {
+    pub(super) fn new(connection: &Connection, is_server: bool) -> Self {
+        Self { connection: connection.clone(), is_server, goaway: Goaway::default() }
+    }
+}
+
+impl Goaway {
+    /// RFC 9114 §5.2: the server has promised not to process this request.
+    pub(super) fn excludes(&self, stream_id: u64) -> bool {
+        lock(&self.0).is_some_and(|first_unprocessed| stream_id >= first_unprocessed)
+    }
 }
 
 pub(super) struct Sender {
@@ -32,11 +51,14 @@ pub(super) struct Receiver {
     stream: RecvStream,
     guard: Guard,
     violation: Option<Violation>,
+    /// On a unidirectional stream, which may turn out to be the control stream.
+    goaway: Option<Goaway>,
 }
 
 pub(super) struct Exchange {
     sender: Sender,
     receiver: Receiver,
+    is_server: bool,
 }
 
 impl Exchange {
@@ -48,10 +70,11 @@ impl Exchange {
         };
         (send.drop_code, receive.drop_code) =
             (Some(on_send_drop.value()), Some(on_receive_drop.value()));
-        let guard = Guard::for_message(first, receive.connection().header_section_limit());
+        let guard = Guard::for_message(first, receive.connection().limits().header_section);
         Self {
             sender: Sender { stream: send, pending: None },
-            receiver: Receiver { stream: receive, guard, violation: None },
+            receiver: Receiver { stream: receive, guard, violation: None, goaway: None },
+            is_server: first == Section::Request,
         }
     }
 }
@@ -93,7 +116,12 @@ impl quic::Connection<Bytes> for Transport {
             ready!(self.connection.poll_accept(cx, Direction::One)).map_err(connection_error)?;
         let mut stream = RecvStream::new(stream);
         stream.drop_code = Some(Code::H3_STREAM_CREATION_ERROR.value());
-        Poll::Ready(Ok(Receiver { stream, guard: Guard::for_unidirectional(), violation: None }))
+        Poll::Ready(Ok(Receiver {
+            stream,
+            guard: Guard::for_unidirectional(),
+            violation: None,
+            goaway: Some(self.goaway.clone()),
+        }))
     }
 
     fn poll_accept_bidi(
@@ -200,6 +228,9 @@ impl quic::RecvStream for Receiver {
             let next = self.violation.map_or_else(|| self.guard.next(), Err);
             if let Some(piece) = next.map_err(|violation| self.refuse(violation))? {
                 self.stream.drop_code.take_if(|_| self.guard.is_critical());
+                if let (Some(shared), Some(id)) = (&self.goaway, self.guard.goaway) {
+                    *lock(&shared.0) = Some(id);
+                }
                 return Poll::Ready(Ok(Some(piece)));
             }
             match ready!(self.stream.poll_chunk(cx, READ_SIZE)).map_err(stream_error)? {
@@ -227,7 +258,9 @@ impl quic::RecvStream for Receiver {
 
 impl quic::SendStream<Bytes> for Exchange {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StreamErrorIncoming>> {
-        self.sender.poll_ready(cx)
+        ready!(self.sender.poll_ready(cx))?;
+        // All that a server writes before the split is `h3`'s own 431, which it leaves unfinished.
+        if self.is_server { self.sender.poll_finish(cx) } else { Poll::Ready(Ok(())) }
     }
 
     fn send_data<T: Into<WriteBuf<Bytes>>>(&mut self, data: T) -> Result<(), StreamErrorIncoming> {

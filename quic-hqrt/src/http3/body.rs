@@ -37,6 +37,7 @@ enum Phase {
     Data,
     Trailers,
     Done,
+    Failed,
 }
 
 impl Body {
@@ -122,12 +123,16 @@ impl http_body::Body for Body {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        if self.phase == Phase::Done {
-            return Poll::Ready(None);
+        match self.phase {
+            Phase::Done => return Poll::Ready(None),
+            Phase::Failed => {
+                return Poll::Ready(Some(Err(Error::Body("it failed earlier".into()))));
+            }
+            Phase::Data | Phase::Trailers => (),
         }
         let next = ready!(self.poll_next(cx));
         if next.is_err() {
-            self.phase = Phase::Done;
+            self.phase = Phase::Failed;
         }
         Poll::Ready(next.transpose())
     }

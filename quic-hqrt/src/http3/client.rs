@@ -245,7 +245,10 @@ async fn exchange(
                 biased;
                 // A server may stop the upload and still answer, so only our own failure counts.
                 Err(error @ Error::Body(_)) = &mut upload => return Err(error),
-                response = &mut response => response.map_err(from_h3)?,
+                response = &mut response => response.map_err(|error| match session.goaway.excludes(id) {
+                    true => Error::Rejected,
+                    false => from_h3(error),
+                })?,
             }
         };
         if !response.status().is_informational() {

@@ -35,7 +35,7 @@ pub enum Error {
         /// The limit.
         limit: u64,
     },
-    /// The body that we were sending failed.
+    /// The body that we were sending failed, or one that had failed was read again.
     #[error("the body could not be produced: {0}")]
     Body(BoxError),
 }
@@ -60,12 +60,10 @@ impl Error {
                 Ok(ours) => *ours,
                 Err(other) => misbehaved(&other.to_string()),
             },
-            _ => Self::ended(connection),
+            _ => Self::Connection(
+                connection.close_reason().unwrap_or(ConnectionError::LocallyClosed),
+            ),
         }
-    }
-
-    pub(super) fn ended(connection: &Connection) -> Self {
-        Self::Connection(connection.close_reason().unwrap_or(ConnectionError::LocallyClosed))
     }
 
     pub(super) fn from_stream(error: StreamError) -> Self {

@@ -36,6 +36,8 @@ pub(super) struct Guard {
     /// The frame so far, from its header on.
     frame: BytesMut,
     header_section_limit: u64,
+    /// The ID in the last GOAWAY that has passed.
+    pub(super) goaway: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -88,6 +90,7 @@ impl Guard {
             input: Bytes::new(),
             frame: BytesMut::new(),
             header_section_limit: limit.into(),
+            goaway: None,
         }
     }
 
@@ -240,6 +243,9 @@ impl Guard {
                     },
                 );
             return Ok(());
+        }
+        if kind == GOAWAY {
+            self.goaway = varints(payload).map(|[id]| id);
         }
         // `h3` would take a short payload for a frame that has yet to arrive, and buffer for ever.
         let mut rest = octets::Octets::with_slice(payload);

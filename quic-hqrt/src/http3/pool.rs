@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use bytes::Bytes;
 use h3::ConnectionState;
@@ -10,9 +11,9 @@ use h3::client::SendRequest;
 use hashlink::LruCache;
 
 use super::Error;
-use super::adapter::Transport;
+use super::adapter::{Goaway, Transport};
 use crate::sync::lock;
-use crate::{ClientConfig, Connecting, Connection, ConnectionError, Endpoint};
+use crate::{ClientConfig, Connecting, Connection, ConnectionError, Endpoint, clock};
 
 /// The origin used longest ago makes room. Its requests in progress go on.
 const MAX_ORIGINS: usize = 256;
@@ -27,7 +28,14 @@ pub(super) struct Pool {
     slots: Mutex<LruCache<Origin, Slot>>,
 }
 
-type Slot = Arc<tokio::sync::Mutex<Option<Arc<Session>>>>;
+type Slot = Arc<tokio::sync::Mutex<SlotState>>;
+
+#[derive(Default)]
+struct SlotState {
+    session: Option<Arc<Session>>,
+    /// When and why the last attempt failed, for those who were queued behind it.
+    failure: Option<(Instant, ConnectionError)>,
+}
 
 /// How a client reaches servers.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +49,7 @@ pub(super) struct Network {
 pub(super) struct Session {
     pub(super) connection: Connection,
     pub(super) requests: SendRequest<Transport, Bytes>,
+    pub(super) goaway: Goaway,
 }
 
 impl Pool {
@@ -56,14 +65,20 @@ impl Pool {
         may_be_early: bool,
     ) -> Result<(Arc<Session>, bool), Error> {
         let slot = lock(&self.slots).entry(origin.clone()).or_insert_with(Slot::default).clone();
+        let queued = clock::now();
         let mut slot = slot.lock().await;
-        let usable = slot.take().filter(|session| session.is_usable());
+        let usable = slot.session.take().filter(|session| session.is_usable());
         let was_open = usable.is_some();
-        let session = match usable {
-            Some(session) => session,
-            None => Arc::new(self.connect(origin, may_be_early).await?),
+        let session = match (usable, &slot.failure) {
+            (Some(session), _) => session,
+            (None, Some((failed, error))) if *failed > queued => return Err(error.clone().into()),
+            (None, _) => {
+                let connected = self.connect(origin, may_be_early).await;
+                slot.failure = connected.as_ref().err().map(|error| (clock::now(), error.clone()));
+                Arc::new(connected?)
+            }
         };
-        *slot = Some(session.clone());
+        slot.session = Some(session.clone());
         drop(slot);
         if !may_be_early {
             session.connection.established().await?;
@@ -71,7 +86,11 @@ impl Pool {
         Ok((session, was_open))
     }
 
-    async fn connect(&self, origin: &Origin, may_be_early: bool) -> Result<Session, Error> {
+    async fn connect(
+        &self,
+        origin: &Origin,
+        may_be_early: bool,
+    ) -> Result<Session, ConnectionError> {
         let connecting = self.network.connecting(&self.config, origin).await?;
         // Only safe requests are written before the handshake, and HTTP/3's own streams.
         let connection = if may_be_early {
@@ -80,20 +99,25 @@ impl Pool {
             connecting.await?
         };
 
-        let transport = Transport { connection: connection.clone(), is_server: false };
+        let transport = Transport::new(&connection, false);
+        let goaway = transport.goaway.clone();
         let mut builder = h3::client::builder();
-        builder.send_grease(false).max_field_section_size(connection.header_section_limit().into());
-        let (mut control, requests) =
-            builder.build(transport).await.map_err(|_| Error::ended(&connection))?;
+        builder
+            .send_grease(false)
+            .max_field_section_size(connection.limits().header_section.into());
+        let (mut control, requests) = builder
+            .build(transport)
+            .await
+            .map_err(|_| connection.close_reason().unwrap_or(ConnectionError::LocallyClosed))?;
         tokio::spawn(async move { control.wait_idle().await });
-        Ok(Session { connection, requests })
+        Ok(Session { connection, requests, goaway })
     }
 
     pub(super) async fn take_all(&self) -> Vec<Arc<Session>> {
         let slots: Vec<_> = lock(&self.slots).drain().collect();
         let mut sessions = Vec::new();
         for (_, slot) in slots {
-            sessions.extend(slot.lock().await.take());
+            sessions.extend(slot.lock().await.session.take());
         }
         sessions
     }
@@ -125,6 +149,6 @@ impl Network {
         let address = addresses
             .first()
             .ok_or_else(|| unresolved(std::io::Error::other("it has no usable address")))?;
-        Ok(endpoint.connect(config, *address, host))
+        Ok(Connecting::dial(config, host, port).through(endpoint, *address))
     }
 }

@@ -136,11 +136,12 @@ impl Peer {
         let mut builder = h3::server::builder();
         builder
             .send_grease(false)
-            .max_field_section_size(self.connection.header_section_limit().into());
-        let transport = Transport { connection: self.connection.clone(), is_server: true };
+            .max_field_section_size(self.connection.limits().header_section.into());
+        let transport = Transport::new(&self.connection, true);
         let Ok(mut h3) = builder.build::<_, Bytes>(transport).await else { return };
 
         let (mut requests, mut next_id, mut goaway) = (JoinSet::new(), 0, None);
+        let max_requests = self.connection.limits().bidirectional_streams;
         while goaway.is_none() || !requests.is_empty() {
             // This reads the control stream. It yields no requests, because `Transport` gives it none.
             let control = poll_fn(|cx| match h3.poll_accept_request_stream(cx) {
@@ -151,7 +152,8 @@ impl Peer {
                 biased;
                 _ = control => break,
                 Some(_) = requests.join_next() => (),
-                accepted = self.connection.accept_bi() => {
+                // A peer that ends its streams faster than their tasks end must not get more tasks.
+                accepted = self.connection.accept_bi(), if (requests.len() as u64) < max_requests => {
                     // `answer` decides about replays, once it knows the method.
                     let Ok((mut send, mut receive)) = accepted.map(|streams| streams.assume_replay_safe()) else { break };
                     if goaway.is_some() {

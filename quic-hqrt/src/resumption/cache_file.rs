@@ -33,34 +33,32 @@ impl CacheFile {
         Self { path, fallback: Mutex::default() }
     }
 
-    pub(super) fn update<T>(
-        &self,
-        name: &str,
-        now: u64,
-        change: impl FnOnce(&mut Server) -> T,
-    ) -> T {
+    pub(super) fn update<T>(&self, name: &str, now: u64, change: impl Fn(&mut Server) -> T) -> T {
         let mut fallback = lock(&self.fallback);
         if fallback.is_none() {
-            match secret_file::lock(&self.path).and_then(|lock| Ok((lock, self.load(now)?))) {
-                Ok((_lock, mut servers)) => {
-                    let result = servers.update(name, now, change);
-                    if let Err(error) =
-                        secret_file::replace(&self.path, &encode(&servers), Durability::Cached)
-                    {
-                        self.give_up(&error);
-                        *fallback = Some(servers);
-                    }
-                    return result;
-                }
+            let in_file = secret_file::lock(&self.path).and_then(|_lock| {
+                let mut servers = self.load(now)?;
+                let result = servers.update(name, now, &change);
+                secret_file::replace(&self.path, &encode(&servers), Durability::Cached)?;
+                Ok(result)
+            });
+            match in_file {
+                Ok(result) => return result,
                 Err(error) => self.give_up(&error),
             }
         }
-        fallback.get_or_insert_default().update(name, now, change)
+        // A ticket that cannot be struck off would be used again (H14). Downgrades still hold (H13).
+        let only_downgrades = || {
+            let mut servers = self.load(now).unwrap_or_default();
+            servers.0.values_mut().for_each(Server::forget_tickets);
+            servers
+        };
+        fallback.get_or_insert_with(only_downgrades).update(name, now, change)
     }
 
     fn give_up(&self, error: &io::Error) {
         tracing::warn!(
-            "cannot use the tickets file {}: {error}; tickets will not be saved",
+            "cannot use the tickets file {}: {error}; its tickets are not used, and new ones are not saved",
             self.path.display()
         );
     }

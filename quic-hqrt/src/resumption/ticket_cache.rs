@@ -41,7 +41,7 @@ pub(crate) struct Server {
     refuse_classical_until: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ticket {
     pub(crate) session: Blob,
     /// The server's, which are the limits for early data.
@@ -72,11 +72,12 @@ impl TicketCache {
         Self(Arc::new(Backing::File(CacheFile::new(path.into()))))
     }
 
-    /// Applies `change` to what is remembered about `server`, atomically.
+    /// Applies `change` to what is remembered about `server`, atomically. If the file then cannot be
+    /// written, that has no effect and `change` is applied to a stand-in.
     pub(crate) async fn update<T: Default + Send + 'static>(
         &self,
         server: &str,
-        change: impl FnOnce(&mut Server) -> T + Send + 'static,
+        change: impl Fn(&mut Server) -> T + Send + 'static,
     ) -> T {
         let now = clock::posix_seconds();
         if let Backing::Memory(servers) = &*self.0 {
@@ -134,6 +135,10 @@ impl Server {
         let expiries = self.tickets.drain(..).map(|ticket| ticket.expires);
         self.refuse_classical_until =
             expiries.fold(self.refuse_classical_until.max(offered_ticket_expires), u64::max);
+    }
+
+    pub(super) fn forget_tickets(&mut self) {
+        self.tickets.clear();
     }
 
     pub(super) fn forget_expired(&mut self, now: u64) {

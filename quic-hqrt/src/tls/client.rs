@@ -78,8 +78,9 @@ impl ClientTls {
 
     /// Spends a ticket, if there is one.
     pub(crate) async fn offer(&self, cache_key: &str) -> Offer {
-        let mut settings = self.settings.clone();
+        let settings = self.settings.clone();
         let taken = self.tickets.update(cache_key, move |server| {
+            let mut settings = settings.clone();
             Some(Offer { ticket: server.take_ticket(&mut settings), settings })
         });
         // If the cache's task was lost, so was any record of a downgrade.

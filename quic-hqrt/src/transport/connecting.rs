@@ -67,20 +67,13 @@ impl Connecting {
         Self { route: Route::Addresses(addresses.into_iter().collect()), ..self }
     }
 
-    pub(super) fn through(
-        endpoint: &Endpoint,
-        config: &ClientConfig,
-        mut address: SocketAddr,
-        host: &str,
-    ) -> Self {
+    /// Uses `endpoint`'s socket, and `address` whatever the host and port.
+    pub(crate) fn through(self, endpoint: &Endpoint, mut address: SocketAddr) -> Self {
         // That is how a socket for both families reports the peer.
         if let (IpAddr::V4(ip), true) = (address.ip(), endpoint.local_address().is_ipv6()) {
             address.set_ip(ip.to_ipv6_mapped().into());
         }
-        Self {
-            route: Route::Endpoint(endpoint.clone(), address),
-            ..Self::dial(config, host, address.port())
-        }
+        Self { route: Route::Endpoint(endpoint.clone(), address), ..self }
     }
 
     /// Returns at once if a ticket allows early data, and after the handshake otherwise.
@@ -221,7 +214,7 @@ impl ClientSide {
                 }));
             }
             Some(ConnectionError::PeerIsClassical) if self.was_downgraded => {
-                state.error = Some(ConnectionError::Downgrade)
+                (state.error, self.reconnect) = (Some(ConnectionError::Downgrade), Reconnect::Done);
             }
             _ => (),
         }
@@ -267,7 +260,12 @@ impl ClientSide {
             }
             let (config, key, count) = (self.config.clone(), self.cache_key.clone(), tickets.len());
             self.saving = Some(Box::pin(async move {
-                config.0.tls.tickets.update(&key, |server| server.add_tickets(tickets)).await;
+                config
+                    .0
+                    .tls
+                    .tickets
+                    .update(&key, move |server| server.add_tickets(tickets.clone()))
+                    .await;
                 count
             }));
         }

@@ -14,7 +14,7 @@ use super::endpoint::Registration;
 use super::logs::log_event;
 use super::state::State;
 use super::streams::StreamRef;
-use super::{ConnectionError, DatagramError, Direction, RecvStream, SendStream, Socket};
+use super::{ConnectionError, DatagramError, Direction, Limits, RecvStream, SendStream, Socket};
 use crate::Handshake;
 use crate::sync::lock;
 
@@ -212,7 +212,7 @@ impl Connection {
         direction: Direction,
     ) -> Poll<Result<(StreamRef, bool), ConnectionError>> {
         self.poll_until(cx, |state| {
-            let id = state.streams.accept(direction)?;
+            let id = state.streams.accept(&mut state.quic, direction)?;
             Some((StreamRef::new(self, id, state.streams.generation), !state.quic.is_established()))
         })
     }
@@ -305,8 +305,8 @@ impl Connection {
         }
     }
 
-    pub(crate) fn header_section_limit(&self) -> u32 {
-        self.lock().limits.header_section
+    pub(crate) fn limits(&self) -> Limits {
+        self.lock().limits.clone()
     }
 
     /// Adds an event to the connection's qlog, if it has one.

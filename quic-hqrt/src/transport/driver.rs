@@ -266,6 +266,8 @@ impl Driver {
                 self.registration.remove_id(&id);
             }
         }
+        let result = state.quic.forget_old_path();
+        state.check(result);
         // Nobody else reads these, and the queue has no limit.
         while state.quic.path_event_next().is_some() {}
     }

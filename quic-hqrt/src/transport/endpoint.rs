@@ -71,7 +71,7 @@ impl Endpoint {
 
     /// Prepares a connection to `address`, whose certificate must be for `host`.
     pub fn connect(&self, config: &ClientConfig, address: SocketAddr, host: &str) -> Connecting {
-        Connecting::through(self, config, address, host)
+        Connecting::dial(config, host, address.port()).through(self, address)
     }
 
     /// The next connection that has early data or has finished its handshake.

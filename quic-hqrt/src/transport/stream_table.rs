@@ -40,6 +40,8 @@ pub(super) struct StreamTable {
     /// Streams that have something for quiche, in turn.
     ready: VecDeque<u64>,
     readers: HashMap<u64, Waker>,
+    /// Bidirectional streams whose reader has yet to reach the end.
+    unread: usize,
     stops: Vec<(u64, u64)>,
     /// Whether what quiche is given may have to be given again.
     journaling: bool,
@@ -94,10 +96,15 @@ impl StreamTable {
         quic.stream_send(id, &[], false).ok()?;
         self.opened[direction as usize] += 1;
         self.sends.insert(id, Outgoing::default());
+        self.unread += usize::from(direction == Direction::Both);
         Some(id)
     }
 
-    pub(super) fn accept(&mut self, direction: Direction) -> Option<u64> {
+    pub(super) fn accept(
+        &mut self,
+        quic: &mut quiche::Connection,
+        direction: Direction,
+    ) -> Option<u64> {
         let index = self.accepted[direction as usize];
         if index == self.opened_by_peer[direction as usize] {
             return None;
@@ -105,7 +112,12 @@ impl StreamTable {
         self.accepted[direction as usize] += 1;
         let id = Self::id(index, direction, !self.is_server);
         if direction == Direction::Both {
-            self.sends.entry(id).or_default();
+            self.unread += 1;
+            let stream = self.sends.entry(id).or_default();
+            // STOP_SENDING may have come before there was anyone to tell.
+            if let Presence::Stopped(code) = presence(quic, id) {
+                stream.stop(code);
+            }
         }
         Some(id)
     }
@@ -115,8 +127,13 @@ impl StreamTable {
     }
 
     pub(super) fn is_waiting_for_peer(&self) -> bool {
-        let is_bidirectional = |id: &u64| id & 2 == 0;
-        self.readers.keys().chain(self.sends.keys()).any(is_bidirectional)
+        self.unread > 0
+    }
+
+    /// A reader has reached the end, failed or stopped.
+    pub(super) fn reader_done(&mut self, id: u64) {
+        self.readers.remove(&id);
+        self.unread -= usize::from(is_bidirectional(id));
     }
 
     /// The next piece and whether it is the last.
@@ -141,7 +158,7 @@ impl StreamTable {
     }
 
     pub(super) fn stop_reading(&mut self, id: u64, code: u64) {
-        self.readers.remove(&id);
+        self.reader_done(id);
         self.stops.push((id, code));
     }
 
@@ -166,9 +183,11 @@ impl StreamTable {
 
     pub(super) fn end(&mut self, id: u64, end: End) -> Result<(), StreamError> {
         match (end, self.sends.get_mut(&id)) {
-            // A reset may overtake a FIN that is still waiting.
-            (End::Reset(_), Some(stream)) if stream.end == Some(End::Finish) && !stream.ended => {
-                stream.end = Some(end)
+            // A reset may follow a FIN, for as long as quiche has the stream.
+            (End::Reset(_), Some(stream))
+                if stream.end == Some(End::Finish) && stream.stopped.is_none() =>
+            {
+                (stream.end, stream.ended) = (Some(end), false);
             }
             _ => self.writable(id)?.end = Some(end),
         }
@@ -362,6 +381,10 @@ impl Outgoing {
         }
         given
     }
+}
+
+pub(super) fn is_bidirectional(id: u64) -> bool {
+    id & 2 == 0
 }
 
 fn presence(quic: &mut quiche::Connection, id: u64) -> Presence {

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::state::State;
-use super::stream_table::{End, MAX_BACKLOG};
+use super::stream_table::{End, MAX_BACKLOG, is_bidirectional};
 use super::{Connection, StreamError};
 
 /// Names a stream, and keeps its connection open.
@@ -64,8 +64,7 @@ impl StreamRef {
 
     /// A server's first flight waits for a response, not for its own unidirectional streams.
     fn wrote(&self, state: &mut State) {
-        let is_bidirectional = self.id & 2 == 0;
-        if is_bidirectional { state.wrote() } else { state.inbox.wake_driver() }
+        if is_bidirectional(self.id) { state.wrote() } else { state.inbox.wake_driver() }
     }
 }
 
@@ -116,7 +115,7 @@ impl SendStream {
         self.end(End::Finish)
     }
 
-    /// Abandons the stream, and tells the peer `code`. It does nothing once the end has been sent.
+    /// Abandons the stream, and tells the peer `code`. After a finish, the peer may still get it whole.
     pub fn reset(&mut self, code: u64) {
         let _ = self.end(End::Reset(code.min(octets::MAX_VAR_INT)));
     }
@@ -228,6 +227,9 @@ impl RecvStream {
         };
         // The peer may be owed more flow control.
         state.inbox.wake_driver();
+        if !matches!(read, Ok((_, false))) {
+            state.streams.reader_done(self.stream.id);
+        }
         let (piece, is_last) = read.inspect_err(|error| self.end = Some(Err(error.clone())))?;
         self.end = is_last.then_some(Ok(()));
         Poll::Ready(Ok((!piece.is_empty() || !is_last).then_some(piece)))

@@ -1,0 +1,108 @@
+//! What the quiche patches mend, seen from outside.
+
+use crate::harness::*;
+use crate::packets::*;
+
+#[tokio::test(start_paused = true)]
+async fn after_retry_the_client_hello_is_the_same_and_the_early_data_goes_again_at_once() {
+    let world = World::new();
+    world.serve(world.server().retry(Retry::Always));
+    assert_eq!(world.get_tickets().await.round_trips, 3.0);
+    let visit = world.visit().await;
+    assert_eq!(kinds(&visit.captured[1]), [Kind::Retry]);
+    assert_eq!(client_hello(&visit.captured[..1]), client_hello(&visit.captured[2..3]));
+    assert_ne!(visit.captured[0].payload, visit.captured[2].payload);
+    assert_eq!(
+        (visit.handshake.retry, visit.handshake.early_data, visit.round_trips),
+        (true, EarlyData::Accepted, 2.0)
+    );
+    assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn refused_early_data_beyond_the_new_limits_is_sent_again_within_them() {
+    let (world, keys) = (World::new(), TicketKeys::in_memory());
+    let shrunk: [fn(&mut Limits); 3] = [
+        |limits| limits.connection_window = 500,
+        |limits| limits.stream_window = 100,
+        |limits| limits.bidirectional_streams = 1,
+    ];
+    for shrink in shrunk {
+        echo(world.listen(world.server().ticket_keys(keys.clone())));
+        leave(world.connect(world.client_config()).await.unwrap()).await;
+        let seen =
+            echo(world.listen(world.server().ticket_keys(keys.clone()).limits(limits(shrink))));
+        world.forget();
+
+        let connection =
+            world.connect(world.client_config()).early().await.unwrap().assume_replay_safe();
+        let answers = tokio::join!(
+            ask(&connection, pattern(3000)),
+            ask(&connection, pattern(2000)),
+            ask(&connection, "")
+        );
+        assert_eq!(
+            [answers.0.unwrap(), answers.1.unwrap(), answers.2.unwrap()],
+            [pattern(3000), pattern(2000), vec![]]
+        );
+        assert_eq!(connection.handshake().unwrap().early_bytes, 5000);
+        assert_eq!(world.verdicts(), [Some(EarlyDataReason::SettingsChanged)]);
+        assert_eq!(seen.take().len(), 3);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fin_that_travels_alone_survives_the_loss_of_any_datagram() {
+    for lost in 0..4 {
+        let world = World::new();
+        let server = world.listen(world.server());
+        let client = world.connect(world.client_config()).await.unwrap();
+        let accepted = server.accept().await.unwrap();
+        sleep(4 * RTT).await;
+        let mut path = Path::with_round_trip(RTT);
+        path.to_server.drops = vec![lost];
+        world.network.set_path(path);
+
+        let mut send = client.open_uni().await.unwrap();
+        send.write_chunk("data").await.unwrap();
+        sleep(Duration::from_millis(5)).await;
+        send.finish().unwrap();
+        let mut receive = accepted.accept_uni().await.unwrap().assume_replay_safe();
+        assert_eq!(receive.read_to_end(9).await.unwrap(), b"data", "datagram {lost}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unproved_address_gets_at_most_three_times_what_it_sent() {
+    let world = World::new();
+    for hops in [32, 0] {
+        world.serve(world.server().compact_hops(hops));
+        world.get_tickets().await;
+        world.network.set_path(Path::with_round_trip(RTT).each_way(|link| link.loss = 1.0));
+        world.network.start_capture();
+        let client = world.client();
+        let _ = tokio::time::timeout(RTT, client.get(url("/bytes/100000"))).await;
+        client.close_now().await;
+        let flight = world.network.captured();
+
+        world.network.set_path(Path::with_round_trip(RTT));
+        world.network.start_capture();
+        for datagram in flight.iter().rev() {
+            world.network.inject(([203, 0, 113, 9], 1).into(), &datagram.payload);
+            sleep(Duration::from_millis(2)).await;
+        }
+        sleep(Duration::from_secs(60)).await;
+        let bytes = |direction| -> usize {
+            world
+                .network
+                .captured()
+                .iter()
+                .filter(|datagram| datagram.direction == direction)
+                .map(|datagram| datagram.payload.len())
+                .sum()
+        };
+        assert_eq!(world.runs.take(), ["GET /bytes/100000 early"]);
+        let (received, sent) = (bytes(Direction::ToServer), bytes(Direction::ToClient));
+        assert!((2 * received..=3 * received).contains(&sent), "{sent} bytes for {received}");
+    }
+}
