@@ -1,2 +1,42 @@
-//! x
-fn main() {}
+//! The `hqrt-bench` program. docs/performance.md has the methods and the current figures.
+
+mod cpu_clock;
+mod first_byte;
+mod memory;
+mod scheme;
+mod server_cpu;
+mod statistics;
+
+use clap::{Parser, Subcommand};
+
+/// Measures quic-hqrt on this machine. With no command, it runs every benchmark.
+#[derive(Parser)]
+#[command(name = "hqrt-bench", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Clone, Copy, Subcommand)]
+enum Command {
+    /// Peak memory while responses of up to 1 GB stream over loopback
+    Memory,
+    /// A return visit over real sockets and a 100 ms link
+    FirstByte,
+    /// The server's CPU time for one return visit, in memory
+    ServerCpu,
+}
+
+fn main() -> anyhow::Result<()> {
+    // Memory goes first, because the peak that it reads never falls.
+    let all = vec![Command::Memory, Command::FirstByte, Command::ServerCpu];
+    let commands = Arguments::parse().command.map_or(all, |command| vec![command]);
+    if cfg!(debug_assertions) {
+        eprintln!("This is a debug build. For figures worth quoting, use `make bench`.");
+    }
+    commands.into_iter().try_for_each(|command| match command {
+        Command::Memory => memory::run(),
+        Command::FirstByte => first_byte::run(),
+        Command::ServerCpu => server_cpu::run(),
+    })
+}

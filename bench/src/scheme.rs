@@ -1,0 +1,86 @@
+//! The three kinds of 0-RTT that are compared, and one visit under any of them.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use axum::Router;
+use axum::routing::get;
+use quic_hqrt::http3::{self, Client, ClientBuilder};
+use quic_hqrt::{Certificates, EarlyData, Endpoint, Handshake, Origin, Policy, ServerConfig};
+
+pub(crate) const HOST: &str = "bench.test";
+const PAGE: &[u8] = &[b'x'; 1000];
+
+#[derive(Clone, Copy)]
+pub(crate) struct Scheme {
+    pub(crate) name: &'static str,
+    policy: Policy,
+    groups: &'static str,
+    origin: Origin,
+}
+
+pub(crate) const HQRT: Scheme =
+    Scheme { name: "HQRT", policy: Policy::Prefer, groups: HYBRID_GROUPS, origin: Origin::Hqrt };
+
+const HYBRID_GROUPS: &str = "X25519MLKEM768:X25519";
+
+pub(crate) const SCHEMES: [Scheme; 3] = [
+    Scheme { name: "classical", policy: Policy::Off, groups: "X25519", origin: Origin::Classical },
+    Scheme { name: "hybrid", policy: Policy::Off, groups: HYBRID_GROUPS, origin: Origin::Pq },
+    HQRT,
+];
+
+pub(crate) struct Visit {
+    pub(crate) handshake: Handshake,
+    pub(crate) first_byte: Duration,
+    pub(crate) kem_operations: u32,
+}
+
+impl Scheme {
+    pub(crate) fn server(&self, certificates: &Certificates) -> anyhow::Result<ServerConfig> {
+        let config = ServerConfig::builder(certificates.identity()?).policy(self.policy);
+        let config = config.classical_early_data(self.origin == Origin::Classical);
+        Ok(config.groups(self.groups).build()?)
+    }
+
+    pub(crate) fn client(
+        &self,
+        certificates: &Certificates,
+        server: SocketAddr,
+    ) -> anyhow::Result<ClientBuilder> {
+        let client = Client::builder().trust(certificates.trust()?).policy(self.policy);
+        Ok(client.resolve(HOST, 443, [server]).quic(|quic| {
+            quic.groups(self.groups).classical_early_data(self.origin == Origin::Classical)
+        }))
+    }
+
+    /// Keeps a fallback from passing for the scheme.
+    pub(crate) fn check(&self, Visit { handshake, .. }: &Visit) -> anyhow::Result<()> {
+        ensure!(
+            handshake.early_data == EarlyData::Accepted
+                && handshake.ticket_origin == Some(self.origin),
+            "a return visit was not {} 0-RTT: {handshake}",
+            self.name
+        );
+        Ok(())
+    }
+}
+
+/// Serves a page of 1 kB, early if need be, on the current runtime.
+pub(crate) fn serve_page(endpoint: Endpoint) {
+    let router = Router::new().route("/", get(async || PAGE));
+    tokio::spawn(http3::serve(endpoint, router).allow_early(|_| true).into_future());
+}
+
+/// Connects, fetches the page, keeps the new ticket and closes.
+pub(crate) async fn visit(client: Client) -> anyhow::Result<Visit> {
+    let start = Instant::now();
+    let response = client.get(format!("https://{HOST}/")).await?;
+    let first_byte = start.elapsed();
+    let (handshake, connection) = (response.handshake().clone(), response.connection().clone());
+    let kem_operations = connection.stats().kem_operations;
+    ensure!(response.bytes().await? == PAGE, "the page came back changed");
+    client.close().await;
+    Ok(Visit { handshake, first_byte, kem_operations })
+}
