@@ -76,7 +76,7 @@ impl<F: BufFactory> Connection<F> {
         self.dgram_send_queue.purge(|_| true);
         self.peer_transport_params = TransportParams::default();
         (self.tx_data, self.last_tx_data, self.max_tx_data, self.tx_cap) = (0, 0, 0, 0);
-        self.blocked_limit = None;
+        (self.blocked_limit, self.reported_blocked_limit) = (None, None);
         self.streams_blocked_bidi_state = Default::default();
         self.streams_blocked_uni_state = Default::default();
     }

@@ -57,7 +57,7 @@ impl Connection {
     /// share its datagram, or after a callback has stopped being pending.
     pub fn advance_handshake(&mut self) -> Result<()> {
         let result =
-            self.do_handshake(clock::now()).and_then(|()| self.process_undecrypted_0rtt_packets());
+            self.do_timed_handshake(clock::now()).and_then(|()| self.process_held_packets());
         if let Err(error) = result {
             self.close(false, error.to_wire(), b"").ok();
         }
