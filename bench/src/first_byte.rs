@@ -7,7 +7,7 @@ use link_emulator::{Direction, Path, Relay};
 use quic_hqrt::{Certificates, Endpoint};
 use tokio::net::UdpSocket;
 
-use crate::scheme::{HOST, SCHEMES, Scheme, serve_page, visit};
+use crate::scheme::{HOST, SCHEMES, SMALL, Scheme, serve_page, visit};
 use crate::statistics::{median, quantile};
 
 const ROUND_TRIP: Duration = Duration::from_millis(100);
@@ -36,14 +36,14 @@ async fn measure(scheme: Scheme, link: f64) -> anyhow::Result<()> {
     let relay = Relay::start(endpoint.local_address(), Path::with_round_trip(ROUND_TRIP))?;
     serve_page(endpoint);
     let client = scheme.client(&certificates, relay.address())?.build()?;
-    visit(client.clone()).await?;
+    visit(client.clone(), SMALL).await?;
 
     let (mut times, mut datagrams, mut kem_operations) = (Vec::new(), 0, 0);
     for _ in 0..VISITS {
         // The last visit must be off the link before the capture starts.
         tokio::time::sleep(ROUND_TRIP * 3 / 2).await;
         relay.start_capture();
-        let visit = visit(client.clone()).await?;
+        let visit = visit(client.clone(), SMALL).await?;
         scheme.check(&visit)?;
         let flight = relay.captured().into_iter();
         let flight = flight.take_while(|datagram| datagram.direction == Direction::ToServer);

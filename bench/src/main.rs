@@ -1,5 +1,6 @@
 //! The `hqrt-bench` program. docs/performance.md has the methods and the current figures.
 
+mod bad_link;
 mod cpu_clock;
 mod first_byte;
 mod memory;
@@ -19,17 +20,19 @@ struct Arguments {
 
 #[derive(Clone, Copy, Subcommand)]
 enum Command {
-    /// Peak memory while responses of up to 1 GB stream over loopback
+    /// Peak memory while responses of up to 4 GB stream over loopback
     Memory,
     /// A return visit over real sockets and a 100 ms link
     FirstByte,
+    /// A large response, and each datagram lost in turn, over real sockets and a 40 ms link
+    BadLink,
     /// The server's CPU time for one return visit, in memory
     ServerCpu,
 }
 
 fn main() -> anyhow::Result<()> {
     // Memory goes first, because the peak that it reads never falls.
-    let all = vec![Command::Memory, Command::FirstByte, Command::ServerCpu];
+    let all = vec![Command::Memory, Command::FirstByte, Command::BadLink, Command::ServerCpu];
     let commands = Arguments::parse().command.map_or(all, |command| vec![command]);
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build. For figures worth quoting, use `make bench`.");
@@ -37,6 +40,7 @@ fn main() -> anyhow::Result<()> {
     commands.into_iter().try_for_each(|command| match command {
         Command::Memory => memory::run(),
         Command::FirstByte => first_byte::run(),
+        Command::BadLink => bad_link::run(),
         Command::ServerCpu => server_cpu::run(),
     })
 }

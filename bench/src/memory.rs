@@ -34,7 +34,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     println!("\nPeak resident memory of server and client, with a reader that stalls halfway");
     println!("response MB  peak MB  × the first   MB/s");
     let mut first = None;
-    for size in [100_000_000, 300_000_000, 1_000_000_000] {
+    for size in [100_000_000, 1_000_000_000, 4_000_000_000] {
         let start = Instant::now();
         let mut response = client.get(format!("https://{HOST}/{size}")).await?;
         let mut received = 0;

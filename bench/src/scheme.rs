@@ -5,12 +5,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use axum::Router;
+use axum::extract::Path;
 use axum::routing::get;
 use quic_hqrt::http3::{self, Client, ClientBuilder};
 use quic_hqrt::{Certificates, EarlyData, Endpoint, Handshake, Origin, Policy, ServerConfig};
 
 pub(crate) const HOST: &str = "bench.test";
-const PAGE: &[u8] = &[b'x'; 1000];
+const PAGE: &[u8] = &[b'x'; 10_000];
+
+/// The size of a response, unless another is stated.
+pub(crate) const SMALL: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scheme {
@@ -34,6 +38,7 @@ pub(crate) const SCHEMES: [Scheme; 3] = [
 pub(crate) struct Visit {
     pub(crate) handshake: Handshake,
     pub(crate) first_byte: Duration,
+    pub(crate) last_byte: Duration,
     pub(crate) kem_operations: u32,
 }
 
@@ -67,20 +72,22 @@ impl Scheme {
     }
 }
 
-/// Serves a page of 1 kB, early if need be, on the current runtime.
+/// Serves pages of up to 10 kB, early if need be, on the current runtime.
 pub(crate) fn serve_page(endpoint: Endpoint) {
-    let router = Router::new().route("/", get(async || PAGE));
+    let router = Router::new()
+        .route("/{size}", get(async |Path(size): Path<usize>| &PAGE[..size.min(PAGE.len())]));
     tokio::spawn(http3::serve(endpoint, router).allow_early(|_| true).into_future());
 }
 
 /// Connects, fetches the page, keeps the new ticket and closes.
-pub(crate) async fn visit(client: Client) -> anyhow::Result<Visit> {
+pub(crate) async fn visit(client: Client, size: usize) -> anyhow::Result<Visit> {
     let start = Instant::now();
-    let response = client.get(format!("https://{HOST}/")).await?;
+    let response = client.get(format!("https://{HOST}/{size}")).await?;
     let first_byte = start.elapsed();
     let (handshake, connection) = (response.handshake().clone(), response.connection().clone());
     let kem_operations = connection.stats().kem_operations;
-    ensure!(response.bytes().await? == PAGE, "the page came back changed");
+    ensure!(response.bytes().await? == PAGE[..size], "the page came back changed");
+    let last_byte = start.elapsed();
     client.close().await;
-    Ok(Visit { handshake, first_byte, kem_operations })
+    Ok(Visit { handshake, first_byte, last_byte, kem_operations })
 }

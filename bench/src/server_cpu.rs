@@ -11,7 +11,7 @@ use quic_hqrt::{Certificates, Endpoint};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::cpu_clock;
-use crate::scheme::{HOST, SCHEMES, Scheme, Visit, serve_page, visit};
+use crate::scheme::{HOST, SCHEMES, SMALL, Scheme, Visit, serve_page, visit};
 use crate::statistics::{median, quantile};
 
 const ROUNDS: usize = 41;
@@ -79,7 +79,7 @@ impl Pair {
     }
 
     fn visit(&self) -> anyhow::Result<(Visit, Duration)> {
-        let visit = self.client_runtime.spawn(visit(self.client.clone()));
+        let visit = self.client_runtime.spawn(visit(self.client.clone(), SMALL));
         let mut time = Duration::ZERO;
         while !visit.is_finished() {
             take_turn(&self.client_runtime);

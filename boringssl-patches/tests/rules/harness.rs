@@ -49,7 +49,7 @@ impl Clock for TestClock {
 }
 
 pub(crate) fn advance(seconds: i64) {
-    SECONDS.set(SECONDS.get().strict_add_signed(seconds));
+    SECONDS.set(SECONDS.get().checked_add_signed(seconds).unwrap());
 }
 
 pub(crate) struct StoreState {

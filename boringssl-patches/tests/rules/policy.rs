@@ -187,7 +187,10 @@ fn settings_out_of_range_or_too_late_are_refused() {
 fn h8_a_context_chosen_by_host_name_brings_its_rules() {
     let front = |host: SslContext| {
         stock_with(|context| {
-            context.set_servername_callback(move |ssl, _| Ok(ssl.set_ssl_context(&host).unwrap()))
+            context.set_servername_callback(move |ssl, _| {
+                ssl.set_ssl_context(&host).unwrap();
+                Ok(())
+            })
         })
     };
     assert_eq!(

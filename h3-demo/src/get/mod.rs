@@ -65,6 +65,7 @@ fn client(options: &Options) -> Result<Client, Failure> {
     let mut client = Client::builder().trust(trust).policy(options.policy).quic(|quic| {
         let quic = quic.logs(Logs::from_env()).limits(limits).early_data(!options.no_tls_earlydata);
         let quic = quic.classical_early_data(options.classical_early_data);
+        let quic = quic.spare_first_datagram(options.spare_datagram);
         if let Some(groups) = &options.curves { quic.groups(groups) } else { quic }
     });
     if let Some(file) = &options.ssl_sessions {

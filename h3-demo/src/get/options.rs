@@ -89,6 +89,9 @@ pub(crate) struct Options {
     /// Send early data on classical tickets too, which a quantum computer could read later
     #[arg(long)]
     pub(super) classical_early_data: bool,
+    /// Send the first datagram twice, for a link that is known to be lossy
+    #[arg(long)]
+    pub(super) spare_datagram: bool,
     /// Which servers are acceptable: off, prefer, require-pq or require
     #[arg(long, default_value_t)]
     pub(super) policy: Policy,

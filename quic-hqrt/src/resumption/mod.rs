@@ -2,16 +2,18 @@
 
 mod cache_file;
 mod node;
+mod path_memory;
 mod replay;
 mod stored;
 mod ticket_cache;
 mod ticket_keys;
 
 pub(crate) use node::Node;
+pub(crate) use path_memory::KnownPath;
 pub use replay::{HelloId, MemoryReplayStore, Recording, ReplayStore};
 pub(crate) use stored::Blob;
-pub(crate) use ticket_cache::Ticket;
 pub use ticket_cache::TicketCache;
+pub(crate) use ticket_cache::{Server, Ticket};
 pub(crate) use ticket_keys::TICKET_LIFETIME;
 pub use ticket_keys::TicketKeys;
 

@@ -88,7 +88,8 @@ pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, SetupE
     };
     let version = serde_json::from_slice::<Versioned<Anything>>(json).map_err(damaged)?.version;
     if version != VERSION {
-        let problem = format!("has format version {version}, which needs a newer release");
+        let problem =
+            format!("has format version {version}, and this release reads only {VERSION}");
         return Err(SetupError::malformed(path.display(), problem));
     }
     Ok(Some(serde_json::from_slice(json).map_err(damaged)?))

@@ -9,6 +9,7 @@ use hashlink::LinkedHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::cache_file::CacheFile;
+use super::path_memory::PathMemory;
 use super::stored::Blob;
 use crate::clock;
 use crate::sync::lock;
@@ -18,7 +19,8 @@ const MAX_SERVERS: usize = 1024;
 /// Enough for a few parallel connections. The newest are kept.
 const MAX_TICKETS_PER_SERVER: usize = 8;
 
-/// Where a client keeps its tickets: 8 for each of 1,024 servers. Clones share them.
+/// Where a client keeps its tickets: 8 for each of 1,024 servers, with as many address tokens and
+/// the last round trip. Clones share them.
 ///
 /// A ticket is used once, and only for the host name, port, ALPN and trust settings that got it.
 #[derive(Clone)]
@@ -39,6 +41,8 @@ pub(crate) struct Server {
     tickets: Vec<Ticket>,
     /// H13.
     refuse_classical_until: u64,
+    #[serde(default)]
+    pub(crate) path: PathMemory,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -139,17 +143,19 @@ impl Server {
 
     pub(super) fn forget_tickets(&mut self) {
         self.tickets.clear();
+        self.path = PathMemory::default();
     }
 
     pub(super) fn forget_expired(&mut self, now: u64) {
         self.tickets.retain(|ticket| ticket.expires > now);
+        self.path.forget_expired(now);
         if self.refuse_classical_until <= now {
             self.refuse_classical_until = 0;
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.tickets.is_empty() && self.refuse_classical_until == 0
+        self.tickets.is_empty() && self.path.is_empty() && self.refuse_classical_until == 0
     }
 }
 

@@ -13,7 +13,7 @@ use boring::x509::verify::X509CheckFlags;
 use boringssl_patches::{ConnectionExt, SessionExt, Settings};
 
 use super::{TlsOptions, Trust};
-use crate::resumption::{Blob, Ticket};
+use crate::resumption::{Blob, KnownPath, Ticket};
 use crate::{SetupError, TicketCache};
 
 /// ML-DSA-44, 65 and 87; ECDSA; Ed25519; RSA-PSS; and PKCS#1, which TLS 1.3 allows in certificates.
@@ -42,6 +42,7 @@ pub(crate) struct ClientTls {
 pub(crate) struct Offer {
     pub(crate) settings: Settings,
     pub(crate) ticket: Option<Ticket>,
+    pub(crate) path: KnownPath,
 }
 
 impl ClientTls {
@@ -76,12 +77,13 @@ impl ClientTls {
         format!("quic {host} {port} {}", self.scope)
     }
 
-    /// Spends a ticket, if there is one.
+    /// Spends a ticket and an address token, if there are any.
     pub(crate) async fn offer(&self, cache_key: &str) -> Offer {
         let settings = self.settings.clone();
         let taken = self.tickets.update(cache_key, move |server| {
             let mut settings = settings.clone();
-            Some(Offer { ticket: server.take_ticket(&mut settings), settings })
+            let (ticket, path) = (server.take_ticket(&mut settings), server.path.take());
+            Some(Offer { settings, ticket, path })
         });
         // If the cache's task was lost, so was any record of a downgrade.
         taken.await.unwrap_or_else(|| self.after_downgrade())
@@ -91,7 +93,7 @@ impl ClientTls {
     pub(crate) fn after_downgrade(&self) -> Offer {
         let mut settings = self.settings.clone();
         settings.refuse_classical = true;
-        Offer { settings, ticket: None }
+        Offer { settings, ..Offer::default() }
     }
 
     pub(crate) fn connect(

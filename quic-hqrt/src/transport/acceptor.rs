@@ -11,8 +11,8 @@ use tokio::sync::mpsc;
 
 use super::config::{Retry, ServerConfig};
 use super::limits::MIN_DATAGRAM_SIZE;
+use super::retry_tokens::{Proof, RetryTokens};
 use super::routes::{Destination, FirstId, ID_LEN, Id};
-use super::tokens::{Proof, Tokens};
 use super::{Connection, Datagram};
 use crate::resumption::random;
 use crate::{SetupError, clock};
@@ -33,7 +33,7 @@ const GREASE_VERSION: u32 = 0x1a2a_3a4a;
 pub(super) struct Acceptor {
     pub(super) config: ServerConfig,
     accepted: mpsc::Sender<Connection>,
-    tokens: Tokens,
+    tokens: RetryTokens,
     held: LinkedHashMap<FirstId, (Instant, Vec<Datagram>)>,
     resets: (Instant, u32),
     connections: Counter,
@@ -52,6 +52,8 @@ pub(super) struct Admission {
     pub(super) first_id: FirstId,
     /// The destination ID that the client used before our Retry.
     pub(super) retried_from: Option<Vec<u8>>,
+    /// The round trip of the last visit, if a token from it has proved the address.
+    pub(super) last_rtt: Option<Duration>,
     pub(super) held: Vec<Datagram>,
     pub(super) accepted: mpsc::Sender<Connection>,
     pub(super) connection: Counted,
@@ -89,7 +91,7 @@ impl Acceptor {
         Ok(Self {
             config,
             accepted,
-            tokens: Tokens::new().map_err(SetupError::tls)?,
+            tokens: RetryTokens::new().map_err(SetupError::tls)?,
             held: LinkedHashMap::new(),
             resets: (clock::now(), 0),
             connections: Counter::default(),
@@ -137,8 +139,10 @@ impl Acceptor {
         {
             return refusal(header, WireErrorCode::ConnectionRefused);
         }
+        let last_rtt = self.config.0.address_tokens.redeem(token, datagram.from.ip());
+        let is_busy = handshakes >= limits.handshakes.div_ceil(4);
         if retried_from.is_none()
-            && (self.config.0.retry == Retry::Always || handshakes >= limits.handshakes.div_ceil(4))
+            && (self.config.0.retry == Retry::Always || (is_busy && last_rtt.is_none()))
         {
             return self.retry(header, datagram).map_or(Decision::Ignore, Decision::Reply);
         }
@@ -149,6 +153,7 @@ impl Acceptor {
             held: self.held.remove(&first_id).map(|(_, held)| held).unwrap_or_default(),
             first_id,
             retried_from,
+            last_rtt,
             accepted: self.accepted.clone(),
             connection: self.connections.add(),
             handshake: self.handshakes.add(),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::address_tokens::AddressTokens;
 use super::{Limits, Logs};
 use crate::resumption::Node;
 use crate::tls::{ClientTls, ServerTls, TlsOptions};
@@ -22,6 +23,7 @@ pub(super) struct Server {
     pub(super) transport: Transport,
     pub(super) tls: ServerTls,
     pub(super) node: Node,
+    pub(super) address_tokens: AddressTokens,
     pub(super) retry: Retry,
     pub(super) early_data_context: [u8; 12],
     pub(super) observer: Option<Observer>,
@@ -36,6 +38,7 @@ pub struct ClientConfig(pub(super) Arc<Client>);
 pub(super) struct Client {
     pub(super) transport: Transport,
     pub(super) tls: ClientTls,
+    pub(super) spare_first_datagram: bool,
 }
 
 pub(super) struct Transport {
@@ -48,10 +51,10 @@ pub(super) struct Transport {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Retry {
-    /// When a quarter of [`Limits::handshakes`] are in progress.
+    /// When a quarter of [`Limits::handshakes`] are in progress, unless it has an address token.
     #[default]
     UnderLoad,
-    /// Every time.
+    /// Every time, even if it has an address token.
     Always,
 }
 
@@ -220,12 +223,14 @@ impl ServerConfigBuilder {
             ))
         });
         let Common { tls, limits, logs } = &self.common;
+        let address_tokens = AddressTokens::new(keys.clone());
         let tls = ServerTls::new(tls, logs.key_log.as_deref(), &self.identity, keys, store)?;
         let early_data_context = limits.early_data_context();
         Ok(ServerConfig(Arc::new(Server {
             transport,
             tls,
             node,
+            address_tokens,
             retry: self.retry,
             early_data_context,
             observer: self.observer,
@@ -240,6 +245,7 @@ pub struct ClientConfigBuilder {
     common: Common,
     trust: Trust,
     tickets: Option<TicketCache>,
+    spare_first_datagram: bool,
 }
 
 impl ClientConfig {
@@ -264,6 +270,12 @@ impl ClientConfigBuilder {
         self
     }
 
+    /// Sends each connection's first datagram twice, for links that are known to be lossy. It is off.
+    pub fn spare_first_datagram(mut self, enabled: bool) -> Self {
+        self.spare_first_datagram = enabled;
+        self
+    }
+
     /// Checks the settings, and opens the files that they name.
     pub fn build(self) -> Result<ClientConfig, SetupError> {
         let transport = self.common.transport()?;
@@ -274,7 +286,8 @@ impl ClientConfigBuilder {
             &self.trust,
             tickets,
         )?;
-        Ok(ClientConfig(Arc::new(Client { transport, tls })))
+        let spare_first_datagram = self.spare_first_datagram;
+        Ok(ClientConfig(Arc::new(Client { transport, tls, spare_first_datagram })))
     }
 }
 

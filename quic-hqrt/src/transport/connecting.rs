@@ -15,6 +15,8 @@ use super::endpoint::Registration;
 use super::logs::QlogFile;
 use super::state::State;
 use super::{Connection, ConnectionError, Endpoint, MaybeReplayed};
+use crate::clock;
+use crate::resumption::Server;
 use crate::tls::{Offer, take_new_tickets};
 
 /// A connection that is yet to start. Await it for an ordinary handshake, or call
@@ -37,13 +39,14 @@ enum Route {
 
 /// A client's part of the driver.
 pub(super) struct ClientSide {
-    config: ClientConfig,
+    pub(super) config: ClientConfig,
     host: String,
     cache_key: String,
     offered_ticket_expires: u64,
     /// The server's past makes us refuse classical keys, whatever the policy (H13).
     was_downgraded: bool,
     reconnect: Reconnect,
+    has_saved_rtt: bool,
     saving: Option<Pin<Box<dyn Future<Output = usize> + Send>>>,
 }
 
@@ -101,6 +104,7 @@ impl Connecting {
             offered_ticket_expires: offer.ticket.as_ref().map_or(0, |ticket| ticket.expires),
             was_downgraded: offer.settings.refuse_classical,
             reconnect: Reconnect::NotNeeded,
+            has_saved_rtt: false,
             saving: None,
             config: config.clone(),
             host,
@@ -180,6 +184,10 @@ impl ClientSide {
             &transport.quiche,
         )
         .map_err(|error| failed(&error))?;
+        transport.limits.apply(&mut quic, offer.path.rtt);
+        if let Some(token) = &offer.path.token {
+            quic.present_address_token(&token.0);
+        }
         let original_id = quic.destination_id().to_vec();
         let qlog = transport
             .qlog_dir
@@ -246,7 +254,7 @@ impl ClientSide {
         }
     }
 
-    /// Moves new tickets to the cache, without holding the connection up for a disk.
+    /// Moves new tickets, tokens and the round trip to the cache, without holding the connection up for a disk.
     pub(super) fn poll_cache(&mut self, state: &mut State, cx: &mut Context<'_>) {
         loop {
             if let Some(saving) = &mut self.saving {
@@ -255,17 +263,21 @@ impl ClientSide {
                 self.saving = None;
             }
             let tickets = take_new_tickets(state.quic.as_mut());
-            if tickets.is_empty() {
+            let tokens: Vec<_> = std::iter::from_fn(|| state.quic.take_address_token()).collect();
+            let is_measured = state.quic.is_confirmed() && !self.has_saved_rtt;
+            let rtt = is_measured.then(|| state.rtt());
+            self.has_saved_rtt |= is_measured;
+            if tickets.is_empty() && tokens.is_empty() && rtt.is_none() {
                 break;
             }
             let (config, key, count) = (self.config.clone(), self.cache_key.clone(), tickets.len());
             self.saving = Some(Box::pin(async move {
-                config
-                    .0
-                    .tls
-                    .tickets
-                    .update(&key, move |server| server.add_tickets(tickets.clone()))
-                    .await;
+                let now = clock::posix_seconds();
+                let keep = move |server: &mut Server| {
+                    server.add_tickets(tickets.clone());
+                    server.path.learn(&tokens, rtt, now);
+                };
+                config.0.tls.tickets.update(&key, keep).await;
                 count
             }));
         }

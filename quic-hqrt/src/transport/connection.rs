@@ -11,7 +11,6 @@ use boringssl_patches::ConnectionExt;
 use bytes::Bytes;
 
 use super::endpoint::Registration;
-use super::logs::log_event;
 use super::state::State;
 use super::streams::StreamRef;
 use super::{ConnectionError, DatagramError, Direction, Limits, RecvStream, SendStream, Socket};
@@ -56,6 +55,8 @@ pub struct Stats {
     pub packets_lost: u64,
     /// This side's KEM key generations, encapsulations and decapsulations.
     pub kem_operations: u32,
+    /// Key updates, whichever side started them.
+    pub key_updates: u64,
 }
 
 impl<T> MaybeReplayed<T> {
@@ -136,8 +137,9 @@ impl Connection {
         .await
     }
 
-    /// Waits until the handshake is confirmed and new tickets are in the cache, for a few round trips
-    /// at most, and says whether there are any. A client that is about to exit calls this first.
+    /// Waits until the handshake is confirmed and new tickets and address tokens are in the cache,
+    /// for a few round trips at most, and says whether there are any tickets. A client that is about
+    /// to exit calls this first.
     pub async fn wait_for_tickets(&self) -> bool {
         if self.established().await.is_err() {
             return false;
@@ -147,7 +149,7 @@ impl Connection {
             (state.quic.is_confirmed() && state.tickets.saved > 0 && !more_to_come).then_some(())
         };
         // Enough for one probe timeout, and for a server that is slow on a short path.
-        let patience = 4 * self.stats().rtt + Duration::from_millis(50);
+        let patience = 5 * self.stats().rtt + Duration::from_millis(50);
         let _ = tokio::time::timeout(patience, poll_fn(|cx| self.poll_until(cx, is_settled))).await;
         self.wait(|state| !state.tickets.saving).await;
         self.lock().tickets.saved > 0
@@ -252,6 +254,15 @@ impl Connection {
         Ok(self.lock().datagrams.take_lost_early())
     }
 
+    /// Starts a key update as soon as RFC 9001 §6 allows one. [`Stats::key_updates`] shows when.
+    ///
+    /// Updates also start by themselves, after [`Limits::packets_per_key`].
+    pub fn update_keys(&self) {
+        let mut state = self.lock();
+        state.quic.update_keys();
+        state.inbox.wake_driver();
+    }
+
     /// Ends the connection now. Data that is not yet delivered is lost.
     pub fn close(&self, code: u64, reason: &[u8]) {
         self.lock().close(code, reason);
@@ -289,19 +300,14 @@ impl Connection {
     pub fn stats(&self) -> Stats {
         let mut state = self.lock();
         let totals = state.quic.stats();
-        let rtt = state
-            .quic
-            .path_stats()
-            .find(|path| path.active)
-            .map(|path| path.rtt)
-            .unwrap_or_default();
         Stats {
             established_at: state.established_at,
-            rtt,
+            rtt: state.rtt(),
             packets_sent: totals.sent as u64,
             packets_received: totals.recv as u64,
             packets_lost: totals.lost as u64,
             kem_operations: state.quic.as_mut().hqrt_status().kem_operations,
+            key_updates: state.quic.key_update_count(),
         }
     }
 
@@ -311,7 +317,7 @@ impl Connection {
 
     /// Adds an event to the connection's qlog, if it has one.
     pub(crate) fn log_event(&self, name: &str, data: impl FnOnce() -> serde_json::Value) {
-        log_event(&mut self.lock().quic, name, data);
+        self.lock().quic.log_custom(name, data);
     }
 }
 

@@ -59,6 +59,7 @@ impl Dialer {
                 untried.push(family.remove(0));
             }
         }
+        untried.truncate(MAX_ADDRESSES);
         untried.reverse();
 
         let race = Race {

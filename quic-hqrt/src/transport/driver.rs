@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use boringssl_patches::{ConnectionExt, KEM_KEY_LIFETIME};
-use quiche::{Addresses, ConnectionId, RetryConnectionIds};
+use quiche::{Addresses, Backlog, ConnectionId, RetryConnectionIds};
 use tokio::sync::mpsc;
 use tokio::time::{Sleep, sleep_until};
 
@@ -52,6 +52,7 @@ pub(super) struct ServerSide {
     undelivered: Option<(Connection, mpsc::Sender<Connection>)>,
     handshake: Option<Counted>,
     was_observed: bool,
+    gave_tokens: bool,
     _connection: Counted,
 }
 
@@ -72,6 +73,7 @@ pub(super) async fn serve(
         config,
         first_id: (peer, first_id),
         retried_from,
+        last_rtt,
         accepted,
         connection,
         handshake,
@@ -108,6 +110,11 @@ pub(super) async fn serve(
         return tracing::error!("cannot set up a connection for {peer}");
     };
 
+    server.transport.limits.apply(&mut quic, last_rtt);
+    if last_rtt.is_some() {
+        quic.mark_address_validated();
+    }
+
     let qlog = server
         .transport
         .qlog_dir
@@ -121,6 +128,7 @@ pub(super) async fn serve(
         undelivered: Some((handle, accepted)),
         handshake: Some(handshake),
         was_observed: false,
+        gave_tokens: false,
         _connection: connection,
     };
     Driver::new(state, registration, Side::Server(side), qlog).run().await;
@@ -135,9 +143,10 @@ impl Driver {
     ) -> Self {
         let now = clock::now();
         let deadline = now + lock(&state).limits.handshake_timeout;
+        let spare = matches!(&side, Side::Client(client) if client.config.0.spare_first_datagram);
         Self {
             state,
-            transmitter: Transmitter::new(registration.hub.socket.clone()),
+            transmitter: Transmitter::new(registration.hub.socket.clone(), spare),
             registration,
             side,
             qlog,
@@ -176,6 +185,15 @@ impl Driver {
             corked_until.map_or_else(|| self.transmitter.transmit(&shared, cx), Pause::PacedUntil);
 
         let mut state = lock(&shared);
+        if corked_until.is_none() && !matches!(pause, Pause::Busy) {
+            let backlog = match (&pause, state.streams.has_backlog()) {
+                (Pause::PacedUntil(_), _) => Backlog::Paced,
+                (_, true) => Backlog::Refused,
+                (_, false) => Backlog::Empty,
+            };
+            state.quic.log_pause(backlog);
+        }
+        wake_at.extend(state.ticket_hold.deadline().filter(|deadline| *deadline > clock::now()));
         match pause {
             Pause::NothingToSend | Pause::Busy => (),
             Pause::PacedUntil(release) => wake_at.push(release),
@@ -244,6 +262,7 @@ impl Driver {
         state.advance();
         if state.quic.is_confirmed() && state.error.is_none() {
             self.renew_ids(state);
+            self.side.give_address_tokens(state);
         }
     }
 
@@ -337,6 +356,20 @@ impl Driver {
 }
 
 impl Side {
+    /// As many as there are tickets, so that each return visit has one.
+    fn give_address_tokens(&mut self, state: &mut State) {
+        let Self::Server(server) = self else { return };
+        if std::mem::replace(&mut server.gave_tokens, true) {
+            return;
+        }
+        for _ in 0..if state.quic.is_resumed() { 1 } else { 2 } {
+            // The handshake has proved this address, and no other that the client may have by now.
+            let token =
+                server.config.0.address_tokens.issue(state.addresses.peer.ip(), state.rtt());
+            token.into_iter().for_each(|token| state.quic.send_address_token(token));
+        }
+    }
+
     fn hello_to_observe(&mut self, state: &mut State) -> Option<impl FnOnce() + use<>> {
         let Self::Server(server) = self else { return None };
         let observer = server.config.0.observer.as_ref().filter(|_| !server.was_observed)?;

@@ -13,6 +13,11 @@ pub(super) const MIN_DATAGRAM_SIZE: usize = 1200;
 /// Jumbo frames, with room to spare.
 pub(super) const MAX_DATAGRAM_SIZE: usize = 9200;
 
+/// A remembered round trip is kept within these. The floor allows for a busy peer, and for a path
+/// that has grown longer. The ceiling gives the probe timeout of a path that is not known at all.
+const REMEMBERED_RTT: (Duration, Duration) =
+    (Duration::from_millis(10), Duration::from_millis(500));
+
 /// Bounds on what a connection holds and how long it waits. Change the fields of
 /// [`Limits::default`].
 #[derive(Clone, Debug)]
@@ -43,6 +48,8 @@ pub struct Limits {
     pub handshakes: usize,
     /// How long a handshake waits for the replay store before it refuses early data: 100 ms.
     pub replay_store_timeout: Duration,
+    /// Packets sent before a key update starts: 4,194,304, which is half of AES-GCM's limit.
+    pub packets_per_key: u64,
 }
 
 impl Default for Limits {
@@ -60,6 +67,7 @@ impl Default for Limits {
             connections: 100_000,
             handshakes: 4096,
             replay_store_timeout: Duration::from_millis(100),
+            packets_per_key: 1 << 22,
         }
     }
 }
@@ -93,6 +101,15 @@ impl Limits {
         Ok(config)
     }
 
+    /// Sets what quiche takes for each connection. `last_rtt` is from the last visit.
+    pub(super) fn apply(&self, quic: &mut quiche::Connection, last_rtt: Option<Duration>) {
+        quic.set_packets_per_key(self.packets_per_key);
+        quic.repeat_whole_flights();
+        if let Some(rtt) = last_rtt {
+            quic.remember_rtt(rtt.clamp(REMEMBERED_RTT.0, REMEMBERED_RTT.1));
+        }
+    }
+
     fn check(&self) -> Result<(), SetupError> {
         const DAY: u64 = 86_400_000;
         let ranges = [
@@ -113,6 +130,7 @@ impl Limits {
             ("header_section", self.header_section.into(), 256, 512 << 10),
             ("connections", self.connections as u128, 1, 1 << 28),
             ("handshakes", self.handshakes as u128, 1, 1 << 28),
+            ("packets_per_key", self.packets_per_key.into(), 16, 1 << 22),
         ];
         match ranges.iter().find(|(_, value, least, most)| {
             !(u128::from(*least)..=u128::from(*most)).contains(value)

@@ -6,10 +6,8 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use qlog::events::{EventImportance, JsonEvent};
-
 use crate::sync::lock;
-use crate::{SetupError, clock, secret_file};
+use crate::{SetupError, secret_file};
 
 /// Where to write what debugging tools read. The default is nowhere.
 #[derive(Clone, Debug, Default)]
@@ -71,23 +69,5 @@ impl Write for QlogFile {
 
     fn flush(&mut self) -> io::Result<()> {
         lock(&self.0).flush()
-    }
-}
-
-/// Adds an event of ours to a connection's qlog, if it has one.
-pub(super) fn log_event(
-    quic: &mut quiche::Connection,
-    name: &str,
-    data: impl FnOnce() -> serde_json::Value,
-) {
-    if let Some(log) = quic.qlog_streamer() {
-        let event = JsonEvent {
-            time: 0.0,
-            importance: EventImportance::Core,
-            name: name.into(),
-            data: data(),
-        };
-        // A full disk must not end the connection.
-        let _ = log.add_event_with_instant(event, clock::now());
     }
 }

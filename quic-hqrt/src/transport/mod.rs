@@ -4,6 +4,7 @@
 //! bounded inbox. Handles share the connection's state with the driver under a mutex.
 
 mod acceptor;
+mod address_tokens;
 mod config;
 mod connecting;
 mod connection;
@@ -16,12 +17,13 @@ mod inbox;
 mod limits;
 mod logs;
 mod pacer;
+mod retry_tokens;
 mod routes;
 mod socket;
 mod state;
 mod stream_table;
 mod streams;
-mod tokens;
+mod ticket_hold;
 mod transmitter;
 mod udp;
 

@@ -10,10 +10,10 @@ use quiche::{Addresses, RecvInfo};
 
 use super::datagrams::Datagrams;
 use super::inbox::Inbox;
-use super::logs::log_event;
 use super::stream_table::StreamTable;
+use super::ticket_hold::{Progress, TicketHold};
 use super::{ConnectionError, Datagram, Limits};
-use crate::{EarlyData, Handshake, clock};
+use crate::{EarlyData, Handshake, Mode, clock};
 
 /// How long the first flight waits for the request, or the response, that can share its datagram.
 const CORK_TIME: Duration = Duration::from_millis(1);
@@ -37,6 +37,7 @@ pub(super) struct State {
     pub(super) closing_code: Option<u64>,
     pub(super) corked_until: Option<Instant>,
     pub(super) tickets: Tickets,
+    pub(super) ticket_hold: TicketHold,
     /// Set by the client's driver to correct what TLS alone would report.
     pub(super) early_data_withheld: bool,
     pub(super) reconnected: bool,
@@ -98,6 +99,7 @@ impl State {
             closing_code: None,
             corked_until: None,
             tickets: Tickets::default(),
+            ticket_hold: TicketHold::Released,
             early_data_withheld: false,
             reconnected: false,
             early: Early::Settled,
@@ -192,9 +194,11 @@ impl State {
             self.quic.is_established() || (self.quic.is_server() && self.quic.is_in_early_data());
         if is_usable && self.handshake.is_none() {
             let report = self.describe_handshake();
-            log_event(&mut self.quic, "hqrt:handshake", || {
-                serde_json::to_value(&report).unwrap_or_default()
-            });
+            self.quic
+                .log_custom("hqrt:handshake", || serde_json::to_value(&report).unwrap_or_default());
+            if self.quic.is_server() && report.hqrt == Some(Mode::Kem) {
+                self.ticket_hold = TicketHold::UntilEstablished;
+            }
             self.handshake = Some(report);
         }
         if self.quic.is_established() {
@@ -287,6 +291,19 @@ impl State {
             self.streams.feed(&mut self.quic);
             self.datagrams.feed(&mut self.quic);
         }
+        let progress = || Progress {
+            established_at: self.established_at,
+            rtt: rtt_of(&self.quic),
+            has_responded: self.streams.has_ended_one,
+            has_unsent_data: self.streams.has_backlog() || self.quic.stream_bytes_buffered() > 0,
+        };
+        self.ticket_hold.update(progress, clock::now());
+        self.quic.hold_tickets(!matches!(self.ticket_hold, TicketHold::Released));
+    }
+
+    /// The smoothed round-trip time.
+    pub(super) fn rtt(&self) -> Duration {
+        rtt_of(&self.quic)
     }
 
     pub(super) fn watch(&mut self, waker: &Waker) {
@@ -321,4 +338,8 @@ impl State {
             self.watchers.drain(..).for_each(Waker::wake);
         }
     }
+}
+
+fn rtt_of(quic: &quiche::Connection) -> Duration {
+    quic.path_stats().find(|path| path.active).map(|path| path.rtt).unwrap_or_default()
 }

@@ -46,6 +46,8 @@ pub(super) struct StreamTable {
     /// Whether what quiche is given may have to be given again.
     journaling: bool,
     pub(super) early_bytes: u64,
+    /// Whether the application has finished writing to any bidirectional stream.
+    pub(super) has_ended_one: bool,
 }
 
 #[derive(Default)]
@@ -191,6 +193,7 @@ impl StreamTable {
             }
             _ => self.writable(id)?.end = Some(end),
         }
+        self.has_ended_one |= is_bidirectional(id);
         self.mark_ready(id);
         Ok(())
     }

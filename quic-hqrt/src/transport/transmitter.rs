@@ -26,6 +26,8 @@ pub(super) struct Transmitter {
     socket: Arc<dyn Socket>,
     pacer: Pacer,
     blocked: Option<Blocked>,
+    /// Whether the next datagram, which is the first, goes twice.
+    spare: bool,
 }
 
 /// A batch that the socket had no room for.
@@ -45,8 +47,8 @@ pub(super) enum Pause {
 }
 
 impl Transmitter {
-    pub(super) fn new(socket: Arc<dyn Socket>) -> Self {
-        Self { socket, pacer: Pacer::new(clock::now()), blocked: None }
+    pub(super) fn new(socket: Arc<dyn Socket>, spare: bool) -> Self {
+        Self { socket, pacer: Pacer::new(clock::now()), blocked: None, spare }
     }
 
     pub(super) fn transmit(&mut self, state: &Mutex<State>, cx: &mut Context<'_>) -> Pause {
@@ -64,7 +66,13 @@ impl Transmitter {
                     // The lock is released before the system call.
                     let filled = self.fill(&mut lock(state), batch);
                     filled.map_or_else(Some, |(envelope, length)| {
-                        self.send(envelope, &batch[..length])
+                        let pause = self.send(envelope, &batch[..length]);
+                        if std::mem::take(&mut self.spare) {
+                            // The server drops whichever copy comes second.
+                            let contents = &batch[..length.min(envelope.segment_size)];
+                            let _ = self.socket.try_send(&Transmit { contents, ..envelope });
+                        }
+                        pause
                     })
                 }),
             };

@@ -14,6 +14,8 @@ pub(crate) use quic_hqrt::*;
 use tokio::task::JoinHandle;
 pub(crate) use tokio::time::{Instant, sleep};
 
+pub(crate) use crate::qlog_files::Qlogs;
+
 pub(crate) const RTT: Duration = Duration::from_millis(40);
 pub(crate) const HOST: &str = "a.test";
 
@@ -77,6 +79,10 @@ pub(crate) struct Visit {
 }
 
 impl Visit {
+    pub(crate) fn lost_any(&self) -> bool {
+        self.captured.iter().any(|datagram| datagram.arrives.is_none())
+    }
+
     /// What the client sent before the server said anything.
     pub(crate) fn first_flight(&self) -> Vec<Captured> {
         self.captured
@@ -183,7 +189,21 @@ impl World {
 
     /// A connection for one GET of 1 kB, by a new client with the world's tickets.
     pub(crate) async fn visit(&self) -> Visit {
-        self.visit_with(&self.client(), get_request("/bytes/1000")).await
+        self.fetch("/bytes/1000").await
+    }
+
+    pub(crate) async fn fetch(&self, path: &str) -> Visit {
+        self.visit_with(&self.client(), get_request(path)).await
+    }
+
+    /// Loses these of the datagrams from now on, counting from 0.
+    pub(crate) fn lose(&self, direction: Direction, indices: impl IntoIterator<Item = u64>) {
+        let mut path = Path::with_round_trip(RTT);
+        match direction {
+            Direction::ToServer => path.to_server.drops.extend(indices),
+            Direction::ToClient => path.to_client.drops.extend(indices),
+        }
+        self.network.set_path(path);
     }
 
     pub(crate) async fn visit_with(
@@ -231,7 +251,8 @@ pub(crate) fn get_request(path: &str) -> ::http::Request<()> {
     ::http::Request::get(url(path)).body(()).unwrap()
 }
 
-/// Answers each bidirectional stream with its own bytes, and each datagram with itself.
+/// Answers each bidirectional stream with its own bytes, unless it asks for "ten kilobytes", and each
+/// datagram with itself.
 pub(crate) fn echo(endpoint: Endpoint) -> Journal<(Vec<u8>, bool)> {
     let journal = Journal::default();
     let seen = journal.clone();
@@ -253,6 +274,8 @@ pub(crate) fn echo(endpoint: Endpoint) -> Journal<(Vec<u8>, bool)> {
                     tokio::spawn(async move {
                         let Ok(message) = receive.read_to_end(usize::MAX).await else { return };
                         seen.push((message.clone(), is_early));
+                        let message =
+                            if message == b"ten kilobytes" { pattern(10_000) } else { message };
                         let _ = send.write_chunk(message).await.and_then(|()| send.finish());
                     });
                 }

@@ -1,5 +1,6 @@
 //! The whole stack, client against server. Most tests run on an emulated network in virtual time.
 
+mod address_tokens;
 mod attacker;
 mod certificates;
 mod early_requests;
@@ -7,9 +8,14 @@ mod first_flight;
 mod harness;
 mod http;
 mod http_guard;
+mod key_updates;
+mod lossy_links;
 mod packets;
+mod qlog_events;
+mod qlog_files;
 mod quiche_mends;
 mod replay;
+mod return_visits;
 mod sockets;
 mod streams;
 mod tickets;

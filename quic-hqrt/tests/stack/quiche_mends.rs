@@ -52,6 +52,28 @@ async fn refused_early_data_beyond_the_new_limits_is_sent_again_within_them() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sender_at_a_limit_says_so_once_and_then_is_quiet() {
+    let tight: [fn(&mut Limits); 3] = [
+        |limits| limits.connection_window = 500,
+        |limits| limits.stream_window = 500,
+        |limits| limits.unidirectional_streams = 0,
+    ];
+    for tighten in tight {
+        let world = World::new();
+        let _server = world.listen(world.server().limits(limits(tighten)));
+        let client = world.connect(world.client_config()).await.unwrap();
+        sleep(10 * RTT).await;
+        world.network.start_capture();
+        let write = async {
+            let mut send = client.open_uni().await.unwrap();
+            send.write_chunk(pattern(1_000_000)).await
+        };
+        assert!(tokio::time::timeout(10 * RTT, write).await.is_err());
+        assert_eq!(packets(&world.network.captured(), Direction::ToServer, Kind::OneRtt).len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fin_that_travels_alone_survives_the_loss_of_any_datagram() {
     for lost in 0..4 {
         let world = World::new();
@@ -69,40 +91,5 @@ async fn a_fin_that_travels_alone_survives_the_loss_of_any_datagram() {
         send.finish().unwrap();
         let mut receive = accepted.accept_uni().await.unwrap().assume_replay_safe();
         assert_eq!(receive.read_to_end(9).await.unwrap(), b"data", "datagram {lost}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_unproved_address_gets_at_most_three_times_what_it_sent() {
-    let world = World::new();
-    for hops in [32, 0] {
-        world.serve(world.server().compact_hops(hops));
-        world.get_tickets().await;
-        world.network.set_path(Path::with_round_trip(RTT).each_way(|link| link.loss = 1.0));
-        world.network.start_capture();
-        let client = world.client();
-        let _ = tokio::time::timeout(RTT, client.get(url("/bytes/100000"))).await;
-        client.close_now().await;
-        let flight = world.network.captured();
-
-        world.network.set_path(Path::with_round_trip(RTT));
-        world.network.start_capture();
-        for datagram in flight.iter().rev() {
-            world.network.inject(([203, 0, 113, 9], 1).into(), &datagram.payload);
-            sleep(Duration::from_millis(2)).await;
-        }
-        sleep(Duration::from_secs(60)).await;
-        let bytes = |direction| -> usize {
-            world
-                .network
-                .captured()
-                .iter()
-                .filter(|datagram| datagram.direction == direction)
-                .map(|datagram| datagram.payload.len())
-                .sum()
-        };
-        assert_eq!(world.runs.take(), ["GET /bytes/100000 early"]);
-        let (received, sent) = (bytes(Direction::ToServer), bytes(Direction::ToClient));
-        assert!((2 * received..=3 * received).contains(&sent), "{sent} bytes for {received}");
     }
 }

@@ -106,3 +106,26 @@ async fn a_dead_first_address_costs_no_ticket_and_no_early_data() {
         "{refused}"
     );
 }
+
+/// Round trips are counted as turns of the conversation, so a slow machine changes nothing.
+#[tokio::test(flavor = "multi_thread")]
+async fn over_real_sockets_ten_kilobytes_need_one_flight_and_a_lost_datagram_one_repeat() {
+    let round_trip = Duration::from_millis(300);
+    let (address, config) = server_on("127.0.0.1:0").unwrap();
+    let relay = link_emulator::Relay::start(address, Path::with_round_trip(round_trip)).unwrap();
+    let connect = || Connecting::dial(&config, "localhost", 443).addresses([relay.address()]);
+    leave(connect().await.unwrap()).await;
+
+    for lose_first in [false, true] {
+        sleep(round_trip).await;
+        let mut path = Path::with_round_trip(round_trip);
+        path.to_server.drops.extend(lose_first.then_some(0));
+        // Only what the client sends before it hears the server gets through.
+        path.to_server.drops.extend(1 + u64::from(lose_first)..100);
+        relay.set_path(path);
+        let connection = connect().early().await.unwrap().assume_replay_safe();
+        assert_eq!(ask(&connection, "ten kilobytes").await.unwrap(), pattern(10_000));
+        relay.set_path(Path::with_round_trip(round_trip));
+        leave(connection).await;
+    }
+}

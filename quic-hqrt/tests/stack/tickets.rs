@@ -81,7 +81,7 @@ fn a_damaged_or_newer_key_file_is_named_and_left_alone() {
     let path = state.path().join("keys.json");
     for (contents, problem) in [
         (r#"{"version":1,"keys":[{"na"#, "is damaged at line 1"),
-        (r#"{"version":2}"#, "needs a newer release"),
+        (r#"{"version":2}"#, "has format version 2"),
     ] {
         fs::write(&path, contents).unwrap();
         let message = TicketKeys::in_file(&path).unwrap_err().to_string();

@@ -1,11 +1,12 @@
-//! The tokens with which a client proves its address (RFC 9000 §8.1).
+//! The tokens of Retry packets (RFC 9000 §8.1.2).
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use boring::aead::{AeadCtx, Algorithm};
 use boring::error::ErrorStack;
 use zeroize::Zeroizing;
 
+use super::address_tokens::octets;
 use crate::clock;
 use crate::resumption::random;
 
@@ -28,11 +29,11 @@ pub(super) enum Proof {
     ExpiredRetry,
 }
 
-pub(super) struct Tokens {
+pub(super) struct RetryTokens {
     aead: AeadCtx,
 }
 
-impl Tokens {
+impl RetryTokens {
     pub(super) fn new() -> Result<Self, ErrorStack> {
         // A peer decides how many tokens get sealed, so the nonce must be long enough to be random.
         let key = Zeroizing::new(random::<32>());
@@ -80,9 +81,5 @@ impl Tokens {
 }
 
 fn binding(client: SocketAddr, retry_id: &[u8]) -> Vec<u8> {
-    let ip = match client.ip() {
-        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-        IpAddr::V6(ip) => ip,
-    };
-    [&ip.octets()[..], &client.port().to_be_bytes(), retry_id].concat()
+    [&octets(client.ip())[..], &client.port().to_be_bytes(), retry_id].concat()
 }

@@ -1,0 +1,60 @@
+//! What a client remembers about its way to one server: address tokens and the round trip.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::TICKET_LIFETIME;
+use super::stored::Blob;
+
+/// One for each ticket that the cache keeps. The newest are kept.
+const MAX_TOKENS: usize = 8;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct PathMemory {
+    tokens: Vec<Expiring<Blob>>,
+    rtt_micros: Option<Expiring<u64>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Expiring<T> {
+    value: T,
+    /// POSIX seconds. A token does not say how long it lasts, so it gets as long as our tickets.
+    expires: u64,
+}
+
+/// What one connection starts from.
+#[derive(Default)]
+pub(crate) struct KnownPath {
+    pub(crate) token: Option<Blob>,
+    pub(crate) rtt: Option<Duration>,
+}
+
+impl PathMemory {
+    /// Spends the newest token. RFC 9000 §8.1.3: using one twice would link two connections.
+    pub(crate) fn take(&mut self) -> KnownPath {
+        KnownPath {
+            token: self.tokens.pop().map(|token| token.value),
+            rtt: self.rtt_micros.as_ref().map(|rtt| Duration::from_micros(rtt.value)),
+        }
+    }
+
+    pub(crate) fn learn(&mut self, tokens: &[Vec<u8>], rtt: Option<Duration>, now: u64) {
+        let expires = now + TICKET_LIFETIME.as_secs();
+        self.tokens
+            .extend(tokens.iter().map(|token| Expiring { value: token[..].into(), expires }));
+        self.tokens.drain(..self.tokens.len().saturating_sub(MAX_TOKENS));
+        if let Some(rtt) = rtt {
+            self.rtt_micros = Some(Expiring { value: rtt.as_micros() as u64, expires });
+        }
+    }
+
+    pub(super) fn forget_expired(&mut self, now: u64) {
+        self.tokens.retain(|token| token.expires > now);
+        self.rtt_micros.take_if(|rtt| rtt.expires <= now);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.tokens.is_empty() && self.rtt_micros.is_none()
+    }
+}
