@@ -1,11 +1,9 @@
 //! NEW_TOKEN, for both roles (RFC 9000 §8.1.3). What a token holds is the caller's business.
 
-use std::collections::VecDeque;
-
 use crate::{BufFactory, Connection};
 
-/// A client keeps the newest of those that the caller has not taken.
-const MAX_RECEIVED: usize = 8;
+/// A client ignores any more than this from one connection.
+const MAX_RECEIVED: usize = 16;
 
 /// A longer token would crowd the ClientHello out of its packet, so a client ignores it.
 const MAX_TOKEN_LEN: usize = 512;
@@ -13,18 +11,17 @@ const MAX_TOKEN_LEN: usize = 512;
 #[derive(Default)]
 pub(crate) struct AddressTokens {
     pub(crate) unsent: Vec<Vec<u8>>,
-    received: VecDeque<Vec<u8>>,
+    /// Kept after they are taken, because a frame can come twice (§19.7).
+    received: Vec<Vec<u8>>,
+    taken: usize,
 }
 
 impl AddressTokens {
     pub(crate) fn receive(&mut self, token: Vec<u8>) {
-        if token.len() > MAX_TOKEN_LEN || self.received.contains(&token) {
-            return;
+        let fits = token.len() <= MAX_TOKEN_LEN && self.received.len() < MAX_RECEIVED;
+        if fits && !self.received.contains(&token) {
+            self.received.push(token);
         }
-        if self.received.len() == MAX_RECEIVED {
-            self.received.pop_front();
-        }
-        self.received.push_back(token);
     }
 
     pub(crate) fn requeue(&mut self, token: Vec<u8>) {
@@ -44,7 +41,9 @@ impl<F: BufFactory> Connection<F> {
 
     /// The next token that this client was given.
     pub fn take_address_token(&mut self) -> Option<Vec<u8>> {
-        self.address_tokens.received.pop_front()
+        let token = self.address_tokens.received.get(self.address_tokens.taken)?.clone();
+        self.address_tokens.taken += 1;
+        Some(token)
     }
 
     /// Sends this server's client a token, reliably.
@@ -58,6 +57,22 @@ impl<F: BufFactory> Connection<F> {
     pub fn mark_address_validated(&mut self) {
         if let Ok(path) = self.paths.get_active_mut() {
             path.verified_peer_address = true;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::test_utils::Pipe;
+
+    #[test]
+    fn a_token_that_comes_twice_is_taken_once() {
+        let mut pipe = Pipe::new("cubic").unwrap();
+        pipe.handshake().unwrap();
+        for (token, is_new) in [(b"a", true), (b"a", false), (b"b", true)] {
+            pipe.server.send_address_token(token.to_vec());
+            pipe.advance().unwrap();
+            assert_eq!(pipe.client.take_address_token(), is_new.then(|| token.to_vec()));
         }
     }
 }

@@ -11,7 +11,7 @@ const MAX_BYTES: usize = 24_000;
 const MAX_PACKETS: usize = 40;
 
 /// The length of the packet that `datagram` starts with, if another may follow it.
-pub(crate) fn long_packet_len(datagram: &mut [u8]) -> Option<usize> {
+pub fn long_packet_len(datagram: &mut [u8]) -> Option<usize> {
     let mut bytes = octets::OctetsMut::with_slice(datagram);
     let header = Header::from_bytes(&mut bytes, 0).ok()?;
     if !matches!(header.ty, Type::Initial | Type::ZeroRTT | Type::Handshake) {
@@ -103,7 +103,10 @@ impl<F: BufFactory> Connection<F> {
             let epoch = type_of(&packet).to_epoch()?;
             let largest = self.pkt_num_spaces[epoch].recv_pkt_need_ack.last();
             // Its bytes were credited when its datagram arrived.
-            self.recv_credited(&mut packet, info, 0)?;
+            self.held_since = Some(arrived);
+            let result = self.recv_credited(&mut packet, info, 0);
+            self.held_since = None;
+            result?;
             let space = &mut self.pkt_num_spaces[epoch];
             if space.recv_pkt_need_ack.last() != largest {
                 // RFC 9000 §13.2.5: the wait is ACK delay, and no part of the round trip.

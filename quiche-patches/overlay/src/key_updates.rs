@@ -1,4 +1,4 @@
-//! Key updates that this side starts, and the AEAD limits (RFC 9001 §6).
+//! Key updates that this side starts, the AEAD limits, and the end of old keys (RFC 9001 §6, §4.9).
 
 use std::time::{Duration, Instant};
 
@@ -21,9 +21,20 @@ pub(crate) struct KeyUpdates {
     wanted: bool,
     /// Packet numbers run on through all spaces, so counting from here errs on the safe side.
     first_pkt_num: u64,
-    asked_for_ack: bool,
+    phase: Phase,
+    early_key_expires: Option<Instant>,
     forgeries: u64,
     pub(crate) count: u64,
+}
+
+/// How far the present key is on its way to being replaceable.
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Unacknowledged,
+    AskedForAck,
+    /// §6.5: the peer may still have the key before it, and not yet the next.
+    SettlingUntil(Instant),
+    Settled,
 }
 
 impl Default for KeyUpdates {
@@ -32,7 +43,8 @@ impl Default for KeyUpdates {
             packets_per_key: CONFIDENTIALITY_LIMIT / 2,
             wanted: false,
             first_pkt_num: 0,
-            asked_for_ack: false,
+            phase: Phase::Unacknowledged,
+            early_key_expires: None,
             forgeries: 0,
             count: 0,
         }
@@ -42,8 +54,14 @@ impl Default for KeyUpdates {
 impl KeyUpdates {
     /// Either side has started an update, and our packets from `next_pkt_num` on use the new key.
     pub(crate) fn begin_phase(&mut self, next_pkt_num: u64) {
-        (self.first_pkt_num, self.wanted, self.asked_for_ack) = (next_pkt_num, false, false);
+        (self.first_pkt_num, self.wanted) = (next_pkt_num, false);
+        self.phase = Phase::Unacknowledged;
         self.count += 1;
+    }
+
+    pub(crate) fn timer(&self) -> Option<Instant> {
+        let settles = if let Phase::SettlingUntil(time) = self.phase { Some(time) } else { None };
+        settles.into_iter().chain(self.early_key_expires).min()
     }
 }
 
@@ -69,8 +87,38 @@ impl<F: BufFactory> Connection<F> {
         open.is_some_and(|open| open.alg() == Algorithm::ChaCha20_Poly1305)
     }
 
+    fn three_probe_timeouts(&self) -> Duration {
+        let pto = self.paths.get_active().map_or(Duration::ZERO, |path| path.recovery.pto());
+        3 * (pto + Duration::from_millis(self.peer_transport_params.max_ack_delay))
+    }
+
+    pub(crate) fn on_key_timeout(&mut self, now: Instant) {
+        if matches!(self.key_updates.phase, Phase::SettlingUntil(time) if time <= now) {
+            self.key_updates.phase = Phase::Settled;
+        }
+        if self.key_updates.early_key_expires.take_if(|time| *time <= now).is_some() {
+            self.crypto_ctx[Epoch::Application].crypto_0rtt_open = None;
+        }
+    }
+
+    fn notice_acknowledgement(&mut self, now: Instant) {
+        let KeyUpdates { phase, first_pkt_num, count, .. } = self.key_updates;
+        let is_acknowledged = || {
+            self.paths.iter().any(|(_, path)| {
+                path.recovery.get_largest_acked_on_epoch(Epoch::Application) >= Some(first_pkt_num)
+            })
+        };
+        if matches!(phase, Phase::Unacknowledged | Phase::AskedForAck) && is_acknowledged() {
+            self.key_updates.phase = match count {
+                0 => Phase::Settled,
+                _ => Phase::SettlingUntil(now + self.three_probe_timeouts()),
+            };
+        }
+    }
+
     /// Call before each datagram is written.
     pub(crate) fn update_keys_if_due(&mut self, now: Instant) -> Result<()> {
+        self.notice_acknowledgement(now);
         let updates = &self.key_updates;
         let used = self.next_pkt_num - updates.first_pkt_num;
         if !(updates.wanted || used >= updates.packets_per_key) || self.local_error.is_some() {
@@ -84,21 +132,16 @@ impl<F: BufFactory> Connection<F> {
         if !self.handshake_confirmed || (self.is_server && !self.handshake_done_acked) {
             return Ok(());
         }
-        let first = updates.first_pkt_num;
-        let is_acknowledged = self.paths.iter().any(|(_, path)| {
-            path.recovery.get_largest_acked_on_epoch(Epoch::Application) >= Some(first)
-        });
-        if !is_acknowledged {
-            if !std::mem::replace(&mut self.key_updates.asked_for_ack, true) {
-                self.send_ack_eliciting()?;
+        match updates.phase {
+            Phase::Unacknowledged => {
+                self.key_updates.phase = Phase::AskedForAck;
+                self.send_ack_eliciting()
             }
-            return Ok(());
+            Phase::Settled if self.crypto_ctx[Epoch::Application].key_update.is_none() => {
+                self.start_key_update(now)
+            }
+            _ => Ok(()),
         }
-        // §6.5: wait until the keys before these are discarded.
-        if self.crypto_ctx[Epoch::Application].key_update.is_none() {
-            self.start_key_update(now)?;
-        }
-        Ok(())
     }
 
     fn start_key_update(&mut self, now: Instant) -> Result<()> {
@@ -120,15 +163,24 @@ impl<F: BufFactory> Connection<F> {
         self.send_ack_eliciting()
     }
 
-    /// A 1-RTT packet was opened with the present key. The first one answers our update, and the
-    /// old key then stays for three probe timeouts (§6.5).
+    /// A 1-RTT packet was opened with the present key. After the first such, the key before it
+    /// stays for three probe timeouts, whether that was a 1-RTT key (§6.5) or the 0-RTT key (§4.9.3).
     pub(crate) fn opened_with_present_key(&mut self, pkt_num: u64, now: Instant) {
-        let Some(update) = &mut self.crypto_ctx[Epoch::Application].key_update else { return };
-        if let (true, Ok(path)) = (update.pn_on_update == UNANSWERED.0, self.paths.get_active()) {
-            let ack_delay = Duration::from_millis(self.peer_transport_params.max_ack_delay);
-            update.timer = now + 3 * (path.recovery.pto() + ack_delay);
+        let keys = &self.crypto_ctx[Epoch::Application];
+        if keys.crypto_0rtt_open.is_none() && keys.key_update.is_none() {
+            return;
         }
-        update.pn_on_update = update.pn_on_update.min(pkt_num);
+        let expires = now + self.three_probe_timeouts();
+        let keys = &mut self.crypto_ctx[Epoch::Application];
+        if keys.crypto_0rtt_open.is_some() {
+            self.key_updates.early_key_expires.get_or_insert(expires);
+        }
+        if let Some(update) = &mut keys.key_update {
+            if update.pn_on_update == UNANSWERED.0 {
+                update.timer = expires;
+            }
+            update.pn_on_update = update.pn_on_update.min(pkt_num);
+        }
     }
 
     /// §6.6: counts a packet that failed authentication against the integrity limit.
