@@ -21,19 +21,22 @@ const ANY_PORT: SocketAddr =
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run() -> anyhow::Result<()> {
     println!("\nFirst byte of a return visit: {ROUND_TRIP:?} round trip, {VISITS} visits");
-    let link = bare_round_trip().await?;
-    println!("The link alone takes {link:.2} ms.");
+    // Waking the relay's threads takes time, so its delay is set to what makes a ping take 100 ms.
+    let raw = Duration::from_secs_f64(ping(ROUND_TRIP).await? / 1e3);
+    let delay = ROUND_TRIP.saturating_sub(raw.saturating_sub(ROUND_TRIP));
+    let link = ping(delay).await?;
+    println!("With a delay of {delay:.2?}, a bare UDP echo takes {link:.2} ms.");
     println!("scheme     median ms  worst ms  × link  first flight  client's KEM operations");
     for scheme in SCHEMES {
-        measure(scheme, link).await?;
+        measure(scheme, delay, link).await?;
     }
     Ok(())
 }
 
-async fn measure(scheme: Scheme, link: f64) -> anyhow::Result<()> {
+async fn measure(scheme: Scheme, delay: Duration, link: f64) -> anyhow::Result<()> {
     let certificates = Certificates::request([HOST]).issue()?;
     let endpoint = Endpoint::server(scheme.server(&certificates)?, ANY_PORT)?;
-    let relay = Relay::start(endpoint.local_address(), Path::with_round_trip(ROUND_TRIP))?;
+    let relay = Relay::start(endpoint.local_address(), Path::with_round_trip(delay))?;
     serve_page(endpoint);
     let client = scheme.client(&certificates, relay.address())?.build()?;
     visit(client.clone(), SMALL).await?;
@@ -61,9 +64,9 @@ async fn measure(scheme: Scheme, link: f64) -> anyhow::Result<()> {
 }
 
 /// The median time, in milliseconds, of one datagram there and back.
-async fn bare_round_trip() -> anyhow::Result<f64> {
+async fn ping(delay: Duration) -> anyhow::Result<f64> {
     let (client, server) = (UdpSocket::bind(ANY_PORT).await?, UdpSocket::bind(ANY_PORT).await?);
-    let relay = Relay::start(server.local_addr()?, Path::with_round_trip(ROUND_TRIP))?;
+    let relay = Relay::start(server.local_addr()?, Path::with_round_trip(delay))?;
     let (mut times, mut datagram) = (Vec::new(), [0; 1200]);
     for _ in 0..VISITS {
         let start = Instant::now();

@@ -9,7 +9,7 @@ use axum::body::Body;
 use axum::extract::Path;
 use axum::routing::get;
 use bytes::Bytes;
-use quic_hqrt::{Certificates, Endpoint, http3};
+use quic_hqrt::{Certificates, Endpoint, Limits, http3};
 
 use crate::scheme::{HOST, HQRT};
 
@@ -18,11 +18,15 @@ const CHUNK: usize = 100_000;
 /// The reader stops for this long halfway, so that only backpressure holds the server back.
 const STALL: Duration = Duration::from_millis(500);
 
-#[tokio::main(worker_threads = 2)]
+#[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run() -> anyhow::Result<()> {
     let certificates = Certificates::request([HOST]).issue()?;
     let endpoint = Endpoint::server(HQRT.server(&certificates)?, ([127, 0, 0, 1], 0).into())?;
-    let client = HQRT.client(&certificates, endpoint.local_address())?.build()?;
+    // The windows start at their largest, so that their growth is not taken for a leak.
+    let mut limits = Limits::default();
+    (limits.stream_window, limits.connection_window) = (16 << 20, 24 << 20);
+    let client = HQRT.client(&certificates, endpoint.local_address())?;
+    let client = client.quic(|quic| quic.limits(limits)).build()?;
     let respond = async |Path(size): Path<usize>| {
         let chunks = (0..size / CHUNK).map(|_| Ok::<_, Infallible>(Bytes::from(vec![1; CHUNK])));
         Body::from_stream(futures_util::stream::iter(chunks))

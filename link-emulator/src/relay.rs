@@ -20,9 +20,6 @@ const CLIENT_IDLE_TIME: Duration = Duration::from_secs(40);
 /// How soon the threads notice that the relay was dropped.
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
-/// A sleeping thread wakes a few tenths of a millisecond late, so the end of a wait is polled.
-const WAKE_UP_TIME: Duration = Duration::from_micros(400);
-
 /// Relays datagrams between clients and one server on this machine, until it is dropped.
 pub struct Relay {
     shared: Arc<Shared>,
@@ -162,14 +159,11 @@ impl Shared {
             let Some(InFlight { direction, client, payload }) = state.schedule.pop_due(now) else {
                 let wait =
                     state.schedule.next_arrival().map_or(CLIENT_IDLE_TIME, |arrival| arrival - now);
-                state = if wait > WAKE_UP_TIME {
-                    let woken = self.changed.wait_timeout(state, wait - WAKE_UP_TIME);
-                    woken.unwrap_or_else(PoisonError::into_inner).0
-                } else {
-                    drop(state);
-                    thread::yield_now();
-                    lock(&self.state)
-                };
+                state = self
+                    .changed
+                    .wait_timeout(state, wait)
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .0;
                 continue;
             };
             // A receiver that has gone is one more loss.

@@ -47,7 +47,7 @@ impl Failure {
                 PeerIsClassical | PeerLacksHqrt | Downgrade | Tls(_) | PeerAlert(_),
             ) => (Code::Handshake, ""),
             Error::Connection(
-                VersionMismatch | PeerMisbehaved(_) | TransportClosed { .. } | Reset,
+                VersionMismatch | PeerMisbehaved(_) | TransportClosed { .. } | Reset | KeyLimit,
             ) => (Code::Quic, ""),
             Error::InvalidRequest(_) => (Code::BadUrl, ""),
             _ => (Code::Http3, ""),

@@ -2,25 +2,22 @@
 
 use std::future::{Future, poll_fn};
 use std::io::Write;
-use std::net::{IpAddr, SocketAddr};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use boringssl_patches::{ConnectionExt, KEM_KEY_LIFETIME};
-use quiche::{Addresses, Backlog, ConnectionId, RetryConnectionIds};
-use tokio::sync::mpsc;
+use quiche::{Backlog, ConnectionId};
 use tokio::time::{Sleep, sleep_until};
 
-use super::acceptor::{Admission, Counted};
-use super::config::ServerConfig;
+use super::ConnectionError;
 use super::connecting::ClientSide;
 use super::endpoint::Registration;
 use super::logs::QlogFile;
+use super::serving::ServerSide;
 use super::state::State;
 use super::transmitter::{Pause, Transmitter};
-use super::{Connection, ConnectionError};
 use crate::clock;
 use crate::resumption::random;
 use crate::sync::lock;
@@ -46,92 +43,11 @@ pub(super) enum Side {
     Server(ServerSide),
 }
 
-pub(super) struct ServerSide {
-    config: ServerConfig,
-    /// The application's handle, until the connection is worth its while.
-    undelivered: Option<(Connection, mpsc::Sender<Connection>)>,
-    handshake: Option<Counted>,
-    was_observed: bool,
-    gave_tokens: bool,
-    _connection: Counted,
-}
-
 #[derive(Clone, Copy)]
 enum Phase {
     Handshaking { deadline: Instant },
     Established { erase_kem_key: Option<Instant> },
     Ended { deadline: Instant },
-}
-
-/// Runs a connection that the router has admitted.
-pub(super) async fn serve(
-    mut registration: Registration,
-    admission: Admission,
-    local_ip: Option<IpAddr>,
-) {
-    let Admission {
-        config,
-        first_id: (peer, first_id),
-        retried_from,
-        last_rtt,
-        accepted,
-        connection,
-        handshake,
-        ..
-    } = admission;
-    let server = &config.0;
-    let bound = registration.hub.socket.local_address();
-    let addresses =
-        Addresses { local: local_ip.map_or(bound, |ip| SocketAddr::new(ip, bound.port())), peer };
-    let id = registration.add_id();
-    let reset_token = u128::from_be_bytes(server.node.reset_token(&id));
-    let original_id = ConnectionId::from_ref(retried_from.as_deref().unwrap_or(&first_id));
-    let retry = RetryConnectionIds {
-        original_destination_cid: &original_id,
-        retry_source_cid: &ConnectionId::from_ref(&first_id),
-    };
-
-    let quic = server.tls.accept().ok().and_then(|ssl| {
-        let (id, retry) = (ConnectionId::from_ref(&id), retried_from.is_some().then_some(retry));
-        let mut quic = quiche::Connection::accept_with_ssl(
-            ssl,
-            &id,
-            reset_token,
-            retry,
-            addresses,
-            &server.transport.quiche,
-        )
-        .ok()?;
-        // H15. quiche has just set a constant.
-        quic.as_mut().set_quic_early_data_context(&server.early_data_context).ok()?;
-        Some(quic)
-    });
-    let Some(mut quic) = quic else {
-        return tracing::error!("cannot set up a connection for {peer}");
-    };
-
-    server.transport.limits.apply(&mut quic, last_rtt);
-    if last_rtt.is_some() {
-        quic.mark_address_validated();
-    }
-
-    let qlog = server
-        .transport
-        .qlog_dir
-        .as_deref()
-        .and_then(|folder| QlogFile::attach(&mut quic, folder, &original_id));
-    let state = State::new(quic, addresses, &server.transport.limits, registration.inbox.clone());
-    let handle = Connection::new(state, &registration);
-    let state = handle.state().clone();
-    let side = ServerSide {
-        config,
-        undelivered: Some((handle, accepted)),
-        handshake: Some(handshake),
-        was_observed: false,
-        gave_tokens: false,
-        _connection: connection,
-    };
-    Driver::new(state, registration, Side::Server(side), qlog).run().await;
 }
 
 impl Driver {
@@ -166,9 +82,21 @@ impl Driver {
         let mut wake_at = Vec::with_capacity(4);
 
         let mut state = lock(&shared);
+        let was_established = state.quic.is_established();
         self.take_in(&mut state, cx, &mut wake_at);
-        let hello = self.side.hello_to_observe(&mut state);
-        let undelivered = self.side.ready_to_deliver(&mut state);
+        if !was_established && state.quic.is_established() && !state.quic.is_server() {
+            // The application goes first: it reads a response sooner, and a request that was
+            // waiting can share the datagram of our Finished.
+            state.wake_watchers();
+            let _ = pin!(tokio::task::yield_now()).poll(cx);
+            return Poll::Pending;
+        }
+        let (hello, undelivered) = match &mut self.side {
+            Side::Server(server) => {
+                (server.hello_to_observe(&mut state), server.ready_to_deliver(&mut state))
+            }
+            Side::Client(_) => (None, None),
+        };
         let corked_until = state.corked_until.filter(|until| *until > clock::now());
         state.corked_until = corked_until;
         // Closing a handle takes the lock.
@@ -193,9 +121,9 @@ impl Driver {
             };
             state.quic.log_pause(backlog);
         }
-        wake_at.extend(state.ticket_hold.deadline().filter(|deadline| *deadline > clock::now()));
         match pause {
-            Pause::NothingToSend | Pause::Busy => (),
+            Pause::NothingToSend => wake_at.extend(state.ticket_hold.deadline()),
+            Pause::Busy => (),
             Pause::PacedUntil(release) => wake_at.push(release),
             Pause::Failed(error) if self.last_heard.is_none() => {
                 state.fail(ConnectionError::Unreachable(error.into()))
@@ -262,7 +190,9 @@ impl Driver {
         state.advance();
         if state.quic.is_confirmed() && state.error.is_none() {
             self.renew_ids(state);
-            self.side.give_address_tokens(state);
+            if let Side::Server(server) = &mut self.side {
+                server.give_address_tokens(state);
+            }
         }
     }
 
@@ -352,50 +282,6 @@ impl Driver {
         if self.timer.as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();
         }
-    }
-}
-
-impl Side {
-    /// As many as there are tickets, so that each return visit has one.
-    fn give_address_tokens(&mut self, state: &mut State) {
-        let Self::Server(server) = self else { return };
-        if std::mem::replace(&mut server.gave_tokens, true) {
-            return;
-        }
-        for _ in 0..if state.quic.is_resumed() { 1 } else { 2 } {
-            // The handshake has proved this address, and no other that the client may have by now.
-            let token =
-                server.config.0.address_tokens.issue(state.addresses.peer.ip(), state.rtt());
-            token.into_iter().for_each(|token| state.quic.send_address_token(token));
-        }
-    }
-
-    fn hello_to_observe(&mut self, state: &mut State) -> Option<impl FnOnce() + use<>> {
-        let Self::Server(server) = self else { return None };
-        let observer = server.config.0.observer.as_ref().filter(|_| !server.was_observed)?;
-        let status = state.quic.as_mut().hqrt_status();
-        let is_decided = status.early_data_accepted || status.early_data_reason.is_some();
-        (is_decided && state.quic.local_error().is_none()).then(|| {
-            server.was_observed = true;
-            let (observer, hello, peer) =
-                (observer.clone(), state.describe_handshake(), state.addresses.peer);
-            move || observer(&hello, peer)
-        })
-    }
-
-    /// A server's connection goes to the application once it has early data or a finished handshake.
-    fn ready_to_deliver(
-        &mut self,
-        state: &mut State,
-    ) -> Option<(Connection, mpsc::Sender<Connection>)> {
-        let Self::Server(server) = self else { return None };
-        let delivery = server.undelivered.take_if(|_| state.handshake.is_some())?;
-        let has_request =
-            state.streams.opened_by_peer()[0] > 0 || state.quic.dgram_recv_queue_len() > 0;
-        if has_request && !state.quic.is_established() {
-            state.cork();
-        }
-        Some(delivery)
     }
 }
 

@@ -12,10 +12,10 @@ use tokio::task::AbortHandle;
 
 use super::acceptor::{Acceptor, Admission, Decision};
 use super::config::{ClientConfig, ServerConfig};
-use super::driver;
 use super::inbox::Inbox;
 use super::limits::MAX_DATAGRAM_SIZE;
 use super::routes::{Destination, FirstId, Id, Routes};
+use super::serving;
 use super::udp::Udp;
 use super::{Connecting, Connection, Datagram, Socket, Transmit};
 use crate::SetupError;
@@ -145,7 +145,7 @@ impl Hub {
         for datagram in [initial].into_iter().chain(admission.held.drain(..)) {
             registration.inbox.push(datagram);
         }
-        tokio::spawn(driver::serve(registration, admission, to));
+        tokio::spawn(serving::serve(registration, admission, to));
     }
 }
 

@@ -77,6 +77,9 @@ pub enum ConnectionError {
     /// The peer has lost the connection's state, as after a restart.
     #[error("the peer has forgotten the connection (stateless reset)")]
     Reset,
+    /// A key reached its limit and could not be replaced (RFC 9001 §6.6).
+    #[error("a packet protection key reached its limit, and could not be updated")]
+    KeyLimit,
     /// This side closed the connection, or its runtime stopped.
     #[error("the connection was closed on this side")]
     LocallyClosed,

@@ -19,6 +19,7 @@ mod logs;
 mod pacer;
 mod retry_tokens;
 mod routes;
+mod serving;
 mod socket;
 mod state;
 mod stream_table;

@@ -6,10 +6,12 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use boringssl_patches::{ConnectionExt, EarlyDataReason};
+use bytes::Buf;
 use quiche::{Addresses, RecvInfo};
 
 use super::datagrams::Datagrams;
 use super::inbox::Inbox;
+use super::limits::MIN_DATAGRAM_SIZE;
 use super::stream_table::StreamTable;
 use super::ticket_hold::{Progress, TicketHold};
 use super::{ConnectionError, Datagram, Limits};
@@ -142,6 +144,18 @@ impl State {
     }
 
     pub(super) fn receive(&mut self, mut datagram: Datagram) {
+        let payload = &mut datagram.payload;
+        // RFC 9000 §14.1: a server discards an Initial packet in a datagram that is too small.
+        while self.quic.is_server()
+            && payload.len() < MIN_DATAGRAM_SIZE
+            && payload.first().is_some_and(|first| first & 0xb0 == 0x80)
+        {
+            let length = quiche::long_packet_len(payload).unwrap_or(payload.len());
+            payload.advance(length);
+        }
+        if payload.is_empty() {
+            return;
+        }
         let local = self.addresses.local;
         let to = datagram
             .to
@@ -209,6 +223,7 @@ impl State {
         }
         self.streams.notice(&mut self.quic);
 
+        self.notice_key_limit();
         if self.error.is_none() && self.quic.local_error().is_none() {
             if let Some(close) = self.quic.peer_error() {
                 self.fail(ConnectionError::from_peer(close));
@@ -221,6 +236,15 @@ impl State {
             } else if self.quic.is_closed() {
                 self.fail(ConnectionError::Reset);
             }
+        }
+    }
+
+    /// quiche closes at an AEAD limit without returning an error.
+    fn notice_key_limit(&mut self) {
+        let code =
+            self.quic.local_error().filter(|close| !close.is_app).map(|close| close.error_code);
+        if self.error.is_none() && code == Some(quiche::WireErrorCode::AeadLimitReached as u64) {
+            self.fail(ConnectionError::KeyLimit);
         }
     }
 

@@ -95,3 +95,17 @@ async fn each_limit_that_holds_a_response_back_is_named() {
         assert_eq!(blocking(&logged("/bytes/30000", limits, |_| ()).await)[0], reason);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_retires_its_0rtt_key_soon_after_the_handshake() {
+    let (world, logs) = (World::new(), Qlogs::new());
+    world.serve(world.server().logs(logs.logs()));
+    world.get_tickets().await;
+    let client = world.client();
+    client.get(url("/bytes/1")).await.unwrap();
+    for (wait, is_retired) in [(RTT, false), (20 * RTT, true)] {
+        sleep(wait).await;
+        let retired = logs.words("server", "quic:key_retired", "/key_type");
+        assert_eq!(retired.contains(&"client_0rtt_secret".into()), is_retired);
+    }
+}

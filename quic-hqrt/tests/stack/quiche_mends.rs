@@ -93,3 +93,15 @@ async fn a_fin_that_travels_alone_survives_the_loss_of_any_datagram() {
         assert_eq!(receive.read_to_end(9).await.unwrap(), b"data", "datagram {lost}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_close_straight_after_the_handshake_reaches_the_server_with_its_code() {
+    let world = World::new();
+    let server = world.listen(world.server());
+    let start = Instant::now();
+    world.connect(world.client_config()).await.unwrap().close(7, b"");
+    let accepted = tokio::time::timeout(10 * RTT, server.accept()).await.unwrap().unwrap();
+    let reason = accepted.closed().await;
+    assert!(matches!(reason, ConnectionError::ApplicationClosed { code: 7, .. }), "{reason}");
+    assert_eq!(round_trips_since(start), 1.5);
+}

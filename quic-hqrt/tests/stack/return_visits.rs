@@ -226,3 +226,12 @@ async fn a_spare_first_datagram_makes_its_loss_free_and_runs_nothing_twice() {
         assert_eq!((world.verdicts(), world.runs.take().len()), (vec![None], 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_wait_for_keys_is_not_taken_for_the_round_trip() {
+    let world = returning().await;
+    world.lose(Direction::ToClient, [0]);
+    let client = world.client();
+    let response = client.get(url("/bytes/5000")).await.unwrap();
+    assert_eq!(response.connection().stats().rtt, RTT);
+}

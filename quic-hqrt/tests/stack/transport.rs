@@ -94,6 +94,7 @@ async fn under_load_clients_get_retry_and_a_full_server_says_so_at_once() {
     assert!(!first.handshake().unwrap().retry);
 
     // Abandoned hellos from forged addresses: two get state, and the rest only Retry.
+    sleep(2 * RTT).await;
     world.network.start_capture();
     connect().await.unwrap().close(0, b"");
     let hello = world.network.captured().remove(0).payload;
@@ -268,5 +269,22 @@ proptest! {
             assert_eq!(world.visit().await.handshake.early_data, EarlyData::Accepted);
             assert!(!server.is_finished());
         });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_initial_packet_in_a_small_datagram_is_discarded_even_on_a_known_connection() {
+    for padded in [true, false] {
+        let world = World::new();
+        world.serve(world.server());
+        world.lose(Direction::ToServer, 1..100);
+        world.network.start_capture();
+        let _ = tokio::time::timeout(RTT / 4, world.connect(world.client_config())).await;
+        let second = world.network.captured().remove(1);
+        world.lose(Direction::ToServer, 1..100);
+        let hello = &split(&second.payload)[0].bytes;
+        world.network.inject(second.client, if padded { &second.payload } else { hello });
+        sleep(RTT).await;
+        assert_eq!(world.verdicts().len(), usize::from(padded));
     }
 }

@@ -1,0 +1,136 @@
+//! How a server starts a connection, and its part of the driver.
+
+use std::net::{IpAddr, SocketAddr};
+
+use boringssl_patches::ConnectionExt;
+use quiche::{Addresses, ConnectionId, RetryConnectionIds};
+use tokio::sync::mpsc;
+
+use super::Connection;
+use super::acceptor::{Admission, Counted};
+use super::config::ServerConfig;
+use super::driver::{Driver, Side};
+use super::endpoint::Registration;
+use super::logs::QlogFile;
+use super::state::State;
+
+pub(super) struct ServerSide {
+    pub(super) config: ServerConfig,
+    /// The application's handle, until the connection is worth its while.
+    pub(super) undelivered: Option<(Connection, mpsc::Sender<Connection>)>,
+    pub(super) handshake: Option<Counted>,
+    was_observed: bool,
+    gave_tokens: bool,
+    _connection: Counted,
+}
+
+/// Runs a connection that the router has admitted.
+pub(super) async fn serve(
+    mut registration: Registration,
+    admission: Admission,
+    local_ip: Option<IpAddr>,
+) {
+    let Admission {
+        config,
+        first_id: (peer, first_id),
+        retried_from,
+        last_rtt,
+        accepted,
+        connection,
+        handshake,
+        ..
+    } = admission;
+    let server = &config.0;
+    let bound = registration.hub.socket.local_address();
+    let addresses =
+        Addresses { local: local_ip.map_or(bound, |ip| SocketAddr::new(ip, bound.port())), peer };
+    let id = registration.add_id();
+    let reset_token = u128::from_be_bytes(server.node.reset_token(&id));
+    let original_id = ConnectionId::from_ref(retried_from.as_deref().unwrap_or(&first_id));
+    let retry = RetryConnectionIds {
+        original_destination_cid: &original_id,
+        retry_source_cid: &ConnectionId::from_ref(&first_id),
+    };
+
+    let quic = server.tls.accept().ok().and_then(|ssl| {
+        let (id, retry) = (ConnectionId::from_ref(&id), retried_from.is_some().then_some(retry));
+        let mut quic = quiche::Connection::accept_with_ssl(
+            ssl,
+            &id,
+            reset_token,
+            retry,
+            addresses,
+            &server.transport.quiche,
+        )
+        .ok()?;
+        // H15. quiche has just set a constant.
+        quic.as_mut().set_quic_early_data_context(&server.early_data_context).ok()?;
+        Some(quic)
+    });
+    let Some(mut quic) = quic else {
+        return tracing::error!("cannot set up a connection for {peer}");
+    };
+
+    server.transport.limits.apply(&mut quic, last_rtt);
+    if last_rtt.is_some() {
+        quic.mark_address_validated();
+    }
+
+    let qlog = server
+        .transport
+        .qlog_dir
+        .as_deref()
+        .and_then(|folder| QlogFile::attach(&mut quic, folder, &original_id));
+    let state = State::new(quic, addresses, &server.transport.limits, registration.inbox.clone());
+    let handle = Connection::new(state, &registration);
+    let state = handle.state().clone();
+    let side = ServerSide {
+        config,
+        undelivered: Some((handle, accepted)),
+        handshake: Some(handshake),
+        was_observed: false,
+        gave_tokens: false,
+        _connection: connection,
+    };
+    Driver::new(state, registration, Side::Server(side), qlog).run().await;
+}
+
+impl ServerSide {
+    /// As many as there are tickets, so that each return visit has one.
+    pub(super) fn give_address_tokens(&mut self, state: &mut State) {
+        if std::mem::replace(&mut self.gave_tokens, true) {
+            return;
+        }
+        for _ in 0..if state.quic.is_resumed() { 1 } else { 2 } {
+            // The handshake has proved this address, and no other that the client may have by now.
+            let token = self.config.0.address_tokens.issue(state.addresses.peer.ip(), state.rtt());
+            token.into_iter().for_each(|token| state.quic.send_address_token(token));
+        }
+    }
+
+    pub(super) fn hello_to_observe(&mut self, state: &mut State) -> Option<impl FnOnce() + use<>> {
+        let observer = self.config.0.observer.as_ref().filter(|_| !self.was_observed)?;
+        let status = state.quic.as_mut().hqrt_status();
+        let is_decided = status.early_data_accepted || status.early_data_reason.is_some();
+        (is_decided && state.quic.local_error().is_none()).then(|| {
+            self.was_observed = true;
+            let (observer, hello, peer) =
+                (observer.clone(), state.describe_handshake(), state.addresses.peer);
+            move || observer(&hello, peer)
+        })
+    }
+
+    /// A server's connection goes to the application once it has early data or a finished handshake.
+    pub(super) fn ready_to_deliver(
+        &mut self,
+        state: &mut State,
+    ) -> Option<(Connection, mpsc::Sender<Connection>)> {
+        let delivery = self.undelivered.take_if(|_| state.handshake.is_some())?;
+        let has_request =
+            state.streams.opened_by_peer()[0] > 0 || state.quic.dgram_recv_queue_len() > 0;
+        if has_request && !state.quic.is_established() {
+            state.cork();
+        }
+        Some(delivery)
+    }
+}
