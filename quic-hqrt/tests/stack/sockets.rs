@@ -1,4 +1,4 @@
-//! Real UDP on loopback, on several threads.
+//! Real UDP on loopback.
 
 use std::net::{SocketAddr, UdpSocket};
 
@@ -108,7 +108,8 @@ async fn a_dead_first_address_costs_no_ticket_and_no_early_data() {
 }
 
 /// Round trips are counted as turns of the conversation, so a slow machine changes nothing.
-#[tokio::test(flavor = "multi_thread")]
+/// On one thread, the request is always written before the first datagram leaves.
+#[tokio::test]
 async fn over_real_sockets_ten_kilobytes_need_one_flight_and_a_lost_datagram_one_repeat() {
     let round_trip = Duration::from_millis(300);
     let (address, config) = server_on("127.0.0.1:0").unwrap();
