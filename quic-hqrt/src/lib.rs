@@ -34,6 +34,7 @@ mod resumption;
 mod secret_file;
 mod setup_error;
 mod sync;
+pub mod tcp;
 mod tls;
 mod transport;
 
@@ -43,11 +44,11 @@ pub use boringssl_patches::{
 pub use resumption::{HelloId, MemoryReplayStore, Recording, ReplayStore, TicketCache, TicketKeys};
 pub use setup_error::SetupError;
 pub use tls::{
-    Algorithm, CertificateRequest, Certificates, EarlyData, Handshake, HandshakeKind, Identity,
-    Trust,
+    Algorithm, CertificateRequest, Certificates, ClientAuth, ClientCertificate, EarlyData,
+    Handshake, HandshakeKind, Host, Hosts, Identity, Trust,
 };
 pub use transport::{
     ClientConfig, ClientConfigBuilder, Connecting, Connection, ConnectionError, Datagram,
-    DatagramError, Endpoint, Limits, Logs, MaybeReplayed, RecvStream, Retry, SendStream,
+    DatagramError, Endpoint, Limits, Load, Logs, MaybeReplayed, RecvStream, Retry, SendStream,
     ServerConfig, ServerConfigBuilder, Socket, Stats, StreamError, Transmit,
 };

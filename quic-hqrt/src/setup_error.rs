@@ -45,6 +45,14 @@ pub enum SetupError {
         /// Why.
         cause: io::Error,
     },
+    /// The TCP socket cannot be opened.
+    #[error("cannot listen on TCP {address}: {cause}{}", bind_advice(cause))]
+    BindTcp {
+        /// Where.
+        address: SocketAddr,
+        /// Why.
+        cause: io::Error,
+    },
     /// The TLS library failed.
     #[error("TLS set-up failed: {0}")]
     Tls(String),

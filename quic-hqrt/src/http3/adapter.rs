@@ -1,11 +1,14 @@
 //! Our transport as `h3` wants to see it.
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use h3::error::Code;
 use h3::quic::{self, ConnectionErrorIncoming, StreamErrorIncoming, StreamId, WriteBuf};
+use tokio::time::{Sleep, sleep};
 
 use super::Error;
 use super::fields::Section;
@@ -45,6 +48,24 @@ impl Goaway {
 pub(super) struct Sender {
     stream: SendStream,
     pending: Option<WriteBuf<Bytes>>,
+    write_timeout: Option<Duration>,
+    /// While a write waits: when to look again, and how much was unsent at the last look.
+    stall: Option<(Pin<Box<Sleep>>, usize)>,
+}
+
+impl Sender {
+    fn new(stream: SendStream, write_timeout: Option<Duration>) -> Self {
+        Self { stream, pending: None, write_timeout, stall: None }
+    }
+
+    /// Ready once a whole timeout has passed in which the peer took nothing.
+    fn poll_stalled(&mut self, cx: &mut Context<'_>, unwritten: usize) -> Poll<()> {
+        let Some(timeout) = self.write_timeout else { return Poll::Pending };
+        let unsent = unwritten + self.stream.backlog();
+        self.stall.take_if(|(_, before)| *before != unsent);
+        let (timer, _) = self.stall.get_or_insert_with(|| (Box::pin(sleep(timeout)), unsent));
+        timer.as_mut().poll(cx)
+    }
 }
 
 pub(super) struct Receiver {
@@ -70,11 +91,12 @@ impl Exchange {
         };
         (send.drop_code, receive.drop_code) =
             (Some(on_send_drop.value()), Some(on_receive_drop.value()));
-        let guard = Guard::for_message(first, receive.connection().limits().header_section);
+        let (limits, is_server) = (receive.connection().limits(), first == Section::Request);
+        let guard = Guard::for_message(first, limits.header_section);
         Self {
-            sender: Sender { stream: send, pending: None },
+            sender: Sender::new(send, limits.write_timeout.filter(|_| is_server)),
             receiver: Receiver { stream: receive, guard, violation: None, goaway: None },
-            is_server: first == Section::Request,
+            is_server,
         }
     }
 }
@@ -163,7 +185,7 @@ impl quic::OpenStreams<Bytes> for Transport {
         );
         // RFC 9114 §6.2.1: these are the critical streams, and must outlast the close.
         stream.drop_code = None;
-        Poll::Ready(Ok(Sender { stream, pending: None }))
+        Poll::Ready(Ok(Sender::new(stream, None)))
     }
 
     fn close(&mut self, code: Code, reason: &[u8]) {
@@ -178,8 +200,14 @@ impl quic::OpenStreams<Bytes> for Transport {
 impl quic::SendStream<Bytes> for Sender {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StreamErrorIncoming>> {
         let Some(pending) = &mut self.pending else { return Poll::Ready(Ok(())) };
-        let written = ready!(self.stream.poll_write_all(cx, pending));
-        self.pending = None;
+        let Poll::Ready(written) = self.stream.poll_write_all(cx, pending) else {
+            let unwritten = pending.remaining();
+            ready!(self.poll_stalled(cx, unwritten));
+            self.stream.reset(Code::H3_REQUEST_CANCELLED.value());
+            let error = Error::TimedOut("read the response");
+            return Poll::Ready(Err(StreamErrorIncoming::Unknown(Box::new(error))));
+        };
+        (self.pending, self.stall) = (None, None);
         Poll::Ready(written.map_err(stream_error))
     }
 

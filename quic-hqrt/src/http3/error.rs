@@ -35,6 +35,9 @@ pub enum Error {
         /// The limit.
         limit: u64,
     },
+    /// The peer was slower than a limit allows.
+    #[error("the peer took too long to {0}")]
+    TimedOut(&'static str),
     /// The body that we were sending failed, or one that had failed was read again.
     #[error("the body could not be produced: {0}")]
     Body(BoxError),

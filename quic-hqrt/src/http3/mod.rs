@@ -6,6 +6,7 @@
 mod adapter;
 mod body;
 mod client;
+mod context;
 mod error;
 mod fields;
 mod guard;
@@ -16,12 +17,13 @@ mod server;
 
 pub use body::Body;
 pub use client::{Client, ClientBuilder};
+pub use context::RequestContext;
 pub use error::Error;
 pub use outgoing::RequestBody;
 pub use response::Response;
-pub use server::{RequestContext, Serve, serve};
+pub use server::{Serve, serve};
 
 /// The header with which an intermediary marks a request that it got as early data (RFC 8470 §5.1).
-const EARLY_DATA: http::HeaderName = http::HeaderName::from_static("early-data");
+pub const EARLY_DATA: http::HeaderName = http::HeaderName::from_static("early-data");
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -2,10 +2,10 @@
 
 use std::future::{Future, IntoFuture, pending, poll_fn};
 use std::io;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::Bytes;
 use h3::error::Code;
@@ -23,15 +23,16 @@ use super::adapter::{Exchange, Sender, Transport, stream_id};
 use super::body::Source;
 use super::fields::{self, Section};
 use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
-use super::{Body, BoxError, EARLY_DATA, Error};
-use crate::{Connection, Endpoint, Handshake, clock};
+use super::{Body, BoxError, EARLY_DATA, Error, RequestContext};
+use crate::{Connection, Endpoint, Handshake, Limits, clock};
 
 /// Serves HTTP/3 on `endpoint` with any tower service, such as an axum `Router`. Await the result.
 ///
 /// Each request has a [`RequestContext`] among its extensions. Its future is dropped if the client
 /// cancels the request or goes away.
 pub fn serve<S>(endpoint: Endpoint, service: S) -> Serve<S> {
-    Serve { endpoint, service, allow_early: Arc::new(|_| false), shutdown: Box::pin(pending()) }
+    let early = EarlyRules { allow: Arc::new(|_| false), is_intermediary: false };
+    Serve { endpoint, service, early, shutdown: Box::pin(pending()) }
 }
 
 /// An HTTP/3 server that is yet to be awaited.
@@ -39,23 +40,17 @@ pub fn serve<S>(endpoint: Endpoint, service: S) -> Serve<S> {
 pub struct Serve<S> {
     endpoint: Endpoint,
     service: S,
-    allow_early: AllowEarly,
+    early: EarlyRules,
     shutdown: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
 
-type AllowEarly = Arc<dyn Fn(&Request<()>) -> bool + Send + Sync>;
-
-/// How a request arrived.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct RequestContext {
-    /// What its connection negotiated.
-    pub handshake: Arc<Handshake>,
-    /// The client's address. For an early request it is not yet proved.
-    pub remote_address: SocketAddr,
-    /// Whether the service was called before the handshake finished.
-    pub is_early: bool,
+#[derive(Clone)]
+struct EarlyRules {
+    allow: AllowEarly,
+    is_intermediary: bool,
 }
+
+type AllowEarly = Arc<dyn Fn(&Request<()>) -> bool + Send + Sync>;
 
 impl<S> Serve<S> {
     /// Chooses the requests that are answered before the handshake finishes, a round trip sooner.
@@ -66,7 +61,15 @@ impl<S> Serve<S> {
         mut self,
         allow: impl Fn(&Request<()>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.allow_early = Arc::new(allow);
+        self.early.allow = Arc::new(allow);
+        self
+    }
+
+    /// Passes a request that came with an `Early-Data` header to the service, which must forward
+    /// that header or answer 425 (RFC 8470 §5.1). Otherwise the server answers 425 itself, unless
+    /// [`allow_early`](Self::allow_early) allows the request.
+    pub fn as_intermediary(mut self) -> Self {
+        self.early.is_intermediary = true;
         self
     }
 
@@ -93,7 +96,7 @@ where
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { endpoint, service, allow_early, mut shutdown } = self;
+        let Self { endpoint, service, early, mut shutdown } = self;
         Box::pin(async move {
             // Dropping this future drops the sender, which drains the connections too.
             let (draining, is_draining) = watch::channel(false);
@@ -106,7 +109,7 @@ where
                     }
                 };
                 let Some(handshake) = connection.handshake().map(Arc::new) else { continue };
-                let peer = Peer { connection, handshake, allow_early: allow_early.clone() };
+                let peer = Peer { connection, handshake, early: early.clone() };
                 tokio::spawn(Arc::new(peer).serve(service.clone(), is_draining.clone()));
             }
             drop((endpoint, is_draining));
@@ -121,7 +124,7 @@ where
 struct Peer {
     connection: Connection,
     handshake: Arc<Handshake>,
-    allow_early: AllowEarly,
+    early: EarlyRules,
 }
 
 impl Peer {
@@ -133,21 +136,26 @@ impl Peer {
             + 'static,
         B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
+        let Limits {
+            header_section,
+            bidirectional_streams: max_requests,
+            unused_timeout,
+            write_timeout,
+            ..
+        } = self.connection.limits();
         let mut builder = h3::server::builder();
-        builder
-            .send_grease(false)
-            .max_field_section_size(self.connection.limits().header_section.into());
+        builder.send_grease(false).max_field_section_size(header_section.into());
         let transport = Transport::new(&self.connection, true);
         let Ok(mut h3) = builder.build::<_, Bytes>(transport).await else { return };
 
         let (mut requests, mut next_id, mut goaway) = (JoinSet::new(), 0, None);
-        let max_requests = self.connection.limits().bidirectional_streams;
         while goaway.is_none() || !requests.is_empty() {
             // This reads the control stream. It yields no requests, because `Transport` gives it none.
             let control = poll_fn(|cx| match h3.poll_accept_request_stream(cx) {
                 Poll::Ready(Err(error)) => Poll::Ready(error),
                 _ => Poll::Pending,
             });
+            let patience = unused_timeout.filter(|_| requests.is_empty());
             tokio::select! {
                 biased;
                 _ = control => break,
@@ -174,7 +182,7 @@ impl Peer {
                         }
                     });
                 }
-                _ = async { drop(is_draining.wait_for(|draining| *draining).await) }, if goaway.is_none() => {
+                () = time_to_leave(&mut is_draining, patience), if goaway.is_none() => {
                     // RFC 9114 §5.2 wants the first ID not processed; `h3`'s own call sends the last that was.
                     if h3.inner.shutdown(&mut goaway, stream_id(next_id)).await.is_err() {
                         break;
@@ -183,7 +191,14 @@ impl Peer {
             }
         }
         drop((requests, h3));
-        self.connection.closed().await;
+        // The last of a response may still wait for a client that never reads it.
+        let mut unsent = None;
+        while within(write_timeout, self.connection.closed()).await.is_none() {
+            let now_unsent = Some(self.connection.unsent_bytes());
+            if std::mem::replace(&mut unsent, now_unsent) == now_unsent {
+                self.connection.close(Code::H3_EXCESSIVE_LOAD.value(), b"the client reads nothing");
+            }
+        }
     }
 
     async fn answer<S, B>(
@@ -196,8 +211,9 @@ impl Peer {
         B: http_body::Body<Error: Into<BoxError>>,
     {
         let connection = &self.connection;
-        let (mut request, stream) =
-            resolver.resolve_request().await.map_err(|error| Error::from_h3(error, connection))?;
+        let head = within(connection.limits().head_timeout, resolver.resolve_request()).await;
+        let head = head.ok_or(Error::TimedOut("send the head of its request"))?;
+        let (mut request, stream) = head.map_err(|error| Error::from_h3(error, connection))?;
         let (method, id) = (request.method().clone(), stream.id().into_inner());
         log_headers(
             connection,
@@ -208,9 +224,10 @@ impl Peer {
         let (send, receive) = stream.split();
 
         // H17.
-        let was_forwarded_early = request.headers().contains_key(EARLY_DATA);
+        let was_forwarded_early =
+            !self.early.is_intermediary && request.headers().contains_key(EARLY_DATA);
         let mut is_early = !connection.is_established();
-        if (is_early || was_forwarded_early) && !(method.is_safe() && (self.allow_early)(&request))
+        if (is_early || was_forwarded_early) && !(method.is_safe() && (self.early.allow)(&request))
         {
             // RFC 8470 §5.1: our handshake says nothing about the one that an intermediary had.
             if was_forwarded_early {
@@ -220,12 +237,11 @@ impl Peer {
             is_early = false;
         }
 
-        let remote_address = connection.remote_address();
-        request.extensions_mut().insert(RequestContext {
-            handshake: self.handshake.clone(),
-            remote_address,
-            is_early,
-        });
+        request.extensions_mut().insert(RequestContext::new(
+            self.handshake.clone(),
+            connection.remote_address(),
+            is_early.then(|| connection.clone()),
+        ));
         let body = Body::new(
             Source::Request(receive),
             connection.clone(),
@@ -281,6 +297,18 @@ impl Peer {
         } else {
             Sink::Response(stream).send(Empty::<Bytes>::new(), None, connection).await
         }
+    }
+}
+
+async fn time_to_leave(is_draining: &mut watch::Receiver<bool>, patience: Option<Duration>) {
+    within(patience, async { drop(is_draining.wait_for(|draining| *draining).await) }).await;
+}
+
+/// What `future` gives, unless there is a limit and it takes longer.
+async fn within<T>(limit: Option<Duration>, future: impl Future<Output = T>) -> Option<T> {
+    match limit {
+        Some(limit) => tokio::time::timeout(limit, future).await.ok(),
+        None => Some(future.await),
     }
 }
 

@@ -116,6 +116,7 @@ pub struct CertificateRequest {
     names: Vec<String>,
     algorithm: Algorithm,
     intermediates: usize,
+    is_for_client: bool,
     not_before: SystemTime,
     not_after: SystemTime,
 }
@@ -132,7 +133,7 @@ pub struct Certificates {
 #[derive(Clone, Copy)]
 enum Role {
     Authority,
-    Server,
+    Leaf,
 }
 
 impl CertificateRequest {
@@ -145,6 +146,12 @@ impl CertificateRequest {
     /// Puts this many intermediate certificates between the authority and the leaf.
     pub fn intermediates(mut self, count: usize) -> Self {
         self.intermediates = count;
+        self
+    }
+
+    /// Makes the leaf a client's certificate, and not a server's.
+    pub fn for_client(mut self) -> Self {
+        self.is_for_client = true;
         self
     }
 
@@ -183,7 +190,7 @@ impl CertificateRequest {
         // RFC 5280 limits a common name to 64 characters.
         let name =
             Some(self.names[0].as_str()).filter(|name| name.len() <= 64).unwrap_or("hqrt server");
-        let (leaf, key) = self.issue_one(name, Role::Server, Some(&issuer))?;
+        let (leaf, key) = self.issue_one(name, Role::Leaf, Some(&issuer))?;
         chain.splice(0..0, leaf.to_pem()?);
         Ok(Certificates { ca, chain, key: key.private_key_to_pem_pkcs8()?.into() })
     }
@@ -221,7 +228,7 @@ impl CertificateRequest {
                 BasicConstraints::new().critical().ca().build()?,
                 KeyUsage::new().critical().key_cert_sign().crl_sign().build()?,
             ]),
-            Role::Server => {
+            Role::Leaf => {
                 let mut names = SubjectAlternativeName::new();
                 for name in &self.names {
                     if name.parse::<IpAddr>().is_ok() {
@@ -230,10 +237,16 @@ impl CertificateRequest {
                         names.dns(name)
                     };
                 }
+                let mut usage = ExtendedKeyUsage::new();
+                if self.is_for_client {
+                    usage.client_auth()
+                } else {
+                    usage.server_auth()
+                };
                 extensions.extend([
                     BasicConstraints::new().critical().build()?,
                     KeyUsage::new().critical().digital_signature().build()?,
-                    ExtendedKeyUsage::new().server_auth().build()?,
+                    usage.build()?,
                     names.build(&context)?,
                 ]);
             }
@@ -254,6 +267,7 @@ impl Certificates {
             names: names.into_iter().map(Into::into).collect(),
             algorithm: Algorithm::default(),
             intermediates: 0,
+            is_for_client: false,
             not_before: now - Duration::from_secs(3600),
             not_after: now + Duration::from_secs(365 * 24 * 3600),
         }
@@ -296,7 +310,7 @@ fn asn1_time(time: SystemTime) -> Result<Asn1Time, ErrorStack> {
     Asn1Time::from_unix(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as _)
 }
 
-fn is_host_name(name: &str) -> bool {
+pub(super) fn is_host_name(name: &str) -> bool {
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
             && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))

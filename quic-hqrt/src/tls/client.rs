@@ -4,23 +4,17 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use boring::error::ErrorStack;
 use boring::ex_data::Index;
-use boring::ssl::{
-    Ssl, SslContext, SslRef, SslSession, SslSessionCacheMode, SslSignatureAlgorithm,
-};
+use boring::ssl::{Ssl, SslContext, SslRef, SslSession, SslSessionCacheMode};
 use boring::x509::verify::X509CheckFlags;
 use boringssl_patches::{ConnectionExt, SessionExt, Settings};
 
-use super::{TlsOptions, Trust};
+use super::{Identity, TlsOptions, Trust};
 use crate::resumption::{Blob, KnownPath, Ticket};
 use crate::{SetupError, TicketCache};
-
-/// ML-DSA-44, 65 and 87; ECDSA; Ed25519; RSA-PSS; and PKCS#1, which TLS 1.3 allows in certificates.
-const SIGNATURE_SCHEMES: [u16; 13] = [
-    0x0904, 0x0905, 0x0906, 0x0403, 0x0503, 0x0603, 0x0807, 0x0804, 0x0805, 0x0806, 0x0401, 0x0501,
-    0x0601,
-];
 
 /// More tickets than this from one flight would only push each other out of the cache.
 const MAX_UNSAVED_TICKETS: usize = 16;
@@ -30,7 +24,7 @@ static NEW_TICKETS: LazyLock<Index<Ssl, Vec<Ticket>>> =
 
 pub(crate) struct ClientTls {
     context: SslContext,
-    settings: Settings,
+    pub(crate) settings: Settings,
     pub(crate) early_data: bool,
     pub(crate) tickets: TicketCache,
     /// The part of a server's cache key that comes from our settings.
@@ -50,26 +44,31 @@ impl ClientTls {
         options: &TlsOptions,
         key_log: Option<&Path>,
         trust: &Trust,
+        identity: Option<&Identity>,
         tickets: TicketCache,
     ) -> Result<Self, SetupError> {
         let mut context = options.context(key_log)?;
         let fingerprint = trust.install(&mut context)?;
         context.set_alpn_protos(&options.alpn_list()?).map_err(SetupError::tls)?;
         context
-            .set_verify_algorithm_prefs(&SIGNATURE_SCHEMES.map(SslSignatureAlgorithm::from))
-            .map_err(SetupError::tls)?;
-        context
             .set_session_cache_mode(SslSessionCacheMode::CLIENT | SslSessionCacheMode::NO_INTERNAL);
         context.set_new_session_callback(keep_ticket);
 
         let alpn: Vec<_> =
             options.alpn.iter().map(|protocol| protocol.escape_ascii().to_string()).collect();
+        let mut scope = format!("alpn={} trust={fingerprint}", alpn.join(","));
+        if let Some(identity) = identity {
+            identity.install(&mut context).map_err(SetupError::tls)?;
+            // A ticket speaks for whoever got it.
+            let ours = identity.fingerprint().map_err(SetupError::tls)?;
+            scope += &format!(" identity={}", BASE64_URL_SAFE_NO_PAD.encode(&ours[..18]));
+        }
         Ok(Self {
             context: context.build(),
             settings: options.hqrt.clone(),
             early_data: options.early_data,
             tickets,
-            scope: format!("alpn={} trust={fingerprint}", alpn.join(",")),
+            scope,
         })
     }
 

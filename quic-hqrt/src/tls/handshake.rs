@@ -1,10 +1,14 @@
 //! What a connection negotiated.
 
 use std::fmt;
+use std::sync::Arc;
 
 use boring::ssl::SslRef;
 use boringssl_patches::{ConnectionExt, EarlyDataReason, Mode, Origin};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use super::ClientCertificate;
+use super::server::requested_name;
 
 /// What a connection negotiated, and why early data was or was not used.
 ///
@@ -39,6 +43,8 @@ pub struct Handshake {
     pub retry: bool,
     /// Whether the client refused a downgrade and connected again (H13).
     pub reconnected: bool,
+    /// On a server, the certificate that the client showed.
+    pub client_certificate: Option<Arc<ClientCertificate>>,
 }
 
 /// Whether a ticket was resumed.
@@ -103,10 +109,11 @@ impl Handshake {
                 .and_then(|cipher| cipher.standard_name())
                 .unwrap_or_default(),
             alpn: ssl.selected_alpn_protocol().unwrap_or_default().into(),
-            server_name: ssl.servername(boring::ssl::NameType::HOST_NAME).map(Into::into),
+            server_name: requested_name(ssl).map(Into::into),
             hello_retry_request: ssl.used_hello_retry_request(),
             retry: false,
             reconnected: false,
+            client_certificate: ClientCertificate::of(ssl).map(Arc::new),
         }
     }
 

@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use boring::asn1::Asn1Time;
 use boring::ec::EcKey;
 use boring::error::ErrorStack;
+use boring::hash::MessageDigest;
 use boring::pkey::{PKey, Private};
 use boring::rsa::Rsa;
 use boring::ssl::SslContextBuilder;
-use boring::x509::X509;
+use boring::x509::{X509, X509Ref};
 use zeroize::Zeroizing;
 
 use super::pem_file::PemFile;
@@ -36,6 +39,15 @@ impl Identity {
         Self::parse(&PemFile::new("the certificate", chain), &PemFile::new("the private key", key))
     }
 
+    /// The end of the leaf certificate's validity.
+    pub fn expires(&self) -> SystemTime {
+        expiry(&self.leaf)
+    }
+
+    pub(super) fn fingerprint(&self) -> Result<Vec<u8>, ErrorStack> {
+        Ok(self.leaf.digest(MessageDigest::sha256())?.to_vec())
+    }
+
     fn parse(chain_file: &PemFile, key_file: &PemFile) -> Result<Self, SetupError> {
         let mut issuers = chain_file.certificates()?;
         let key = private_key(key_file)?;
@@ -56,6 +68,13 @@ impl Identity {
         }
         context.set_private_key(&self.key)
     }
+}
+
+/// A time that cannot be read counts as long past.
+pub(super) fn expiry(certificate: &X509Ref) -> SystemTime {
+    let since_1970 = Asn1Time::from_unix(0).and_then(|start| start.diff(certificate.not_after()));
+    let seconds = since_1970.map_or(0, |time| i64::from(time.days) * 86_400 + i64::from(time.secs));
+    UNIX_EPOCH + Duration::from_secs(seconds.try_into().unwrap_or(0))
 }
 
 fn private_key(file: &PemFile) -> Result<PKey<Private>, SetupError> {

@@ -2,7 +2,10 @@
 
 mod certificates;
 mod client;
+mod client_certificate;
 mod handshake;
+mod host;
+mod hosts;
 mod identity;
 mod options;
 mod pem_file;
@@ -12,9 +15,12 @@ mod trust;
 
 pub use certificates::{Algorithm, CertificateRequest, Certificates};
 pub(crate) use client::{ClientTls, Offer, take_new_tickets};
+pub use client_certificate::ClientCertificate;
 pub use handshake::{EarlyData, Handshake, HandshakeKind};
+pub use host::{ClientAuth, Host};
+pub use hosts::Hosts;
 pub use identity::Identity;
 pub(crate) use options::TlsOptions;
 pub(crate) use replay_check::{ReplayCheck, poll_replay_check};
-pub(crate) use server::ServerTls;
+pub(crate) use server::{ServerParts, ServerTls};
 pub use trust::Trust;

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use boring::ssl::{SslContextBuilder, SslMethod};
+use boring::ssl::{SslContextBuilder, SslMethod, SslMode, SslVersion};
 use boringssl_patches::{ContextExt, Policy, Settings};
 use zeroize::Zeroizing;
 
@@ -11,6 +11,9 @@ use crate::clock::TlsClock;
 use crate::{SetupError, secret_file};
 
 const DEFAULT_GROUPS: &str = "X25519MLKEM768:X25519:P-256:P-384";
+
+/// For TLS 1.2, which only TCP can carry: forward secrecy and an AEAD, or nothing.
+const TLS12_CIPHERS: &str = "ECDHE+AESGCM:ECDHE+CHACHA20";
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Strength {
@@ -28,6 +31,10 @@ const GROUPS: &[(&str, &str, Strength)] = &[
     ("P-384", "secp384r1", Strength::Classical),
     ("P-521", "secp521r1", Strength::Classical),
 ];
+
+pub(super) fn is_post_quantum(group: &str) -> bool {
+    GROUPS.iter().any(|(name, _, strength)| *name == group && *strength > Strength::Classical)
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct TlsOptions {
@@ -54,7 +61,11 @@ impl TlsOptions {
         context.set_hqrt(&self.hqrt).map_err(SetupError::tls)?;
         context.set_curves_list(&self.checked_groups()?).map_err(SetupError::tls)?;
         context.set_early_data_enabled(self.early_data);
+        context.set_min_proto_version(Some(SslVersion::TLS1_2)).map_err(SetupError::tls)?;
+        context.set_cipher_list(TLS12_CIPHERS).map_err(SetupError::tls)?;
         context.set_clock::<TlsClock>();
+        // What `AsyncWrite` allows its callers.
+        context.set_mode(SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE);
         if let Some(path) = key_log {
             let file = secret_file::open_for_append(path).map_err(SetupError::file(path))?;
             context.set_keylog_callback(move |_, line| {
@@ -79,13 +90,10 @@ impl TlsOptions {
             })?);
             list.extend(protocol);
         }
-        if list.is_empty() {
-            return Err(SetupError::Setting("QUIC needs at least one ALPN protocol".into()));
-        }
         Ok(list)
     }
 
-    fn checked_groups(&self) -> Result<String, SetupError> {
+    pub(super) fn checked_groups(&self) -> Result<String, SetupError> {
         let needed = match self.hqrt.policy {
             Policy::Off | Policy::Prefer => Strength::Classical,
             Policy::RequirePq => Strength::PostQuantum,

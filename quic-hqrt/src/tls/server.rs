@@ -1,47 +1,129 @@
-//! A server's TLS context.
+//! A server's TLS contexts: one for each host, and one that chooses among them.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use boring::error::ErrorStack;
-use boring::ssl::{AlpnError, Ssl, SslContext, SslSessionCacheMode};
+use boring::sha::sha256;
+use boring::ssl::{
+    AlpnError, NameType, SniError, Ssl, SslAlert, SslContext, SslContextBuilder, SslRef,
+    SslSessionCacheMode, SslVerifyMode,
+};
 use boringssl_patches::ContextExt;
 
+use super::client_certificate::CLIENT_TRUST;
+use super::hosts::{Demands, Hosts, Names};
 use super::replay_check::StoreHook;
-use super::{Identity, TlsOptions};
+use super::{ClientAuth, Host, TlsOptions};
 use crate::resumption::TICKET_LIFETIME;
 use crate::{ReplayStore, SetupError, TicketKeys};
 
 pub(crate) struct ServerTls {
     context: SslContext,
-    pub(crate) keys: TicketKeys,
+    pub(crate) hosts: Hosts,
+}
+
+/// What all of a server's contexts have in common.
+pub(crate) struct ServerParts<'a> {
+    pub(crate) key_log: Option<&'a Path>,
+    pub(crate) keys: &'a TicketKeys,
+    pub(crate) store: &'a Arc<dyn ReplayStore>,
+}
+
+/// A host's context, and what a connection does not take over when it is moved there.
+struct Site {
+    context: SslContext,
+    groups: String,
+    verify: SslVerifyMode,
 }
 
 impl ServerTls {
+    /// `adapt` has the last word on each host's options, for what a transport cannot do.
     pub(crate) fn new(
         options: &TlsOptions,
-        key_log: Option<&Path>,
-        identity: &Identity,
-        keys: TicketKeys,
-        store: Arc<dyn ReplayStore>,
+        adapt: impl Fn(TlsOptions) -> TlsOptions,
+        hosts: &[Host],
+        parts: &ServerParts<'_>,
     ) -> Result<Self, SetupError> {
-        let mut context = options.context(key_log)?;
-        identity.install(&mut context).map_err(SetupError::tls)?;
+        let names = Arc::new(Names::new(hosts.iter().map(|host| &host.names[..]))?);
+        let sites = hosts.iter().map(|host| parts.site(host, &adapt(host.options(options))));
+        let (sites, demands): (Vec<_>, Vec<_>) = sites.collect::<Result<_, _>>()?;
+        let context = if names.is_one_for_all() {
+            sites[0].context.clone()
+        } else {
+            let mut context = parts.context(&adapt(hosts[0].options(options)))?;
+            let names = names.clone();
+            context.set_servername_callback(move |ssl, alert| {
+                let index = names.find(requested_name(ssl));
+                if index.is_none() {
+                    *alert = SslAlert::UNRECOGNIZED_NAME;
+                }
+                index.and_then(|index| sites[index].adopt(ssl).ok()).ok_or(SniError::ALERT_FATAL)
+            });
+            context.build()
+        };
+        Ok(Self { context, hosts: Hosts { names, demands: demands.into() } })
+    }
+
+    pub(crate) fn accept(&self) -> Result<Ssl, ErrorStack> {
+        Ssl::new(&self.context)
+    }
+}
+
+pub(super) fn requested_name(ssl: &SslRef) -> Option<&str> {
+    ssl.servername(NameType::HOST_NAME)
+}
+
+impl Site {
+    fn adopt(&self, ssl: &mut SslRef) -> Result<(), ErrorStack> {
+        ssl.set_ssl_context(&self.context)?;
+        ssl.set_verify(self.verify);
+        ssl.set_curves_list(&self.groups)
+    }
+}
+
+impl ServerParts<'_> {
+    fn context(&self, options: &TlsOptions) -> Result<SslContextBuilder, SetupError> {
+        let mut context = options.context(self.key_log)?;
         context.set_session_cache_mode(SslSessionCacheMode::OFF);
         context.set_ticket_lifetime(TICKET_LIFETIME);
-        context.set_ticket_keys(keys.source()).map_err(SetupError::tls)?;
-        context.set_replay_hook(StoreHook(store)).map_err(SetupError::tls)?;
+        context.set_ticket_keys(self.keys.source()).map_err(SetupError::tls)?;
+        context.set_replay_hook(StoreHook(self.store.clone())).map_err(SetupError::tls)?;
 
         let ours = options.alpn_list()?;
         context.set_alpn_select_callback(move |_, offered| {
             let shared = |wanted| protocols(offered).find(|protocol| *protocol == wanted);
             protocols(&ours).find_map(shared).ok_or(AlpnError::ALERT_FATAL)
         });
-        Ok(Self { context: context.build(), keys })
+        Ok(context)
     }
 
-    pub(crate) fn accept(&self) -> Result<Ssl, ErrorStack> {
-        Ssl::new(&self.context)
+    fn site(&self, host: &Host, options: &TlsOptions) -> Result<(Site, Demands), SetupError> {
+        let mut context = self.context(options)?;
+        host.identity.install(&mut context).map_err(SetupError::tls)?;
+        let (trust, verify) = match &host.client_auth {
+            ClientAuth::Off => (None, SslVerifyMode::NONE),
+            ClientAuth::Optional(trust) => (Some(trust), SslVerifyMode::PEER),
+            ClientAuth::Required(trust) => {
+                (Some(trust), SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT)
+            }
+        };
+        let client_trust =
+            trust.map(|trust| trust.install_for_clients(&mut context)).transpose()?;
+        if let Some(fingerprint) = &client_trust {
+            // H15: a resumption shows no certificate, so its ticket must end with the trust.
+            context
+                .set_session_id_context(&sha256(fingerprint.as_bytes()))
+                .map_err(SetupError::tls)?;
+            context.set_ex_data(*CLIENT_TRUST, fingerprint.clone());
+        }
+        context.set_verify(verify);
+        let demands = Demands {
+            policy: options.hqrt.policy,
+            needs_certificate: matches!(host.client_auth, ClientAuth::Required(_)),
+            client_trust,
+        };
+        Ok((Site { context: context.build(), groups: options.checked_groups()?, verify }, demands))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which certificates a client accepts.
+//! Which certificates a peer may show.
 
 use std::path::Path;
 
@@ -6,14 +6,22 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use boring::error::ErrorStack;
 use boring::sha::Sha256;
-use boring::ssl::{SslContextBuilder, SslVerifyMode};
+use boring::ssl::{SslContextBuilder, SslSignatureAlgorithm, SslVerifyMode};
 use boring::x509::X509;
 use boring::x509::verify::X509VerifyFlags;
 
 use super::pem_file::PemFile;
 use crate::SetupError;
 
-/// Which certificates a client accepts. The default is [`Trust::system`].
+/// ML-DSA-44, 65 and 87; ECDSA; Ed25519; RSA-PSS; and PKCS#1, which TLS 1.3 allows in certificates.
+const SIGNATURE_SCHEMES: [u16; 13] = [
+    0x0904, 0x0905, 0x0906, 0x0403, 0x0503, 0x0603, 0x0807, 0x0804, 0x0805, 0x0806, 0x0401, 0x0501,
+    0x0601,
+];
+
+const MAX_NAMED_AUTHORITIES: usize = 32;
+
+/// Which certificates a peer may show. The default is [`Trust::system`].
 #[derive(Clone, Debug, Default)]
 pub struct Trust(Anchors);
 
@@ -47,9 +55,30 @@ impl Trust {
         Self(Anchors::Anyone)
     }
 
+    /// Like [`install`](Self::install), on a server.
+    pub(super) fn install_for_clients(
+        &self,
+        context: &mut SslContextBuilder,
+    ) -> Result<String, SetupError> {
+        let Anchors::Only(authorities) = &self.0 else {
+            let problem = "client certificates need a list of the authorities that issue them";
+            return Err(SetupError::Setting(problem.into()));
+        };
+        // The names help a browser to choose. A long list would not fit in the request.
+        if authorities.len() <= MAX_NAMED_AUTHORITIES {
+            for authority in authorities {
+                context.add_client_ca(authority).map_err(SetupError::tls)?;
+            }
+        }
+        self.install(context)
+    }
+
     /// Returns a fingerprint of these settings. A resumption shows no certificate, so a ticket is
     /// only as good as the settings that got it.
     pub(super) fn install(&self, context: &mut SslContextBuilder) -> Result<String, SetupError> {
+        context
+            .set_verify_algorithm_prefs(&SIGNATURE_SCHEMES.map(SslSignatureAlgorithm::from))
+            .map_err(SetupError::tls)?;
         let mut fingerprint = Sha256::new();
         match &self.0 {
             Anchors::Anyone => return Ok("anyone".into()),

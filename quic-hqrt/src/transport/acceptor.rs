@@ -2,18 +2,16 @@
 //! does no handshake work.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashMap;
 use quiche::{ConnectionId, Header, Type, WireErrorCode};
 use tokio::sync::mpsc;
 
-use super::config::{Retry, ServerConfig};
 use super::limits::MIN_DATAGRAM_SIZE;
 use super::retry_tokens::{Proof, RetryTokens};
 use super::routes::{Destination, FirstId, ID_LEN, Id};
-use super::{Connection, Datagram};
+use super::{Connection, ConnectionSlot, Datagram, HandshakeSlot, Retry, Server, ServerConfig};
 use crate::resumption::random;
 use crate::{SetupError, clock};
 
@@ -36,8 +34,6 @@ pub(super) struct Acceptor {
     tokens: RetryTokens,
     held: LinkedHashMap<FirstId, (Instant, Vec<Datagram>)>,
     resets: (Instant, u32),
-    connections: Counter,
-    handshakes: Counter,
 }
 
 pub(super) enum Decision {
@@ -48,7 +44,7 @@ pub(super) enum Decision {
 
 /// A client that gets a connection.
 pub(super) struct Admission {
-    pub(super) config: ServerConfig,
+    pub(super) config: Arc<Server>,
     pub(super) first_id: FirstId,
     /// The destination ID that the client used before our Retry.
     pub(super) retried_from: Option<Vec<u8>>,
@@ -56,31 +52,8 @@ pub(super) struct Admission {
     pub(super) last_rtt: Option<Duration>,
     pub(super) held: Vec<Datagram>,
     pub(super) accepted: mpsc::Sender<Connection>,
-    pub(super) connection: Counted,
-    pub(super) handshake: Counted,
-}
-
-#[derive(Default)]
-struct Counter(Arc<AtomicUsize>);
-
-/// One of a [`Counter`]'s, until it is dropped.
-pub(super) struct Counted(Arc<AtomicUsize>);
-
-impl Counter {
-    fn count(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    fn add(&self) -> Counted {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        Counted(self.0.clone())
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
+    pub(super) connection: ConnectionSlot,
+    pub(super) handshake: HandshakeSlot,
 }
 
 impl Acceptor {
@@ -94,8 +67,6 @@ impl Acceptor {
             tokens: RetryTokens::new().map_err(SetupError::tls)?,
             held: LinkedHashMap::new(),
             resets: (clock::now(), 0),
-            connections: Counter::default(),
-            handshakes: Counter::default(),
         })
     }
 
@@ -131,32 +102,37 @@ impl Acceptor {
             Proof::ExpiredRetry => return refusal(header, WireErrorCode::InvalidToken),
             Proof::None => None,
         };
-        let limits = &self.config.0.transport.limits;
-        let handshakes = self.handshakes.count();
-        if self.accepted.is_closed()
-            || self.connections.count() >= limits.connections
-            || handshakes >= limits.handshakes
-        {
+        if self.accepted.is_closed() {
             return refusal(header, WireErrorCode::ConnectionRefused);
         }
-        let last_rtt = self.config.0.address_tokens.redeem(token, datagram.from.ip());
-        let is_busy = handshakes >= limits.handshakes.div_ceil(4);
-        if retried_from.is_none()
-            && (self.config.0.retry == Retry::Always || (is_busy && last_rtt.is_none()))
-        {
-            return self.retry(header, datagram).map_or(Decision::Ignore, Decision::Reply);
+        let config = self.config.current();
+        let (limits, occupancy) = (&config.transport.limits, &config.lasting.quic);
+        let (load, mut last_rtt) = (occupancy.load(), None);
+        // A full server says so at once, and leaves the client its token.
+        if load.connections < limits.connections {
+            last_rtt = config.lasting.address_tokens.redeem(token, datagram.from.ip());
+            let is_busy = load.handshakes >= limits.handshakes.div_ceil(4);
+            if retried_from.is_none()
+                && (config.retry == Retry::Always || (is_busy && last_rtt.is_none()))
+            {
+                occupancy.count_retry();
+                return self.retry(header, datagram).map_or(Decision::Ignore, Decision::Reply);
+            }
         }
+        let Some((connection, handshake)) = occupancy.admit(limits) else {
+            return refusal(header, WireErrorCode::ConnectionRefused);
+        };
 
         let first_id = (datagram.from, header.dcid.to_vec());
         Decision::Accept(Admission {
-            config: self.config.clone(),
+            config,
             held: self.held.remove(&first_id).map(|(_, held)| held).unwrap_or_default(),
             first_id,
             retried_from,
             last_rtt,
             accepted: self.accepted.clone(),
-            connection: self.connections.add(),
-            handshake: self.handshakes.add(),
+            connection,
+            handshake,
         })
     }
 
@@ -196,7 +172,7 @@ impl Acceptor {
             return Decision::Ignore;
         }
         self.resets.1 += 1;
-        let token = self.config.0.node.reset_token(id);
+        let token = self.config.current().lasting.node.reset_token(id);
         let mut reset = [&random::<{ RESET_SIZES.1 }>()[..size - token.len()], &token].concat();
         reset[0] = reset[0] & 0x3f | 0x40;
         Decision::Reply(reset)

@@ -8,7 +8,7 @@ use std::task::Context;
 
 use quiche::{Addresses, ConnectionId};
 
-use super::config::ClientConfig;
+use super::client_config::ClientConfig;
 use super::dial::Dialer;
 use super::driver::{Driver, Side};
 use super::endpoint::Registration;

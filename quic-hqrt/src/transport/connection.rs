@@ -311,6 +311,12 @@ impl Connection {
         }
     }
 
+    /// The stream bytes that are written and wait to be sent.
+    pub(crate) fn unsent_bytes(&self) -> usize {
+        let state = self.lock();
+        state.streams.total_backlog() + state.quic.stream_bytes_buffered()
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         self.lock().limits.clone()
     }

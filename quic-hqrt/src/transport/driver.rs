@@ -84,6 +84,12 @@ impl Driver {
         let mut state = lock(&shared);
         let was_established = state.quic.is_established();
         self.take_in(&mut state, cx, &mut wake_at);
+        if let Side::Server(server) = &mut self.side
+            && server.heed_eviction(&mut state, cx)
+        {
+            // Its memory is wanted now.
+            self.phase = Phase::Ended { deadline: clock::now() };
+        }
         if !was_established && state.quic.is_established() && !state.quic.is_server() {
             // The application goes first: it reads a response sooner, and a request that was
             // waiting can share the datagram of our Finished.
@@ -204,7 +210,7 @@ impl Driver {
         for _ in 0..state.quic.scids_left() {
             let id = self.registration.add_id();
             let token = match &self.side {
-                Side::Server(server) => server.config.0.node.reset_token(&id),
+                Side::Server(server) => server.config.lasting.node.reset_token(&id),
                 Side::Client(_) => random(),
             };
             if state
@@ -290,8 +296,11 @@ impl Drop for Driver {
     fn drop(&mut self) {
         let mut state = lock(&self.state);
         let error = state.error.get_or_insert(ConnectionError::LocallyClosed);
-        if matches!(&self.side, Side::Server(server) if server.undelivered.is_some()) {
+        if let Side::Server(server) = &mut self.side
+            && let Some(unfinished) = server.handshake.take()
+        {
             let error = error.clone();
+            unfinished.fail(&error);
             tracing::debug!("no connection with {}: {error}", state.addresses.peer);
         }
         state.closed = true;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -11,13 +12,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
 use super::acceptor::{Acceptor, Admission, Decision};
-use super::config::{ClientConfig, ServerConfig};
 use super::inbox::Inbox;
 use super::limits::MAX_DATAGRAM_SIZE;
 use super::routes::{Destination, FirstId, Id, Routes};
 use super::serving;
 use super::udp::Udp;
-use super::{Connecting, Connection, Datagram, Socket, Transmit};
+use super::{ClientConfig, Connecting, Connection, Datagram, ServerConfig, Socket, Transmit};
 use crate::SetupError;
 use crate::sync::lock;
 
@@ -30,15 +30,22 @@ const KEY_MAINTENANCE_PERIOD: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Endpoint {
     pub(super) hub: Arc<Hub>,
+    _other_sockets: Arc<[Arc<Hub>]>,
     accepted: Option<Arc<tokio::sync::Mutex<mpsc::Receiver<Connection>>>>,
 }
 
-/// What an endpoint's connections share.
+/// One socket and its router.
 pub(super) struct Hub {
     pub(super) socket: Arc<dyn Socket>,
+    shared: Arc<Shared>,
+    router: AbortHandle,
+}
+
+/// What an endpoint's sockets share. A client that changes its address may arrive on another.
+#[derive(Default)]
+struct Shared {
     routes: Mutex<Routes>,
     open_connections: watch::Sender<usize>,
-    router: AbortHandle,
 }
 
 impl Endpoint {
@@ -47,11 +54,49 @@ impl Endpoint {
         Self::server_on(config, bind(address)?)
     }
 
+    /// Like [`server`](Self::server), with `count` sockets on the one port, so that as many threads
+    /// can receive. Only Linux spreads clients over them; elsewhere there is one.
+    pub fn server_with_sockets(
+        config: ServerConfig,
+        address: SocketAddr,
+        count: NonZeroUsize,
+    ) -> Result<Self, SetupError> {
+        // Sockets that share a port would also share it with another server, so try it alone first.
+        let alone = bind(address)?;
+        if count.get() == 1 || cfg!(not(target_os = "linux")) {
+            return Self::server_on(config, alone);
+        }
+        let address = alone.local_address();
+        drop(alone);
+        let open = || match Udp::bind_shared(address) {
+            Ok(socket) => Ok(Arc::new(socket) as Arc<dyn Socket>),
+            Err(cause) => Err(SetupError::Bind { address, cause }),
+        };
+        let others = (1..count.get()).map(|_| open()).collect::<Result<_, _>>()?;
+        Self::listen(config, open()?, others)
+    }
+
     /// Listens on a socket of the caller's.
     pub fn server_on(config: ServerConfig, socket: impl Socket) -> Result<Self, SetupError> {
-        let (sender, receiver) = mpsc::channel(config.0.transport.limits.connections);
-        let hub = Hub::start(Arc::new(socket), Some(Acceptor::new(config, sender)?));
-        Ok(Self { hub, accepted: Some(Arc::new(receiver.into())) })
+        Self::listen(config, Arc::new(socket), Vec::new())
+    }
+
+    fn listen(
+        config: ServerConfig,
+        first: Arc<dyn Socket>,
+        others: Vec<Arc<dyn Socket>>,
+    ) -> Result<Self, SetupError> {
+        let (sender, receiver) = mpsc::channel(config.current().transport.limits.connections);
+        let shared = Arc::<Shared>::default();
+        let start = |socket| {
+            let acceptor = Acceptor::new(config.clone(), sender.clone())?;
+            Ok::<_, SetupError>(Hub::start(socket, shared.clone(), Some(acceptor)))
+        };
+        Ok(Self {
+            hub: start(first)?,
+            _other_sockets: others.into_iter().map(start).collect::<Result<_, _>>()?,
+            accepted: Some(Arc::new(receiver.into())),
+        })
     }
 
     /// Opens a socket for outgoing connections, such as `0.0.0.0:0` or `[::]:0`.
@@ -61,7 +106,8 @@ impl Endpoint {
 
     /// Makes outgoing connections on a socket of the caller's.
     pub fn client_on(socket: impl Socket) -> Self {
-        Self { hub: Hub::start(Arc::new(socket), None), accepted: None }
+        let hub = Hub::start(Arc::new(socket), Arc::default(), None);
+        Self { hub, _other_sockets: Arc::default(), accepted: None }
     }
 
     /// The address that the socket is bound to.
@@ -83,7 +129,7 @@ impl Endpoint {
 
     /// Waits until every connection has ended and said so to its peer.
     pub async fn wait_idle(&self) {
-        let _ = self.hub.open_connections.subscribe().wait_for(|open| *open == 0).await;
+        let _ = self.hub.shared.open_connections.subscribe().wait_for(|open| *open == 0).await;
     }
 }
 
@@ -92,7 +138,11 @@ fn bind(address: SocketAddr) -> Result<Udp, SetupError> {
 }
 
 impl Hub {
-    fn start(socket: Arc<dyn Socket>, acceptor: Option<Acceptor>) -> Arc<Self> {
+    fn start(
+        socket: Arc<dyn Socket>,
+        shared: Arc<Shared>,
+        acceptor: Option<Acceptor>,
+    ) -> Arc<Self> {
         let (tell_router, hub) = tokio::sync::oneshot::channel();
         let router = tokio::spawn({
             let socket = socket.clone();
@@ -102,12 +152,7 @@ impl Hub {
                 }
             }
         });
-        let hub = Arc::new(Self {
-            socket,
-            routes: Mutex::default(),
-            open_connections: watch::Sender::new(0),
-            router: router.abort_handle(),
-        });
+        let hub = Arc::new(Self { socket, shared, router: router.abort_handle() });
         let _ = tell_router.send(Arc::downgrade(&hub));
         hub
     }
@@ -117,7 +162,7 @@ impl Hub {
         if datagram.payload.len() > MAX_DATAGRAM_SIZE {
             return;
         }
-        let routes = lock(&self.routes);
+        let routes = lock(&self.shared.routes);
         if let Some(inbox) = routes.find(destination, datagram.from) {
             return inbox.push(datagram);
         }
@@ -162,7 +207,7 @@ async fn route(socket: Arc<dyn Socket>, hub: Weak<Hub>, mut acceptor: Option<Acc
         let result = tokio::select! {
             biased;
             _ = maintenance.tick(), if acceptor.is_some() => {
-                acceptor.iter().for_each(|acceptor| acceptor.config.0.tls.keys.maintain());
+                acceptor.iter().for_each(|acceptor| acceptor.config.ticket_keys().maintain());
                 continue;
             }
             result = poll_fn(|cx| socket.poll_receive(cx, &mut received)) => result,
@@ -185,7 +230,7 @@ async fn route(socket: Arc<dyn Socket>, hub: Weak<Hub>, mut acceptor: Option<Acc
 
 fn fail_all(hub: &Hub, error: io::Error) {
     let error = Arc::new(error);
-    lock(&hub.routes).by_id.values().for_each(|inbox| inbox.fail(error.clone()));
+    lock(&hub.shared.routes).by_id.values().for_each(|inbox| inbox.fail(error.clone()));
 }
 
 /// A connection's entries in its endpoint's routes, which last until this is dropped.
@@ -201,27 +246,27 @@ impl Registration {
     /// For a client, `first_id` is the server's address and no ID.
     pub(super) fn new(hub: &Arc<Hub>, first_id: FirstId) -> Self {
         let inbox = Arc::<Inbox>::default();
-        lock(&hub.routes).add_first(&first_id, &inbox);
-        hub.open_connections.send_modify(|open| *open += 1);
+        lock(&hub.shared.routes).add_first(&first_id, &inbox);
+        hub.shared.open_connections.send_modify(|open| *open += 1);
         Self { hub: hub.clone(), inbox, ids: Vec::new(), first_id, open: true }
     }
 
     pub(super) fn add_id(&mut self) -> Id {
-        let id = lock(&self.hub.routes).add(&self.inbox);
+        let id = lock(&self.hub.shared.routes).add(&self.inbox);
         self.ids.push(id);
         id
     }
 
     pub(super) fn remove_id(&mut self, retired: &[u8]) {
         for id in self.ids.extract_if(.., |id| id == retired) {
-            lock(&self.hub.routes).by_id.remove(&id);
+            lock(&self.hub.shared.routes).by_id.remove(&id);
         }
     }
 
     /// The connection has said its last, though its routes stay to absorb late packets.
     pub(super) fn mark_closed(&mut self) {
         if std::mem::take(&mut self.open) {
-            self.hub.open_connections.send_modify(|open| *open -= 1);
+            self.hub.shared.open_connections.send_modify(|open| *open -= 1);
         }
     }
 }
@@ -229,7 +274,7 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         self.mark_closed();
-        let mut routes = lock(&self.hub.routes);
+        let mut routes = lock(&self.hub.shared.routes);
         routes.remove_first(&self.first_id, &self.inbox);
         for id in &self.ids {
             routes.by_id.remove(id);

@@ -152,7 +152,10 @@ impl ConnectionError {
 
     /// Call this at once, while the thread's error queue still has TLS's account.
     pub(super) fn from_tls(ssl: &SslRef) -> Self {
-        let errors = ErrorStack::get();
+        Self::from_tls_errors(ssl, &ErrorStack::get())
+    }
+
+    pub(crate) fn from_tls_errors(ssl: &SslRef, errors: &ErrorStack) -> Self {
         let describe = |error: &boring::error::Error| {
             let reason = error.reason().unwrap_or("unknown error").replace('_', " ").to_lowercase();
             error.data().filter(|data| data.starts_with("HQRT")).map_or(reason, Into::into)

@@ -43,13 +43,20 @@ pub struct Limits {
     pub header_section: u32,
     /// A server's connections: 100,000. More get `CONNECTION_REFUSED`.
     pub connections: usize,
-    /// A server's handshakes in progress: 4,096. More get `CONNECTION_REFUSED`. From a quarter of
-    /// this on, clients must first answer a Retry.
+    /// A server's handshakes in progress: 4,096. From a quarter of this on, clients must first
+    /// answer a Retry. At the limit the oldest makes room if it has had half a second, and otherwise
+    /// the newcomer gets `CONNECTION_REFUSED`.
     pub handshakes: usize,
     /// How long a handshake waits for the replay store before it refuses early data: 100 ms.
     pub replay_store_timeout: Duration,
     /// Packets sent before a key update starts: 4,194,304, which is half of AES-GCM's limit.
     pub packets_per_key: u64,
+    /// How long an HTTP server waits for the head of a request that has begun: for ever.
+    pub head_timeout: Option<Duration>,
+    /// How long an HTTP server waits for a client to take more of a response: for ever.
+    pub write_timeout: Option<Duration>,
+    /// How long an HTTP/3 server keeps a connection that has no request but is not silent: for ever.
+    pub unused_timeout: Option<Duration>,
 }
 
 impl Default for Limits {
@@ -68,11 +75,25 @@ impl Default for Limits {
             handshakes: 4096,
             replay_store_timeout: Duration::from_millis(100),
             packets_per_key: 1 << 22,
+            head_timeout: None,
+            write_timeout: None,
+            unused_timeout: None,
         }
     }
 }
 
 impl Limits {
+    /// The defaults, and timeouts for slow strangers: 10 s for a request's head, 60 s for a client
+    /// that reads nothing, and 5 minutes for a connection that is not used.
+    pub fn for_public_server() -> Self {
+        Self {
+            head_timeout: Some(Duration::from_secs(10)),
+            write_timeout: Some(Duration::from_secs(60)),
+            unused_timeout: Some(Duration::from_secs(300)),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn to_quiche(&self) -> Result<quiche::Config, SetupError> {
         self.check()?;
         // Each connection brings its own TLS object, so this context is never used.
@@ -110,11 +131,16 @@ impl Limits {
         }
     }
 
-    fn check(&self) -> Result<(), SetupError> {
+    /// Says which limit is out of range, if any is.
+    pub fn check(&self) -> Result<(), SetupError> {
         const DAY: u64 = 86_400_000;
+        let optional = |timeout: Option<Duration>| timeout.map_or(1, |timeout| timeout.as_millis());
         let ranges = [
             ("idle_timeout in ms", self.idle_timeout.as_millis(), 1, DAY),
             ("handshake_timeout in ms", self.handshake_timeout.as_millis(), 1, DAY),
+            ("head_timeout in ms", optional(self.head_timeout), 1, DAY),
+            ("write_timeout in ms", optional(self.write_timeout), 1, DAY),
+            ("unused_timeout in ms", optional(self.unused_timeout), 1, DAY),
             ("replay_store_timeout in ms", self.replay_store_timeout.as_millis(), 0, 10_000),
             ("bidirectional_streams", self.bidirectional_streams.into(), 0, 1 << 20),
             ("unidirectional_streams", self.unidirectional_streams.into(), 0, 1 << 20),

@@ -1,10 +1,11 @@
 //! QUIC on tokio, over quiche's sans-IO core.
 //!
-//! An endpoint has one task that routes datagrams. Each connection has one task, the driver, and one
+//! An endpoint has one task for each socket, which routes datagrams. Each connection has one task, the driver, and one
 //! bounded inbox. Handles share the connection's state with the driver under a mutex.
 
 mod acceptor;
 mod address_tokens;
+mod client_config;
 mod config;
 mod connecting;
 mod connection;
@@ -16,9 +17,11 @@ mod error;
 mod inbox;
 mod limits;
 mod logs;
+mod occupancy;
 mod pacer;
 mod retry_tokens;
 mod routes;
+mod server_config;
 mod serving;
 mod socket;
 mod state;
@@ -28,13 +31,17 @@ mod ticket_hold;
 mod transmitter;
 mod udp;
 
-pub use config::{ClientConfig, ClientConfigBuilder, Retry, ServerConfig, ServerConfigBuilder};
+pub use client_config::{ClientConfig, ClientConfigBuilder};
 pub use connecting::Connecting;
 pub use connection::{Connection, MaybeReplayed, Stats};
 pub use endpoint::Endpoint;
 pub use error::{ConnectionError, DatagramError, StreamError};
 pub use limits::Limits;
 pub use logs::Logs;
+pub use occupancy::Load;
+pub(crate) use occupancy::{ConnectionSlot, HandshakeSlot};
+pub(crate) use server_config::Server;
+pub use server_config::{Retry, ServerConfig, ServerConfigBuilder};
 pub use socket::{Datagram, Socket, Transmit};
 pub(crate) use stream_table::Direction;
 pub use streams::{RecvStream, SendStream};

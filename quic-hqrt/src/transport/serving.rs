@@ -1,35 +1,43 @@
 //! How a server starts a connection, and its part of the driver.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::task::Context;
 
 use boringssl_patches::ConnectionExt;
-use quiche::{Addresses, ConnectionId, RetryConnectionIds};
+use quiche::{Addresses, ConnectionId, RetryConnectionIds, WireErrorCode};
 use tokio::sync::mpsc;
 
-use super::Connection;
-use super::acceptor::{Admission, Counted};
-use super::config::ServerConfig;
+use super::acceptor::Admission;
 use super::driver::{Driver, Side};
 use super::endpoint::Registration;
 use super::logs::QlogFile;
 use super::state::State;
+use super::{Connection, ConnectionSlot, HandshakeSlot, Server};
 
 pub(super) struct ServerSide {
-    pub(super) config: ServerConfig,
+    pub(super) config: Arc<Server>,
     /// The application's handle, until the connection is worth its while.
     pub(super) undelivered: Option<(Connection, mpsc::Sender<Connection>)>,
-    pub(super) handshake: Option<Counted>,
+    pub(super) handshake: Option<HandshakeSlot>,
     was_observed: bool,
     gave_tokens: bool,
-    _connection: Counted,
+    _connection: ConnectionSlot,
 }
 
 /// Runs a connection that the router has admitted.
-pub(super) async fn serve(
+pub(super) async fn serve(registration: Registration, admission: Admission, to: Option<IpAddr>) {
+    // Setting up in a function of its own keeps quiche's 15 kB out of this task's state.
+    if let Some(driver) = start(registration, admission, to) {
+        driver.run().await;
+    }
+}
+
+fn start(
     mut registration: Registration,
     admission: Admission,
     local_ip: Option<IpAddr>,
-) {
+) -> Option<Driver> {
     let Admission {
         config,
         first_id: (peer, first_id),
@@ -40,12 +48,12 @@ pub(super) async fn serve(
         handshake,
         ..
     } = admission;
-    let server = &config.0;
+    let server = &*config;
     let bound = registration.hub.socket.local_address();
     let addresses =
         Addresses { local: local_ip.map_or(bound, |ip| SocketAddr::new(ip, bound.port())), peer };
     let id = registration.add_id();
-    let reset_token = u128::from_be_bytes(server.node.reset_token(&id));
+    let reset_token = u128::from_be_bytes(server.lasting.node.reset_token(&id));
     let original_id = ConnectionId::from_ref(retried_from.as_deref().unwrap_or(&first_id));
     let retry = RetryConnectionIds {
         original_destination_cid: &original_id,
@@ -68,7 +76,8 @@ pub(super) async fn serve(
         Some(quic)
     });
     let Some(mut quic) = quic else {
-        return tracing::error!("cannot set up a connection for {peer}");
+        tracing::error!("cannot set up a connection for {peer}");
+        return None;
     };
 
     server.transport.limits.apply(&mut quic, last_rtt);
@@ -92,24 +101,37 @@ pub(super) async fn serve(
         gave_tokens: false,
         _connection: connection,
     };
-    Driver::new(state, registration, Side::Server(side), qlog).run().await;
+    Some(Driver::new(state, registration, Side::Server(side), qlog))
 }
 
 impl ServerSide {
+    /// Ends a handshake that has had to make room, and says whether it has.
+    pub(super) fn heed_eviction(&mut self, state: &mut State, cx: &mut Context<'_>) -> bool {
+        let is_evicted = !state.quic.is_established()
+            && self.handshake.as_mut().is_some_and(|slot| slot.poll_evicted(cx).is_ready());
+        if is_evicted {
+            let _ = state.quic.close(false, WireErrorCode::ConnectionRefused as u64, b"");
+            state.fail(crate::ConnectionError::HandshakeTimeout);
+        }
+        is_evicted
+    }
+
     /// As many as there are tickets, so that each return visit has one.
     pub(super) fn give_address_tokens(&mut self, state: &mut State) {
         if std::mem::replace(&mut self.gave_tokens, true) {
             return;
         }
-        for _ in 0..if state.quic.is_resumed() { 1 } else { 2 } {
+        let (after_full, after_resumption) = self.config.tickets_issued;
+        for _ in 0..if state.quic.is_resumed() { after_resumption } else { after_full } {
             // The handshake has proved this address, and no other that the client may have by now.
-            let token = self.config.0.address_tokens.issue(state.addresses.peer.ip(), state.rtt());
+            let token =
+                self.config.lasting.address_tokens.issue(state.addresses.peer.ip(), state.rtt());
             token.into_iter().for_each(|token| state.quic.send_address_token(token));
         }
     }
 
     pub(super) fn hello_to_observe(&mut self, state: &mut State) -> Option<impl FnOnce() + use<>> {
-        let observer = self.config.0.observer.as_ref().filter(|_| !self.was_observed)?;
+        let observer = self.config.observer.as_ref().filter(|_| !self.was_observed)?;
         let status = state.quic.as_mut().hqrt_status();
         let is_decided = status.early_data_accepted || status.early_data_reason.is_some();
         (is_decided && state.quic.local_error().is_none()).then(|| {

@@ -227,6 +227,14 @@ impl StreamTable {
         }
     }
 
+    pub(super) fn backlog(&self, id: u64) -> usize {
+        self.sends.get(&id).map_or(0, |stream| stream.backlog_len)
+    }
+
+    pub(super) fn total_backlog(&self) -> usize {
+        self.sends.values().map(|stream| stream.backlog_len).sum()
+    }
+
     pub(super) fn has_backlog(&self) -> bool {
         !self.ready.is_empty()
     }

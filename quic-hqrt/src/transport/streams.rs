@@ -110,6 +110,11 @@ impl SendStream {
         written
     }
 
+    /// The bytes that are written and wait for the peer or the network to have room.
+    pub(crate) fn backlog(&self) -> usize {
+        self.stream.lock().map_or(0, |state| state.streams.backlog(self.stream.id))
+    }
+
     /// Marks the end of the stream. Delivery goes on after this handle is dropped.
     pub fn finish(&mut self) -> Result<(), StreamError> {
         self.end(End::Finish)

@@ -33,16 +33,25 @@ pub(super) struct Udp {
 
 impl Udp {
     pub(super) fn bind(address: SocketAddr) -> io::Result<Self> {
-        Self::open(address, None)
+        Self::open(address, None, |_| Ok(()))
+    }
+
+    /// One of several sockets on a port.
+    pub(super) fn bind_shared(address: SocketAddr) -> io::Result<Self> {
+        Self::open(address, None, |socket| socket.set_reuse_port(true))
     }
 
     /// A connected socket, which unlike others hears when the peer's port is closed.
     pub(super) fn connect(peer: SocketAddr) -> io::Result<Self> {
         let any = if peer.is_ipv4() { ([0u8; 4], 0).into() } else { ([0u16; 8], 0).into() };
-        Self::open(any, Some(peer))
+        Self::open(any, Some(peer), |_| Ok(()))
     }
 
-    fn open(address: SocketAddr, peer: Option<SocketAddr>) -> io::Result<Self> {
+    fn open(
+        address: SocketAddr,
+        peer: Option<SocketAddr>,
+        prepare: fn(&socket2::Socket) -> io::Result<()>,
+    ) -> io::Result<Self> {
         let socket =
             socket2::Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP))?;
         // These are improvements that a system may lack.
@@ -51,6 +60,7 @@ impl Udp {
         }
         let _ = socket.set_recv_buffer_size(KERNEL_BUFFER);
         let _ = socket.set_send_buffer_size(KERNEL_BUFFER);
+        prepare(&socket)?;
         socket.bind(&address.into())?;
         if let Some(peer) = peer {
             socket.connect(&peer.into())?;

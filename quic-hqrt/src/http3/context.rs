@@ -1,0 +1,38 @@
+//! What a service learns about a request besides its head and body.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use crate::{Connection, ConnectionError, Handshake};
+
+/// How a request arrived.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RequestContext {
+    /// What its connection negotiated.
+    pub handshake: Arc<Handshake>,
+    /// The client's address. For an early request it is not yet proved.
+    pub remote_address: SocketAddr,
+    /// Whether the service was called before the handshake finished.
+    pub is_early: bool,
+    /// The connection of an early request.
+    unconfirmed: Option<Connection>,
+}
+
+impl RequestContext {
+    pub(crate) fn new(
+        handshake: Arc<Handshake>,
+        remote_address: SocketAddr,
+        unconfirmed: Option<Connection>,
+    ) -> Self {
+        Self { handshake, remote_address, is_early: unconfirmed.is_some(), unconfirmed }
+    }
+
+    /// Waits for the handshake, which a replay never finishes.
+    pub async fn confirmed(&self) -> Result<(), ConnectionError> {
+        match &self.unconfirmed {
+            Some(connection) => connection.established().await.map(drop),
+            None => Ok(()),
+        }
+    }
+}

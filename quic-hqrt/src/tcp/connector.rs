@@ -1,0 +1,53 @@
+//! A TLS client over TCP, for a server's own connections: to an origin, or to a replay store.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+use tokio_boring::SslStreamBuilder;
+
+use super::TlsStream;
+use super::stream::{Wire, handshake_failure};
+use crate::tls::{ClientTls, Offer};
+use crate::{ClientConfigBuilder, ConnectionError, Policy, SetupError};
+
+/// Starts TLS on TCP connections. It keeps no tickets, and so has no use for HQRT.
+#[derive(Clone)]
+pub struct Connector(Arc<ClientTls>);
+
+impl Connector {
+    /// Takes the trust, identity, groups, policy and key log of `settings`, and offers `protocols`,
+    /// which may be none.
+    pub fn new(settings: ClientConfigBuilder, protocols: &[&str]) -> Result<Self, SetupError> {
+        let mut settings = settings.alpn(protocols).early_data(false);
+        let hqrt = &mut settings.common.tls.hqrt;
+        if hqrt.policy == Policy::Require {
+            let problem = "a TCP client does not speak HQRT; use the policy require-pq";
+            return Err(SetupError::Setting(problem.into()));
+        }
+        (hqrt.refuse_classical, hqrt.policy) = (hqrt.policy == Policy::RequirePq, Policy::Off);
+        Ok(Self(Arc::new(settings.tls()?)))
+    }
+
+    /// Does the handshake with a server whose certificate must be for `host`. The caller bounds the
+    /// wait.
+    pub async fn connect(
+        &self,
+        host: &str,
+        socket: TcpStream,
+    ) -> Result<TlsStream, ConnectionError> {
+        let failed = |error: &dyn ToString| ConnectionError::Tls(error.to_string());
+        let remote_address = socket.peer_addr().map_err(|error| failed(&error))?;
+        let offer = Offer { settings: self.0.settings.clone(), ..Offer::default() };
+        let host = host.trim_start_matches('[').trim_end_matches([']', '.']);
+        let ssl = self.0.connect(host, &offer, false).map_err(|error| failed(&error))?;
+        let tls = SslStreamBuilder::new(ssl, Wire::new(socket)).connect().await;
+        Ok(TlsStream::new(tls.map_err(|error| handshake_failure(&error))?, remote_address, None))
+    }
+}
+
+impl fmt::Debug for Connector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connector").finish_non_exhaustive()
+    }
+}

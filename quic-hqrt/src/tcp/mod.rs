@@ -1,0 +1,25 @@
+//! TLS over TCP under the same hosts, policies and ticket keys as QUIC, and HTTP/1.1 and HTTP/2 on
+//! it. A browser's first visit comes this way, and learns of HTTP/3 from `Alt-Svc`.
+//!
+//! ```no_run
+//! use quic_hqrt::{Endpoint, ServerConfig, http3, tcp};
+//! # async fn run(config: ServerConfig, router: axum::Router) -> Result<(), Box<dyn std::error::Error>> {
+//! let address = "[::]:443".parse()?;
+//! let over_tcp = tcp::serve(tcp::Listener::bind(config.clone(), address)?, router.clone());
+//! let over_quic = http3::serve(Endpoint::server(config, address)?, router);
+//! tokio::try_join!(over_tcp.into_future(), over_quic.into_future())?;
+//! # Ok(()) }
+//! ```
+//!
+//! There is no early data over TCP.
+
+mod activity;
+mod connector;
+mod listener;
+mod server;
+mod stream;
+
+pub use connector::Connector;
+pub use listener::Listener;
+pub use server::{Serve, serve};
+pub use stream::TlsStream;

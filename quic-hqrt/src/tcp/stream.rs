@@ -1,0 +1,144 @@
+//! A TLS connection whose handshake has finished.
+
+use std::fmt;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use boring::error::ErrorStack;
+use boring::ssl::ErrorCode;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_boring::{HandshakeError, SslStream};
+
+use crate::transport::ConnectionSlot;
+use crate::{ConnectionError, Handshake};
+
+/// After this much silence the kernel asks whether the peer is still there.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+
+/// A TLS connection over TCP. If the peer's side ends without TLS's `close_notify`, reading fails,
+/// so that data that was cut off never looks whole.
+pub struct TlsStream {
+    tls: SslStream<Wire>,
+    handshake: Arc<Handshake>,
+    remote_address: SocketAddr,
+    _slot: Option<ConnectionSlot>,
+}
+
+/// Makes the end of TCP an error. TLS that is closed properly never reads that far.
+#[derive(Debug)]
+pub(super) struct Wire(TcpStream);
+
+impl TlsStream {
+    pub(super) fn new(
+        tls: SslStream<Wire>,
+        remote_address: SocketAddr,
+        slot: Option<ConnectionSlot>,
+    ) -> Self {
+        Self { handshake: Arc::new(Handshake::of(tls.ssl())), tls, remote_address, _slot: slot }
+    }
+
+    /// What was negotiated.
+    pub fn handshake(&self) -> &Arc<Handshake> {
+        &self.handshake
+    }
+
+    /// The peer's address.
+    pub fn remote_address(&self) -> SocketAddr {
+        self.remote_address
+    }
+
+    /// Makes the drop a TCP reset, which even a peer that ignores `close_notify` takes for a failure.
+    pub(super) fn reset_on_drop(&self) {
+        let _ = SockRef::from(&self.tls.get_ref().0).set_linger(Some(Duration::ZERO));
+    }
+}
+
+impl Wire {
+    pub(super) fn new(socket: TcpStream) -> Self {
+        // These are improvements, and fail if the peer has already gone.
+        let _ = socket.set_nodelay(true);
+        let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
+        Self(socket)
+    }
+}
+
+pub(super) fn handshake_failure(error: &HandshakeError<Wire>) -> ConnectionError {
+    let mut causes =
+        std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    let errors = causes.find_map(|cause| cause.downcast_ref::<ErrorStack>());
+    match (error.ssl(), errors, error.as_io_error()) {
+        (_, _, Some(cause)) => ConnectionError::Tls(cause.to_string()),
+        (Some(ssl), Some(errors), _) => ConnectionError::from_tls_errors(ssl, errors),
+        _ if error.code() == Some(ErrorCode::ZERO_RETURN) => {
+            ConnectionError::Tls("the peer closed the connection".into())
+        }
+        _ => ConnectionError::Tls("unknown error".into()),
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let room = out.remaining();
+        ready!(Pin::new(&mut self.0).poll_read(cx, out))?;
+        if room > 0 && out.remaining() == room {
+            let problem = "the peer closed TCP without closing TLS";
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, problem)));
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncRead for TlsStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tls).poll_read(cx, out)
+    }
+}
+
+macro_rules! write_through {
+    ($outer:ty, $field:tt) => {
+        impl AsyncWrite for $outer {
+            fn poll_write(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                data: &[u8],
+            ) -> Poll<io::Result<usize>> {
+                Pin::new(&mut self.$field).poll_write(cx, data)
+            }
+
+            fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Pin::new(&mut self.$field).poll_flush(cx)
+            }
+
+            fn poll_shutdown(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+            ) -> Poll<io::Result<()>> {
+                Pin::new(&mut self.$field).poll_shutdown(cx)
+            }
+        }
+    };
+}
+write_through!(Wire, 0);
+write_through!(TlsStream, tls);
+
+impl fmt::Debug for TlsStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TlsStream")
+            .field("remote_address", &self.remote_address)
+            .finish_non_exhaustive()
+    }
+}

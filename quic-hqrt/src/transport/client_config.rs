@@ -1,0 +1,87 @@
+//! The settings of a client.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::config::{Common, Transport, common_setters};
+use super::{Limits, Logs};
+use crate::tls::ClientTls;
+use crate::{Identity, Policy, SetupError, TicketCache, Trust};
+
+/// A client's settings. Clones share the ticket cache.
+#[derive(Clone)]
+pub struct ClientConfig(pub(super) Arc<Client>);
+
+pub(super) struct Client {
+    pub(super) transport: Transport,
+    pub(super) tls: ClientTls,
+    pub(super) spare_first_datagram: bool,
+}
+
+/// Builds a [`ClientConfig`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientConfigBuilder {
+    pub(crate) common: Common,
+    trust: Trust,
+    identity: Option<Identity>,
+    tickets: Option<TicketCache>,
+    spare_first_datagram: bool,
+}
+
+impl ClientConfig {
+    /// Starts from the defaults: HQRT preferred, the system's roots, tickets in memory.
+    pub fn builder() -> ClientConfigBuilder {
+        ClientConfigBuilder::default()
+    }
+}
+
+impl ClientConfigBuilder {
+    common_setters!();
+
+    /// Sets which certificates are accepted.
+    pub fn trust(mut self, trust: Trust) -> Self {
+        self.trust = trust;
+        self
+    }
+
+    /// Sets the certificate to show a server that asks for one.
+    pub fn identity(mut self, identity: Identity) -> Self {
+        self.identity = Some(identity);
+        self
+    }
+
+    /// Sets where tickets are kept.
+    pub fn tickets(mut self, cache: TicketCache) -> Self {
+        self.tickets = Some(cache);
+        self
+    }
+
+    /// Sends each connection's first datagram twice, for links that are known to be lossy. It is off.
+    pub fn spare_first_datagram(mut self, enabled: bool) -> Self {
+        self.spare_first_datagram = enabled;
+        self
+    }
+
+    /// Checks the settings, and opens the files that they name.
+    pub fn build(self) -> Result<ClientConfig, SetupError> {
+        let transport = self.common.transport()?;
+        let (tls, spare_first_datagram) = (self.tls()?, self.spare_first_datagram);
+        Ok(ClientConfig(Arc::new(Client { transport, tls, spare_first_datagram })))
+    }
+
+    pub(crate) fn tls(&self) -> Result<ClientTls, SetupError> {
+        let Common { tls, logs, .. } = &self.common;
+        let tickets = self.tickets.clone().unwrap_or_else(TicketCache::in_memory);
+        ClientTls::new(tls, logs.key_log.as_deref(), &self.trust, self.identity.as_ref(), tickets)
+    }
+}
+
+impl fmt::Debug for ClientConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientConfig")
+            .field("limits", &self.0.transport.limits)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,238 @@
+//! The settings of a server.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::address_tokens::AddressTokens;
+use super::config::{Common, Transport, common_setters};
+use super::occupancy::{Load, Occupancy};
+use super::{Limits, Logs};
+use crate::resumption::Node;
+use crate::sync::lock;
+use crate::tls::{ServerParts, ServerTls, TlsOptions};
+use crate::{
+    Handshake, Host, Hosts, Identity, MemoryReplayStore, Policy, ReplayStore, SetupError,
+    TicketKeys, secret_file,
+};
+
+/// A server's settings. Clones share ticket keys, the replay store and the limits, and all follow
+/// a [`reload`](Self::reload).
+#[derive(Clone)]
+pub struct ServerConfig(Arc<Mutex<Arc<Server>>>);
+
+/// The settings from one reload to the next. A connection keeps those that it began with.
+pub(crate) struct Server {
+    pub(crate) transport: Transport,
+    pub(super) tls: ServerTls,
+    pub(crate) tcp_tls: ServerTls,
+    pub(crate) lasting: Arc<Lasting>,
+    pub(super) retry: Retry,
+    pub(super) early_data_context: [u8; 12],
+    /// After a full handshake, and after a resumption.
+    pub(super) tickets_issued: (u8, u8),
+    pub(crate) observer: Option<Observer>,
+}
+
+/// What a reload keeps.
+pub(crate) struct Lasting {
+    pub(super) node: Node,
+    pub(crate) keys: TicketKeys,
+    store: Arc<dyn ReplayStore>,
+    pub(super) address_tokens: AddressTokens,
+    pub(super) quic: Occupancy,
+    pub(crate) tcp: Occupancy,
+}
+
+type Observer = Arc<dyn Fn(&Handshake, SocketAddr) + Send + Sync>;
+
+/// When a server makes clients prove their address first, at the price of a round trip.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retry {
+    /// When a quarter of [`Limits::handshakes`] are in progress, unless it has an address token.
+    #[default]
+    UnderLoad,
+    /// Every time, even if it has an address token.
+    Always,
+}
+
+/// Builds a [`ServerConfig`].
+#[derive(Clone)]
+#[must_use]
+pub struct ServerConfigBuilder {
+    common: Common,
+    hosts: Vec<Host>,
+    tcp_alpn: Vec<Vec<u8>>,
+    ticket_keys: Option<TicketKeys>,
+    replay_store: Option<Arc<dyn ReplayStore>>,
+    state_dir: Option<PathBuf>,
+    retry: Retry,
+    observer: Option<Observer>,
+}
+
+impl ServerConfig {
+    /// Starts from the defaults: HQRT preferred, rotating ticket keys, a replay store in memory.
+    pub fn builder(identity: Identity) -> ServerConfigBuilder {
+        Self::for_hosts([Host::new(["*"], identity)])
+    }
+
+    /// Like [`builder`](Self::builder), for several hosts. A client that asks for none of their
+    /// names is refused.
+    pub fn for_hosts(hosts: impl IntoIterator<Item = Host>) -> ServerConfigBuilder {
+        ServerConfigBuilder {
+            common: Common::default(),
+            hosts: hosts.into_iter().collect(),
+            tcp_alpn: vec![b"h2".into(), b"http/1.1".into()],
+            ticket_keys: None,
+            replay_store: None,
+            state_dir: None,
+            retry: Retry::default(),
+            observer: None,
+        }
+    }
+
+    /// Gives new connections other settings, or changes nothing if there is a mistake in them.
+    ///
+    /// Open connections go on, and tickets keep their early data. To that end the state directory,
+    /// the ticket keys and the replay store stay, whatever `settings` says of them.
+    pub fn reload(&self, settings: ServerConfigBuilder) -> Result<(), SetupError> {
+        let next = settings.finish(settings.common.transport()?, self.current().lasting.clone())?;
+        *lock(&self.0) = next;
+        Ok(())
+    }
+
+    /// The hosts as they are now.
+    pub fn hosts(&self) -> Hosts {
+        self.current().tls.hosts.clone()
+    }
+
+    /// The keys that seal tickets and address tokens.
+    pub fn ticket_keys(&self) -> TicketKeys {
+        self.current().lasting.keys.clone()
+    }
+
+    /// What the QUIC endpoints with these settings hold.
+    pub fn quic_load(&self) -> Load {
+        self.current().lasting.quic.load()
+    }
+
+    /// What the TCP listeners with these settings hold.
+    pub fn tcp_load(&self) -> Load {
+        self.current().lasting.tcp.load()
+    }
+
+    pub(crate) fn current(&self) -> Arc<Server> {
+        lock(&self.0).clone()
+    }
+}
+
+impl ServerConfigBuilder {
+    common_setters!();
+
+    /// Sets the application protocols over TCP, best first. The default is `h2` and `http/1.1`.
+    pub fn tcp_alpn<P: AsRef<[u8]>>(mut self, protocols: impl IntoIterator<Item = P>) -> Self {
+        self.tcp_alpn = protocols.into_iter().map(|protocol| protocol.as_ref().into()).collect();
+        self
+    }
+
+    /// Keeps the ticket keys and the replay store's name in a folder, so that tickets outlive a
+    /// restart. They resume at once, and carry early data again after 22 s (H16).
+    pub fn state_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.state_dir = Some(folder.into());
+        self
+    }
+
+    /// Uses these ticket keys.
+    pub fn ticket_keys(mut self, keys: TicketKeys) -> Self {
+        self.ticket_keys = Some(keys);
+        self
+    }
+
+    /// Uses this replay store.
+    pub fn replay_store(mut self, store: Arc<dyn ReplayStore>) -> Self {
+        self.replay_store = Some(store);
+        self
+    }
+
+    /// Sets when clients must answer a Retry.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.retry = retry;
+        self
+    }
+
+    /// Calls `observe` with what was decided about each ClientHello, and the address that it came from.
+    /// This is how to see replays, whose handshakes never finish. It must not block.
+    pub fn on_hello(
+        mut self,
+        observe: impl Fn(&Handshake, SocketAddr) + Send + Sync + 'static,
+    ) -> Self {
+        self.observer = Some(Arc::new(observe));
+        self
+    }
+
+    /// Checks the settings, and opens the files that they name.
+    pub fn build(self) -> Result<ServerConfig, SetupError> {
+        let transport = self.common.transport()?;
+        Ok(ServerConfig(Arc::new(self.finish(transport, self.lasting()?.into())?.into())))
+    }
+
+    fn lasting(&self) -> Result<Lasting, SetupError> {
+        let node = match &self.state_dir {
+            Some(folder) => {
+                secret_file::create_folder(folder).map_err(SetupError::file(folder))?;
+                Node::in_file(&folder.join("node.json"))?
+            }
+            None => Node::new(),
+        };
+        let keys = match (&self.ticket_keys, &self.state_dir) {
+            (Some(keys), _) => keys.clone(),
+            (None, Some(folder)) => TicketKeys::in_file(folder.join("ticket-keys.json"))?,
+            (None, None) => TicketKeys::in_memory(),
+        };
+        let store = self.replay_store.clone().unwrap_or_else(|| {
+            Arc::new(MemoryReplayStore::named(
+                node.store_name(),
+                MemoryReplayStore::DEFAULT_CAPACITY,
+            ))
+        });
+        let address_tokens = AddressTokens::new(keys.clone());
+        let (quic, tcp) = Default::default();
+        Ok(Lasting { node, keys, store, address_tokens, quic, tcp })
+    }
+
+    fn finish(
+        &self,
+        transport: Transport,
+        lasting: Arc<Lasting>,
+    ) -> Result<Arc<Server>, SetupError> {
+        let Common { tls, limits, logs } = &self.common;
+        let parts = ServerParts {
+            key_log: logs.key_log.as_deref(),
+            keys: &lasting.keys,
+            store: &lasting.store,
+        };
+        let for_tcp =
+            |options| TlsOptions { alpn: self.tcp_alpn.clone(), early_data: false, ..options };
+        Ok(Arc::new(Server {
+            transport,
+            tls: ServerTls::new(tls, |options| options, &self.hosts, &parts)?,
+            tcp_tls: ServerTls::new(tls, for_tcp, &self.hosts, &parts)?,
+            retry: self.retry,
+            early_data_context: limits.early_data_context(),
+            tickets_issued: (tls.hqrt.full_handshake_tickets, tls.hqrt.resumption_tickets),
+            observer: self.observer.clone(),
+            lasting,
+        }))
+    }
+}
+
+impl fmt::Debug for ServerConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerConfig")
+            .field("limits", &self.current().transport.limits)
+            .finish_non_exhaustive()
+    }
+}
