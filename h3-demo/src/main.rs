@@ -3,6 +3,7 @@
 mod cert;
 mod demo;
 mod get;
+mod keys;
 mod serve;
 mod terminal;
 
@@ -28,6 +29,8 @@ enum Command {
     Demo,
     /// Make a private CA and a certificate under it
     Cert(cert::Options),
+    /// Make, rotate and list the ticket keys that several servers share
+    Keys(keys::Options),
     /// Serve files over HTTP/3
     Serve(serve::Options),
     /// Fetch URLs over HTTP/3, with curl's flags
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
     let result = match arguments.command {
         Command::Demo => demo::run(),
         Command::Cert(options) => cert::run(&options),
+        Command::Keys(options) => keys::run(&options),
         Command::Serve(options) => serve::run(options),
         Command::Get(options) => return get::run(*options),
     };

@@ -41,7 +41,10 @@ mod transport;
 pub use boringssl_patches::{
     EarlyDataReason, Mode, Origin, Policy, StoreIdentity, UnknownPolicy, Verdict,
 };
+#[cfg(feature = "redis")]
+pub use resumption::RedisReplayStore;
 pub use resumption::{HelloId, MemoryReplayStore, Recording, ReplayStore, TicketCache, TicketKeys};
+pub use resumption::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
 pub use setup_error::SetupError;
 pub use tls::{
     Algorithm, CertificateRequest, Certificates, ClientAuth, ClientCertificate, EarlyData,

@@ -3,11 +3,22 @@
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use zeroize::Zeroizing;
+
+/// A temporary file's name is these around random characters, which no user's file looks like.
+const TEMPORARY_PREFIX: &str = ".hqrt-";
+const TEMPORARY_SUFFIX: &str = ".partial";
+const RANDOM_CHARACTERS: usize = 12;
+
+/// Far longer than a writer takes between making its file and locking it.
+const TIME_TO_LOCK: Duration = Duration::from_secs(60);
+
+const ROOT: u32 = 0;
 
 /// Whether a write must survive a power cut.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,9 +50,27 @@ pub(crate) fn read_if_present(path: &Path, limit: u64) -> io::Result<Zeroizing<V
 }
 
 pub(crate) fn replace(path: &Path, contents: &[u8], durability: Durability) -> io::Result<()> {
+    static HAS_SWEPT: AtomicBool = AtomicBool::new(false);
+
     let path = resolve(path)?;
-    let folder = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-    let mut file = tempfile::Builder::new().prefix(".hqrt-").tempfile_in(folder)?;
+    let folder = folder_of(&path);
+    let mut file = tempfile::Builder::new()
+        .prefix(TEMPORARY_PREFIX)
+        .rand_bytes(RANDOM_CHARACTERS)
+        .suffix(TEMPORARY_SUFFIX)
+        .tempfile_in(folder)?;
+    // Marks the file as in use. Where there are no locks, no sweep gets one either.
+    let _ = file.as_file().lock();
+    let writer = file.as_file().metadata()?.uid();
+    let old = fs::metadata(&path).ok();
+    // Otherwise a rotation by root would lock the service out of its keys.
+    if let Some(old) = old.as_ref().filter(|old| writer == ROOT && old.uid() != ROOT) {
+        fchown(file.as_file(), Some(old.uid()), Some(old.gid()))?;
+    }
+    // A cache is written too often to list its folder each time.
+    if durability == Durability::Synced || !HAS_SWEPT.swap(true, Ordering::Relaxed) {
+        sweep(folder, [writer, old.map_or(writer, |old| old.uid())]);
+    }
     file.write_all(contents)?;
     if durability == Durability::Synced {
         file.as_file().sync_all()?;
@@ -51,6 +80,35 @@ pub(crate) fn replace(path: &Path, contents: &[u8], durability: Durability) -> i
         File::open(folder)?.sync_all()?;
     }
     Ok(())
+}
+
+/// Removes the temporary files of writers that were killed, as far as it can.
+fn sweep(folder: &Path, owners: [u32; 2]) {
+    let remove_if_abandoned = |entry: fs::DirEntry| -> io::Result<()> {
+        let about = entry.metadata()?;
+        // A writer locks its file before it writes, and the lock ends with the writer.
+        let has_been_locked =
+            about.len() > 0 || about.modified()?.elapsed().is_ok_and(|age| age > TIME_TO_LOCK);
+        if about.is_file() && owners.contains(&about.uid()) && has_been_locked {
+            File::open(entry.path())?.try_lock_shared()?;
+            fs::remove_file(entry.path())?;
+        }
+        Ok(())
+    };
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(is_temporary) {
+            let _ = remove_if_abandoned(entry);
+        }
+    }
+}
+
+fn is_temporary(name: &str) -> bool {
+    let random = name.strip_prefix(TEMPORARY_PREFIX).and_then(|n| n.strip_suffix(TEMPORARY_SUFFIX));
+    random.is_some_and(|random| random.len() == RANDOM_CHARACTERS)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
 }
 
 /// Follows a link to the file that it names, and refuses to stand in for a device or a folder.
@@ -80,7 +138,10 @@ pub(crate) fn sibling(path: &Path, suffix: &str) -> PathBuf {
 /// Takes the lock on `path`, which lasts until the result is dropped. It is on a sibling, because
 /// the file itself gets replaced.
 pub(crate) fn try_lock(path: &Path) -> io::Result<Option<File>> {
-    let file = open_for_append(&sibling(&resolve(path)?, ".lock"))?;
+    try_lock_file(open_for_append(&sibling(&resolve(path)?, ".lock"))?)
+}
+
+fn try_lock_file(file: File) -> io::Result<Option<File>> {
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
@@ -90,8 +151,18 @@ pub(crate) fn try_lock(path: &Path) -> io::Result<Option<File>> {
 
 /// Waits for the lock on `path`, but not for a holder that hangs.
 pub(crate) fn lock(path: &Path) -> io::Result<File> {
+    wait_for(|| try_lock(path))
+}
+
+/// Like [`lock`], but leaves no file behind, which root could make and the owner not open.
+pub(crate) fn lock_folder_of(path: &Path) -> io::Result<File> {
+    let path = resolve(path)?;
+    wait_for(|| try_lock_file(File::open(folder_of(&path))?))
+}
+
+fn wait_for(try_lock: impl Fn() -> io::Result<Option<File>>) -> io::Result<File> {
     for _ in 0..2000 {
-        if let Some(lock) = try_lock(path)? {
+        if let Some(lock) = try_lock()? {
             return Ok(lock);
         }
         std::thread::sleep(Duration::from_millis(1));

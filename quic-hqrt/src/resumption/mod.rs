@@ -1,13 +1,20 @@
 //! What lasts from one connection to the next: ticket keys, the replay store, a client's tickets.
 
 mod cache_file;
+mod fleet_keys;
+mod key_file;
 mod node;
 mod path_memory;
+#[cfg(feature = "redis")]
+mod redis;
 mod replay;
 mod stored;
 mod ticket_cache;
 mod ticket_keys;
 
+#[cfg(feature = "redis")]
+pub use self::redis::RedisReplayStore;
+pub use key_file::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
 pub(crate) use node::Node;
 pub(crate) use path_memory::KnownPath;
 pub use replay::{HelloId, MemoryReplayStore, Recording, ReplayStore};

@@ -9,6 +9,7 @@ use boringssl_patches::{KeyName, TicketKey, TicketKeySource};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use super::fleet_keys::FleetKeys;
 use super::random;
 use super::stored::{self, Blob};
 use crate::sync::lock;
@@ -20,49 +21,88 @@ pub(crate) const TICKET_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// A stolen key opens the tickets of this many seconds.
 const SEALING_PERIOD: u64 = 6 * 3600;
 
-/// Ticket keys that rotate by themselves. Each seals for 6 hours, and is erased 24 hours later,
-/// when its last ticket has expired. Clones share the keys.
+/// The keys that seal tickets and address tokens. Clones share them.
+///
+/// A server's own keys rotate by themselves: each seals for 6 hours, and is erased 24 hours later,
+/// when its last ticket has expired. A fleet's keys follow a file.
 #[derive(Clone)]
-pub struct TicketKeys {
-    ring: Arc<Mutex<Ring>>,
+pub struct TicketKeys(Keys);
+
+#[derive(Clone)]
+enum Keys {
+    Own(Arc<OwnKeys>),
+    Fleet(Arc<FleetKeys>),
+}
+
+#[derive(Default)]
+struct OwnKeys {
+    ring: Mutex<Ring>,
     file: Option<PathBuf>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Ring {
-    keys: Vec<Key>,
+pub(super) struct Ring {
+    pub(super) keys: Vec<Key>,
 }
 
 /// Times are POSIX seconds.
 #[derive(Serialize, Deserialize)]
-struct Key {
-    name: Blob,
+pub(super) struct Key {
+    pub(super) name: Blob,
     secret: Blob,
-    seals_from: u64,
-    seals_until: u64,
-    expires: u64,
+    pub(super) seals_from: u64,
+    pub(super) seals_until: u64,
+    pub(super) expires: u64,
 }
 
 impl TicketKeys {
     /// Keys that end with the process.
     pub fn in_memory() -> Self {
-        Self { ring: Arc::default(), file: None }
+        Self(Keys::Own(Arc::default()))
     }
 
     /// Keys that are kept in a file of mode 0600, which is made if need be.
     pub fn in_file(path: impl Into<PathBuf>) -> Result<Self, SetupError> {
-        let (mut ring, path) = (Ring::default(), path.into());
-        ring.rotate_in_file(&path, clock::posix_seconds())?;
-        Ok(Self { ring: Arc::new(Mutex::new(ring)), file: Some(path) })
+        let keys = OwnKeys { ring: Mutex::default(), file: Some(path.into()) };
+        keys.merge_with_file()?;
+        Ok(Self(Keys::Own(Arc::new(keys))))
+    }
+
+    /// The keys of a file that several nodes share, and that a [`TicketKeyFile`] rotates.
+    ///
+    /// The file is only read, now and then once a second. A key that leaves it opens no more
+    /// tickets. While it is damaged or gone, the keys in use are kept.
+    ///
+    /// [`TicketKeyFile`]: crate::TicketKeyFile
+    pub fn from_fleet_file(path: impl Into<PathBuf>) -> Result<Self, SetupError> {
+        Ok(Self(Keys::Fleet(FleetKeys::follow(path.into())?)))
+    }
+
+    /// Reads the file now, if there is one. A fleet's file replaces the keys in use, and a server's
+    /// own is merged with them. After an error, no key has been lost.
+    pub fn reload(&self) -> Result<(), SetupError> {
+        match &self.0 {
+            Keys::Own(keys) => keys.merge_with_file(),
+            Keys::Fleet(keys) => keys.reload(),
+        }
     }
 
     /// Makes and erases keys as they fall due. An idle server calls this from a timer.
     pub(crate) fn maintain(&self) {
-        self.with_ring(|_, _| ());
+        if let Keys::Own(keys) = &self.0 {
+            keys.with_ring(|_, _| ());
+        }
     }
 
     pub(crate) fn source(&self) -> impl TicketKeySource {
-        Source(self.clone())
+        self.0.clone()
+    }
+}
+
+impl OwnKeys {
+    fn merge_with_file(&self) -> Result<(), SetupError> {
+        let Some(path) = &self.file else { return Ok(()) };
+        lock(&self.ring).rotate_in_file(path, clock::posix_seconds())
     }
 
     fn with_ring<T>(&self, read: impl FnOnce(&Ring, u64) -> T) -> T {
@@ -90,13 +130,7 @@ impl Ring {
     fn rotate(&mut self, now: u64) {
         self.keys.retain(|key| key.expires > now);
         if self.sealing(now).is_none() {
-            self.keys.push(Key {
-                name: random::<8>()[..].into(),
-                secret: Zeroizing::new(random::<32>())[..].into(),
-                seals_from: now,
-                seals_until: now + SEALING_PERIOD,
-                expires: now + SEALING_PERIOD + TICKET_LIFETIME.as_secs(),
-            });
+            self.keys.push(Key::new(now, now + SEALING_PERIOD));
         }
     }
 
@@ -118,27 +152,50 @@ impl Ring {
 }
 
 impl Key {
-    fn for_tls(&self) -> Option<TicketKey> {
+    pub(super) fn new(seals_from: u64, seals_until: u64) -> Self {
+        Self {
+            name: random::<8>()[..].into(),
+            secret: Zeroizing::new(random::<32>())[..].into(),
+            seals_from,
+            seals_until,
+            expires: seals_until + TICKET_LIFETIME.as_secs(),
+        }
+    }
+
+    pub(super) fn stop_sealing_at(&mut self, time: u64) {
+        (self.seals_until, self.expires) = (time, time + TICKET_LIFETIME.as_secs());
+    }
+
+    pub(super) fn for_tls(&self) -> Option<TicketKey> {
         let secret = Zeroizing::new(self.secret.0[..].try_into().ok()?);
         Some(TicketKey { name: self.name.0[..].try_into().ok()?, secret })
     }
 }
 
-/// Keeps the trait, which is the patch crate's, out of our public API.
-struct Source(TicketKeys);
-
-impl TicketKeySource for Source {
+/// Not for `TicketKeys`, to keep the trait, which is the patch crate's, out of our public API.
+impl TicketKeySource for Keys {
     fn sealing_key(&self) -> Option<TicketKey> {
-        self.0.with_ring(|ring, now| ring.sealing(now)?.for_tls())
+        match self {
+            Self::Own(keys) => keys.with_ring(|ring, now| ring.sealing(now)?.for_tls()),
+            Self::Fleet(keys) => keys.sealing_key(),
+        }
     }
 
     fn opening_key(&self, name: &KeyName) -> Option<TicketKey> {
-        self.0.with_ring(|ring, _| ring.keys.iter().find(|key| *key.name.0 == name)?.for_tls())
+        match self {
+            Self::Own(keys) => keys
+                .with_ring(|ring, _| ring.keys.iter().find(|key| *key.name.0 == name)?.for_tls()),
+            Self::Fleet(keys) => keys.opening_key(name),
+        }
     }
 }
 
 impl fmt::Debug for TicketKeys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TicketKeys").field("file", &self.file).finish_non_exhaustive()
+        let file = match &self.0 {
+            Keys::Own(keys) => keys.file.as_ref(),
+            Keys::Fleet(keys) => Some(&keys.path),
+        };
+        f.debug_struct("TicketKeys").field("file", &file).finish_non_exhaustive()
     }
 }

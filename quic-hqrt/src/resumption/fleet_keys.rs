@@ -1,0 +1,99 @@
+//! A node's view of its fleet's key file, which it follows and never writes.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use boringssl_patches::{KeyName, TicketKey};
+
+use super::key_file::{self, TicketKeyState};
+use super::ticket_keys::Ring;
+use crate::sync::lock;
+use crate::{SetupError, clock};
+
+/// The file is small, and reading it is surer than its times or a watch on a swapped link.
+const READ_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct FleetKeys {
+    pub(super) path: PathBuf,
+    ring: Mutex<Ring>,
+    /// Held while the file is read, so that a slow reader cannot bring a revoked key back.
+    warned: Mutex<Warned>,
+}
+
+/// What has been said, and is not said again while it stays true.
+#[derive(Default)]
+struct Warned {
+    unreadable: bool,
+    exposed: bool,
+    overdue: bool,
+}
+
+impl FleetKeys {
+    /// Has a thread of its own, so that a hung mount stalls no handshake. It ends with the keys.
+    pub(super) fn follow(path: PathBuf) -> Result<Arc<Self>, SetupError> {
+        let keys = Arc::new(Self { path, ring: Mutex::default(), warned: Mutex::default() });
+        keys.reload()?;
+        let weak = Arc::downgrade(&keys);
+        let follow = move || {
+            loop {
+                std::thread::sleep(READ_INTERVAL);
+                let Some(keys) = weak.upgrade() else { return };
+                keys.refresh();
+            }
+        };
+        let thread = std::thread::Builder::new().name("hqrt-keys".into());
+        thread.spawn(follow).map_err(SetupError::file(&keys.path))?;
+        Ok(keys)
+    }
+
+    pub(super) fn reload(&self) -> Result<(), SetupError> {
+        self.read(&mut lock(&self.warned))
+    }
+
+    pub(super) fn sealing_key(&self) -> Option<TicketKey> {
+        let ring = lock(&self.ring);
+        ring.keys.get(ring.sealing_index(clock::posix_seconds()))?.for_tls()
+    }
+
+    pub(super) fn opening_key(&self, name: &KeyName) -> Option<TicketKey> {
+        let mut ring = lock(&self.ring);
+        ring.erase_expired(clock::posix_seconds());
+        ring.keys.iter().find(|key| *key.name.0 == name)?.for_tls()
+    }
+
+    fn refresh(&self) {
+        let mut warned = lock(&self.warned);
+        let was_unreadable = warned.unreadable;
+        match self.read(&mut warned) {
+            Err(error) if !was_unreadable => tracing::warn!("{error}; the keys in use are kept"),
+            Ok(()) if was_unreadable => tracing::warn!("{} is in use again", self.path.display()),
+            _ => {}
+        }
+    }
+
+    fn read(&self, warned: &mut Warned) -> Result<(), SetupError> {
+        let (file, now) = (key_file::read(&self.path), clock::posix_seconds());
+        let mut ring = lock(&self.ring);
+        let result = file.map(|file| *ring = file);
+        ring.erase_expired(now);
+        let is_overdue = !ring.keys.is_empty()
+            && ring.state(ring.sealing_index(now), now) == TicketKeyState::Overdue;
+        drop(ring);
+
+        if is_overdue && !warned.overdue {
+            let path = self.path.display();
+            tracing::warn!("the key in {path} is overdue and still seals; run `hqrt keys rotate`");
+        }
+        let exposure = result.is_ok().then(|| key_file::exposure(&self.path)).flatten();
+        if let Some(warning) = exposure.as_ref().filter(|_| !warned.exposed) {
+            tracing::warn!("{warning}");
+        }
+        *warned = Warned {
+            unreadable: result.is_err(),
+            exposed: exposure.is_some(),
+            overdue: is_overdue,
+        };
+        result
+    }
+}
