@@ -25,7 +25,7 @@ HYBRID = (Group.X25519MLKEM768, Group.X25519)
 CLASSICAL = (Group.X25519,)
 GREETING = "Hello from aioquic.\n"
 
-_H3_NO_ERROR = 0x100
+H3_NO_ERROR = 0x100
 _TICK = 0.01
 
 Address = tuple[str, int]
@@ -77,13 +77,13 @@ class Connection(QuicConnection):
         }
 
 
-def _loopback_socket() -> socket.socket:
+def loopback_socket() -> socket.socket:
     udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     udp.bind(("127.0.0.1", 0))
     return udp
 
 
-def _receive(udp: socket.socket) -> tuple[bytes, Address] | None:
+def receive(udp: socket.socket) -> tuple[bytes, Address] | None:
     return udp.recvfrom(65535) if select.select([udp], [], [], _TICK)[0] else None
 
 
@@ -115,7 +115,7 @@ def visit(
     configuration = QuicConfiguration(
         alpn_protocols=["h3"], server_name="localhost", cafile=str(ca), session_ticket=ticket
     )
-    with _loopback_socket() as udp:
+    with loopback_socket() as udp:
         quic = Connection(
             udp, groups, configuration=configuration, session_ticket_handler=result.tickets.append
         )
@@ -128,7 +128,7 @@ def visit(
         deadline = time.monotonic() + PATIENCE
         while not (quic.end or (result.is_complete and result.tickets)):
             assert time.monotonic() < deadline, f"the visit stalled: {result}"
-            if received := _receive(udp):
+            if received := receive(udp):
                 quic.receive_datagram(*received, time.monotonic())
             for event in quic.http_events():
                 if isinstance(event, DataReceived):
@@ -137,7 +137,7 @@ def visit(
                     result.is_complete |= event.stream_ended
             if result.is_complete or not first_flight_only:
                 quic.flush()
-        quic.close(_H3_NO_ERROR)
+        quic.close(H3_NO_ERROR)
         quic.flush()
 
     if quic.handshake:
@@ -157,7 +157,7 @@ class Server:
         self._tickets: dict[bytes, SessionTicket] = {}
         # A client's connection ID changes, and on loopback its address does not.
         self._connections: dict[Address, Connection] = {}
-        self._udp = _loopback_socket()
+        self._udp = loopback_socket()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run)
         self.url = f"https://127.0.0.1:{self._udp.getsockname()[1]}/"
@@ -175,7 +175,7 @@ class Server:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
-            if received := _receive(self._udp):
+            if received := receive(self._udp):
                 self._deliver(*received)
             for address, quic in list(self._connections.items()):
                 self._answer(quic)

@@ -6,9 +6,12 @@ import os
 import re
 import shutil
 import socket
+import textwrap
 
 import pytest
 
+from clients import Http1, Http2, Http3
+from origin import Origin
 from program import HQRT, Certificates, Server, run
 
 
@@ -48,15 +51,19 @@ def tickets(tmp_path):
 
 @pytest.fixture
 def serve(tmp_path, root, certificates):
-    """Starts servers. With `identity=None` one makes its own certificate."""
+    """Starts servers. With `identity=None` one makes its own certificate.
+
+    They serve `root`, unless `flags` name an origin or a configuration file.
+    """
     numbers = itertools.count()
 
     def start(*flags, identity=certificates, listen="127.0.0.1:0", state=None, env=None):
         name = f"server-{next(numbers)}"
         state = state or tmp_path / name
         server = Server(
-            *("--listen", listen, "--root", root, "--state-dir", state),
-            *(identity.flags if identity else []),
+            *("--listen", listen, "--state-dir", state),
+            *([] if {"--proxy", "--config", "--root"} & {*flags} else ["--root", root]),
+            *(identity.flags if identity and "--config" not in flags else []),
             *flags,
             ca=identity.ca if identity else state / "ca.pem",
             log=tmp_path / f"{name}.log",
@@ -67,6 +74,46 @@ def serve(tmp_path, root, certificates):
 
     with contextlib.ExitStack() as running:
         yield start
+
+
+@pytest.fixture
+def connect(serve):
+    """Opens connections, which close before the servers stop."""
+
+    def open_one(kind, server, *arguments, **options):
+        client = kind(server.port, options.pop("ca", server.ca), *arguments, **options)
+        return opened.enter_context(contextlib.closing(client))
+
+    with contextlib.ExitStack() as opened:
+        yield open_one
+
+
+@pytest.fixture(params=[Http1, Http2, Http3])
+def any_http(request):
+    return request.param
+
+
+@pytest.fixture(params=[Http2, Http3])
+def multiplexed(request):
+    return request.param
+
+
+@pytest.fixture
+def origin():
+    with Origin() as running:
+        yield running
+
+
+@pytest.fixture
+def config(tmp_path):
+    """Writes the configuration file, beside `root`."""
+
+    def write(text):
+        path = tmp_path / "hqrt.toml"
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    return write
 
 
 @pytest.fixture

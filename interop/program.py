@@ -3,19 +3,36 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import time
-from collections.abc import Mapping
+import urllib.request
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from prometheus_client.parser import text_string_to_metric_families
 
 HQRT = Path(os.environ.get("HQRT", Path(__file__).parent.parent / "target/debug/hqrt")).resolve()
 
 # Only ends a hang, so it is generous enough for a busy machine.
-PATIENCE = 60
+PATIENCE = int(os.environ.get("PATIENCE", 60))
 
 Argument = str | Path
+T = TypeVar("T")
+
+# No test goes through a proxy that the environment names.
+plain_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def eventually(check: Callable[[], T | None]) -> T:
+    """What `check` gives, once that is true."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return result
 
 
 def run(
@@ -82,9 +99,11 @@ class Server:
     ) -> None:
         self.ca = ca
         self._log = log
+        self._reloads = 0
+        self.access_log = log.with_suffix(".access")
         with log.open("w") as stderr:
             self._process = subprocess.Popen(
-                [HQRT, "serve", *flags],
+                [HQRT, "serve", "--access-log", self.access_log, *flags],
                 env=_environment(env),
                 stdin=subprocess.DEVNULL,
                 stderr=stderr,
@@ -110,9 +129,47 @@ class Server:
             assert not is_over, f"the server never printed {pattern!r}:\n{log}"
             time.sleep(0.01)
 
-    def stop(self) -> int:
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def stderr(self) -> str:
+        return self._log.read_text()
+
+    @property
+    def monitoring_url(self) -> str:
+        return self.wait_for(r"Metrics are at (\S+)metrics")[1]
+
+    def logged(self, count: int) -> list[dict[str, Any]]:
+        """The access log, once it has `count` lines."""
+        eventually(lambda: self.access_log.read_bytes().count(b"\n") >= count)
+        return [json.loads(line) for line in self.access_log.read_text().split("\n")[:-1]]
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the samples that have these labels."""
+        with plain_http.open(self.monitoring_url + "metrics", timeout=PATIENCE) as response:
+            families = text_string_to_metric_families(response.read().decode())
+        samples = [sample for family in families for sample in family.samples]
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+    def reload(self) -> str:
+        """Sends SIGHUP, and gives the line that says how it went."""
+        self._process.send_signal(signal.SIGHUP)
+        self._reloads += 1
+        outcome = r"(?m)^(Reloaded .*|.*the reload failed.*)\n"
+        lines: list[str] = eventually(lambda: re.findall(outcome, self.stderr)[self._reloads - 1 :])
+        return lines[0]
+
+    def begin_stop(self) -> None:
         self._process.terminate()
+
+    def wait(self) -> int:
+        return self._process.wait(PATIENCE)
+
+    def stop(self) -> int:
+        self.begin_stop()
         try:
-            return self._process.wait(PATIENCE)
+            return self.wait()
         finally:
             self._process.kill()

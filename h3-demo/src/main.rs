@@ -31,8 +31,8 @@ enum Command {
     Cert(cert::Options),
     /// Make, rotate and list the ticket keys that several servers share
     Keys(keys::Options),
-    /// Serve files over HTTP/3
-    Serve(serve::Options),
+    /// Serve files or proxy to an origin, over HTTP/3, HTTP/2 and HTTP/1.1
+    Serve(Box<serve::Options>),
     /// Fetch URLs over HTTP/3, with curl's flags
     Get(Box<get::Options>),
 }
@@ -46,7 +46,7 @@ fn main() -> ExitCode {
         Command::Demo => demo::run(),
         Command::Cert(options) => cert::run(&options),
         Command::Keys(options) => keys::run(&options),
-        Command::Serve(options) => serve::run(options),
+        Command::Serve(options) => serve::run(*options),
         Command::Get(options) => return get::run(*options),
     };
     result.map_or_else(

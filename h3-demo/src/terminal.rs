@@ -6,24 +6,27 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
 
 /// Escapes whatever could move the cursor or start a new line, since some text comes from a peer.
 pub(crate) fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| {
-        (c.is_control() && c != '\t')
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     text.chars().fold(String::new(), |mut safe, c| {
-        if is_unsafe(c) {
+        if is_unprintable(c) {
             safe.extend(c.escape_default())
         } else {
             safe.push(c)
         }
         safe
     })
+}
+
+pub(crate) fn is_unprintable(c: char) -> bool {
+    (c.is_control() && c != '\t') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 pub(crate) fn report(message: impl fmt::Display) {
@@ -51,11 +54,14 @@ pub(crate) fn usage_error(error: &clap::Error) -> ExitCode {
 
 /// Shows the library's warnings, and with `verbose` also why connections and requests fail.
 pub(crate) fn show_logs(verbose: bool) {
-    let level = if verbose { Level::DEBUG } else { Level::WARN };
+    let level = if verbose { Level::DEBUG } else { Level::INFO };
     tracing_subscriber::fmt()
         .with_max_level(level)
         .with_writer(std::io::stderr)
         .event_format(OneLine)
+        .finish()
+        // Other crates' messages may quote whole requests.
+        .with(Targets::new().with_targets([("hqrt", level), ("quic_hqrt", level)]))
         .init();
 }
 

@@ -49,3 +49,8 @@ pub(super) fn reachable(mut address: SocketAddr) -> SocketAddr {
     }
     address
 }
+
+/// Stands in for [`identity`] when nothing may be written.
+pub(super) fn throwaway() -> anyhow::Result<Identity> {
+    Ok(Certificates::request(["localhost"]).issue()?.identity()?)
+}

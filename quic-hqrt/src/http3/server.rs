@@ -26,6 +26,9 @@ use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
 use super::{Body, BoxError, EARLY_DATA, Error, RequestContext};
 use crate::{Connection, Endpoint, Handshake, Limits, clock};
 
+/// The least time that an idle client gets to acknowledge GOAWAY.
+const GOAWAY_TIME: Duration = Duration::from_millis(500);
+
 /// Serves HTTP/3 on `endpoint` with any tower service, such as an axum `Router`. Await the result.
 ///
 /// Each request has a [`RequestContext`] among its extensions. Its future is dropped if the client
@@ -149,6 +152,7 @@ impl Peer {
         let Ok(mut h3) = builder.build::<_, Bytes>(transport).await else { return };
 
         let (mut requests, mut next_id, mut goaway) = (JoinSet::new(), 0, None);
+        let mut was_at_rest = false;
         while goaway.is_none() || !requests.is_empty() {
             // This reads the control stream. It yields no requests, because `Transport` gives it none.
             let control = poll_fn(|cx| match h3.poll_accept_request_stream(cx) {
@@ -183,6 +187,7 @@ impl Peer {
                     });
                 }
                 () = time_to_leave(&mut is_draining, patience), if goaway.is_none() => {
+                    was_at_rest = requests.is_empty() && self.connection.is_all_delivered();
                     // RFC 9114 §5.2 wants the first ID not processed; `h3`'s own call sends the last that was.
                     if h3.inner.shutdown(&mut goaway, stream_id(next_id)).await.is_err() {
                         break;
@@ -191,12 +196,21 @@ impl Peer {
             }
         }
         drop((requests, h3));
-        // The last of a response may still wait for a client that never reads it.
-        let mut unsent = None;
-        while within(write_timeout, self.connection.closed()).await.is_none() {
-            let now_unsent = Some(self.connection.unsent_bytes());
-            if std::mem::replace(&mut unsent, now_unsent) == now_unsent {
-                self.connection.close(Code::H3_EXCESSIVE_LOAD.value(), b"the client reads nothing");
+        self.see_off(was_at_rest, write_timeout).await;
+    }
+
+    /// Waits until the client has all that was written, unless it seems to be gone.
+    async fn see_off(&self, owes_only_goaway: bool, write_timeout: Option<Duration>) {
+        let connection = &self.connection;
+        let (patience, code) = match owes_only_goaway {
+            // A client that vanished while idle must not hold up a shutdown.
+            true => (Some(GOAWAY_TIME.max(4 * connection.stats().rtt)), Code::H3_NO_ERROR),
+            false => (write_timeout, Code::H3_EXCESSIVE_LOAD),
+        };
+        let mut unsent = connection.unsent_bytes();
+        while within(patience, connection.closed()).await.is_none() {
+            if std::mem::replace(&mut unsent, connection.unsent_bytes()) == unsent {
+                connection.close(code.value(), b"");
             }
         }
     }

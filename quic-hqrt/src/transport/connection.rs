@@ -311,6 +311,12 @@ impl Connection {
         }
     }
 
+    /// Whether the peer has acknowledged all that was written to streams.
+    pub(crate) fn is_all_delivered(&self) -> bool {
+        let state = self.lock();
+        !state.streams.has_backlog() && state.quic.stream_data_delivered()
+    }
+
     /// The stream bytes that are written and wait to be sent.
     pub(crate) fn unsent_bytes(&self) -> usize {
         let state = self.lock();

@@ -1,0 +1,177 @@
+//! From a file to a response: content coding, conditions and ranges (RFC 9110 §12 to §14).
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use axum::body::Body;
+use bytes::Bytes;
+use headers::{
+    AcceptRanges, ContentRange, ETag, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfRange,
+    IfUnmodifiedSince, LastModified,
+};
+use http::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_RANGE, RANGE, VARY,
+};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+
+use super::lookup::{Contents, Representation, Resource};
+use crate::serve::reply::{self, Response};
+
+/// What one trip to a blocking thread reads, and so what a download holds in memory.
+const READ_SIZE: u64 = 128 << 10;
+
+pub(super) fn respond(resource: &Resource, request: &Parts) -> Response {
+    let asked = &request.headers;
+    let (coding, chosen) = choose(resource, asked);
+    // HTTP has no date before 1970, and allows none in the future.
+    let modified = chosen.modified.min(SystemTime::now()).max(UNIX_EPOCH);
+    let Ok(tag) = chosen.tag.parse::<ETag>() else {
+        return reply::plain(StatusCode::INTERNAL_SERVER_ERROR);
+    };
+    let last_modified = LastModified::from(modified);
+
+    let is_same_version = !asked.contains_key(IF_RANGE)
+        || asked.typed_get::<IfRange>().is_some_and(|known| {
+            known == IfRange::etag(tag.clone()) || known == IfRange::date(modified)
+        });
+    let range = asked.get(RANGE).filter(|_| is_same_version && request.method == Method::GET);
+    let range = range.and_then(|value| parse_range(value.to_str().ok()?, chosen.length));
+    let mut response = match (failed_condition(asked, &tag, modified), range) {
+        (Some(StatusCode::NOT_MODIFIED), _) => with_status(StatusCode::NOT_MODIFIED, Body::empty()),
+        (Some(status), _) => return reply::plain(status),
+        (None, Some(range)) if range.is_empty() => {
+            let mut response = reply::plain(StatusCode::RANGE_NOT_SATISFIABLE);
+            response.headers_mut().typed_insert(ContentRange::unsatisfied_bytes(chosen.length));
+            return response;
+        }
+        (None, range) => {
+            let status = if range.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
+            let part = range.clone().unwrap_or(0..chosen.length);
+            let mut response = with_status(status, body(chosen, part.clone()));
+            let headers = response.headers_mut();
+            headers.insert(CONTENT_TYPE, resource.content_type.clone());
+            headers.insert(CONTENT_LENGTH, (part.end - part.start).into());
+            headers.typed_insert(AcceptRanges::bytes());
+            headers
+                .extend(coding.map(|coding| (CONTENT_ENCODING, HeaderValue::from_static(coding))));
+            if let Some(Ok(range)) = range.map(|range| ContentRange::bytes(range, chosen.length)) {
+                headers.typed_insert(range);
+            }
+            response
+        }
+    };
+    let headers = response.headers_mut();
+    headers.typed_insert(tag);
+    headers.typed_insert(last_modified);
+    if !resource.precompressed.is_empty() {
+        headers.insert(VARY, HeaderValue::from_static("accept-encoding"));
+    }
+    response
+}
+
+fn with_status(status: StatusCode, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response
+}
+
+fn choose<'a>(
+    resource: &'a Resource,
+    asked: &HeaderMap,
+) -> (Option<&'static str>, &'a Representation) {
+    let mut best = (0.0, None, &resource.plain);
+    for (coding, candidate) in &resource.precompressed {
+        let quality = quality_of(coding, asked).or_else(|| quality_of("*", asked)).unwrap_or(0.0);
+        if quality > best.0 && quality >= quality_of("identity", asked).unwrap_or(0.0) {
+            best = (quality, Some(*coding), candidate);
+        }
+    }
+    (best.1, best.2)
+}
+
+fn quality_of(coding: &str, asked: &HeaderMap) -> Option<f32> {
+    let lists = asked.get_all(ACCEPT_ENCODING).iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).find_map(|item| {
+        let (name, weight) = item.split_once(';').unwrap_or((item, "q=1"));
+        let quality = weight.split_once('=').and_then(|(_, number)| number.trim().parse().ok());
+        name.trim().eq_ignore_ascii_case(coding).then_some(quality.unwrap_or(0.0))
+    })
+}
+
+/// RFC 9110 §13.2.2.
+fn failed_condition(asked: &HeaderMap, tag: &ETag, modified: SystemTime) -> Option<StatusCode> {
+    let is_as_expected = match asked.typed_get::<IfMatch>() {
+        Some(expected) => expected.precondition_passes(tag),
+        None => asked
+            .typed_get::<IfUnmodifiedSince>()
+            .is_none_or(|since| since.precondition_passes(modified)),
+    };
+    let is_news = match asked.typed_get::<IfNoneMatch>() {
+        Some(known) => known.precondition_passes(tag),
+        None => {
+            asked.typed_get::<IfModifiedSince>().is_none_or(|since| since.is_modified(modified))
+        }
+    };
+    match (is_as_expected, is_news) {
+        (false, _) => Some(StatusCode::PRECONDITION_FAILED),
+        (true, false) => Some(StatusCode::NOT_MODIFIED),
+        (true, true) => None,
+    }
+}
+
+/// One range of bytes, which is empty if the file has none of them. Anything else, several ranges
+/// included, may be ignored (RFC 9110 §14.2).
+fn parse_range(text: &str, length: u64) -> Option<Range<u64>> {
+    let (unit, range) = text.split_once('=')?;
+    let (first, last) =
+        range.trim().split_once('-').filter(|_| unit.eq_ignore_ascii_case("bytes"))?;
+    let number = |digits: &str| {
+        let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+        is_number.then(|| digits.parse().unwrap_or(u64::MAX))
+    };
+    if first.is_empty() {
+        return Some(length.saturating_sub(number(last)?)..length);
+    }
+    let (first, last) = (number(first)?, if last.is_empty() { u64::MAX } else { number(last)? });
+    (first <= last).then(|| first..last.saturating_add(1).min(length))
+}
+
+fn body(chosen: &Representation, part: Range<u64>) -> Body {
+    let (file, modified) = match &chosen.contents {
+        Contents::InMemory(bytes) => {
+            return bytes.slice(part.start as usize..part.end as usize).into();
+        }
+        Contents::OnDisk(file) => (file.clone(), chosen.modified),
+    };
+    Body::from_stream(futures_util::stream::try_unfold(part, move |part| {
+        let file = Arc::clone(&file);
+        async move {
+            if part.is_empty() {
+                return Ok(None);
+            }
+            tokio::task::spawn_blocking(move || read_next(&file, part, modified).map(Some)).await?
+        }
+    }))
+}
+
+/// The next piece, and what remains after it.
+fn read_next(
+    file: &File,
+    part: Range<u64>,
+    modified: SystemTime,
+) -> io::Result<(Bytes, Range<u64>)> {
+    let size = READ_SIZE.min(part.end - part.start);
+    let (mut piece, rest) = (vec![0; size as usize], part.start + size..part.end);
+    file.read_exact_at(&mut piece, part.start)?;
+    // Half of one version and half of another must not pass for a file. One that has only grown,
+    // as a log does, cannot be told from that.
+    if rest.is_empty() && file.metadata()?.modified()? != modified {
+        return Err(io::Error::other("the file was written to while it was being sent"));
+    }
+    Ok((piece.into(), rest))
+}

@@ -1,0 +1,126 @@
+//! A request's body on its way to the origin, and whose turn it is to move.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::BoxError;
+use axum::body::Body;
+use bytes::Bytes;
+use http::StatusCode;
+use http_body::Frame;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tower_http::timeout::{TimeoutBody, TimeoutError};
+
+use super::fields;
+use crate::serve::reply::{self, Response};
+use crate::serve::settings::ServerLimits;
+
+pub(super) struct Upload {
+    /// Read ahead, to learn whether there is a body.
+    first: Option<Frame<Bytes>>,
+    rest: Option<Pin<Box<Limited<TimeoutBody<Body>>>>>,
+    pub(super) progress: Progress,
+}
+
+#[derive(Clone)]
+pub(super) struct Progress(Arc<watch::Sender<Turn>>);
+
+enum Turn {
+    Client,
+    Origin { since: Instant },
+    ClientFailed(StatusCode, String),
+}
+
+impl Upload {
+    pub(super) fn empty() -> Self {
+        let turn = watch::Sender::new(Turn::Origin { since: Instant::now() });
+        Self { first: None, rest: None, progress: Progress(Arc::new(turn)) }
+    }
+
+    pub(super) fn new(body: Body, limits: &ServerLimits) -> Self {
+        let has_more = !http_body::Body::is_end_stream(&body);
+        let body = Limited::new(TimeoutBody::new(limits.body_timeout, body), limits.body_size);
+        Self { rest: has_more.then(|| Box::pin(body)), ..Self::empty() }
+    }
+
+    /// Waits for the first piece or the end. In HTTP/3 nothing else says that there is no body.
+    pub(super) async fn look_ahead(&mut self) {
+        self.first = self.frame().await.and_then(Result::ok);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.first.is_none() && self.rest.is_none()
+    }
+}
+
+impl http_body::Body for Upload {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Self { first, rest, progress } = &mut *self;
+        let mut next = match (first.take(), rest.as_mut()) {
+            (Some(frame), _) => Some(Ok(frame)),
+            (None, None) => None,
+            (None, Some(rest)) => {
+                progress.0.send_replace(Turn::Client);
+                ready!(rest.as_mut().poll_frame(cx))
+            }
+        };
+        let mut turn = Turn::Origin { since: Instant::now() };
+        match &mut next {
+            None => *rest = None,
+            Some(Ok(frame)) => {
+                frame.trailers_mut().into_iter().for_each(|all| fields::remove_claims(all, false));
+            }
+            Some(Err(error)) => {
+                let status = match () {
+                    () if error.is::<TimeoutError>() => StatusCode::REQUEST_TIMEOUT,
+                    () if error.is::<LengthLimitError>() => StatusCode::PAYLOAD_TOO_LARGE,
+                    () => StatusCode::BAD_REQUEST,
+                };
+                turn = Turn::ClientFailed(status, reply::describe(&**error));
+            }
+        }
+        progress.0.send_replace(turn);
+        Poll::Ready(next)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl Progress {
+    /// The answer to a client whose body has failed.
+    pub(super) fn failure(&self) -> Option<Response> {
+        match &*self.0.borrow() {
+            Turn::ClientFailed(status, cause) => {
+                Some(reply::failure(*status, format!("the request's body failed: {cause}")))
+            }
+            _ => None,
+        }
+    }
+
+    /// Completes once the origin has had the turn for `timeout`. A slow client does not count.
+    pub(super) async fn origin_stalled(&self, timeout: Duration) {
+        let start = Instant::now();
+        loop {
+            let since = match *self.0.borrow() {
+                Turn::Origin { since } => since.max(start),
+                _ => Instant::now(),
+            };
+            if since.elapsed() >= timeout {
+                return;
+            }
+            tokio::time::sleep_until(since + timeout).await;
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! From a `[[host]]` table to its certificate, rules and routes.
+
+use std::path::PathBuf;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use quic_hqrt::{ClientAuth, ClientConfig, Host, Identity, Logs, SetupError, Trust};
+use toml::Spanned;
+
+use super::ServerLimits;
+use super::document::{ClientAuthWord, HostTable, RouteTable, Source};
+use crate::serve::files::Folder;
+use crate::serve::proxy::{Origin, Proxy};
+use crate::serve::routes::{Action, Route, Site};
+
+/// A host's own value for one of these would break the framing of its responses.
+const RESERVED_HEADERS: [&str; 6] =
+    ["connection", "content-length", "keep-alive", "te", "transfer-encoding", "upgrade"];
+
+pub(super) struct HostReader<'a> {
+    pub(super) source: &'a Source,
+    pub(super) limits: &'a ServerLimits,
+    /// Gives the identity of a host that names none.
+    pub(super) development: &'a mut dyn FnMut() -> anyhow::Result<Identity>,
+    pub(super) secrets: &'a mut Vec<PathBuf>,
+}
+
+impl HostReader<'_> {
+    pub(super) fn read(&mut self, spanned: &Spanned<HostTable>) -> anyhow::Result<(Host, Site)> {
+        let (source, table) = (self.source, spanned.get_ref());
+        let (identity, policy) = (self.identity(table)?, table.policy.map(|policy| policy.0));
+        let site = Site {
+            label: table.names.get_ref().first().map_or("", String::as_str).into(),
+            policy: policy.unwrap_or_default(),
+            certificate_expires: identity.expires(),
+            headers: self.headers(table)?,
+            routes: self.routes(spanned)?,
+        };
+        let mut host = Host::new(table.names.get_ref(), identity)
+            .policy(site.policy)
+            .early_data(table.early_data.unwrap_or(true))
+            .classical_early_data(table.classical_early_data)
+            .client_auth(self.client_auth(table)?);
+        if let Some(hops) = table.compact_hops {
+            host = host.compact_hops(hops);
+        }
+        if let Some(groups) = &table.groups {
+            // Tried here, so that a mistake gets this line.
+            let trial = ClientConfig::builder().trust(Trust::dangerously_anyone());
+            let trial = trial.policy(site.policy).groups(groups.get_ref());
+            trial.build().map_err(|error| source.at(groups, error))?;
+            host = host.groups(groups.get_ref());
+        }
+        Ok((host, site))
+    }
+
+    fn identity(&mut self, table: &HostTable) -> anyhow::Result<Identity> {
+        let source = self.source;
+        let (cert, key) = match (&table.cert, &table.key) {
+            (Some(cert), Some(key)) => (cert, key),
+            (None, None) => return (self.development)(),
+            (Some(alone), None) | (None, Some(alone)) => {
+                return Err(source.at(alone, "cert and key go together; give both"));
+            }
+        };
+        let (cert_path, key_path) = (source.path(cert), source.path(key));
+        self.secrets.push(key_path.clone());
+        Identity::from_pem_files(&cert_path, &key_path).map_err(|error| {
+            let is_about_cert = match &error {
+                SetupError::File { path, .. } => *path == cert_path,
+                SetupError::Malformed { what, .. } => *what == cert_path.display().to_string(),
+                _ => false,
+            };
+            source.at(if is_about_cert { cert } else { key }, error)
+        })
+    }
+
+    fn client_auth(&self, table: &HostTable) -> anyhow::Result<ClientAuth> {
+        let trust = table.client_ca.as_ref().map(|file| self.source.trust(file)).transpose()?;
+        Ok(match (trust, &table.client_auth) {
+            (None, None) => ClientAuth::Off,
+            (None, Some(word)) => return Err(self.source.at(word, "client_auth needs client_ca")),
+            (Some(trust), word) => match word.as_ref().map(Spanned::get_ref) {
+                Some(ClientAuthWord::Optional) => ClientAuth::Optional(trust),
+                Some(ClientAuthWord::Required) | None => ClientAuth::Required(trust),
+            },
+        })
+    }
+
+    fn headers(&self, table: &HostTable) -> anyhow::Result<HeaderMap> {
+        let header = |(name, value): (&Spanned<String>, &String)| {
+            let bad = |problem| self.source.at(name, format!("{:?} {problem}", name.get_ref()));
+            let name =
+                HeaderName::try_from(name.get_ref()).map_err(|_| bad("is no header name"))?;
+            if RESERVED_HEADERS.contains(&name.as_str()) {
+                return Err(bad("is the server's to set"));
+            }
+            let value = HeaderValue::try_from(value);
+            Ok((name, value.map_err(|_| bad("has a control character in its value"))?))
+        };
+        table.headers.iter().map(header).collect()
+    }
+
+    /// Longest path first.
+    fn routes(&self, spanned: &Spanned<HostTable>) -> anyhow::Result<Vec<Route>> {
+        let host = spanned.get_ref();
+        let shorthand = RouteTable {
+            root: host.root.clone(),
+            proxy: host.proxy.clone(),
+            proxy_early_data: host.proxy_early_data.clone(),
+            proxy_ca: host.proxy_ca.clone(),
+            ..RouteTable::default()
+        };
+        let has_shorthand = host.route.is_empty()
+            || host.root.is_some()
+            || host.proxy.is_some()
+            || stray_proxy_key(&shorthand).is_some();
+        let shorthand = has_shorthand.then(|| Spanned::new(spanned.span(), shorthand));
+
+        let mut routes = Vec::<Route>::new();
+        for table in shorthand.iter().chain(&host.route) {
+            let path = table.get_ref().path.clone();
+            let path = path.unwrap_or_else(|| Spanned::new(table.span(), "/".into()));
+            let route = Route::new(path.get_ref(), self.action(table)?);
+            let route = route.map_err(|problem| self.source.at(&path, problem))?;
+            if routes.iter().any(|other| other.prefix == route.prefix) {
+                let problem = format!("this host already has a route for {}", path.get_ref());
+                return Err(self.source.at(&path, problem));
+            }
+            routes.push(route);
+        }
+        routes.sort_by_key(|route| std::cmp::Reverse(route.prefix.len()));
+        Ok(routes)
+    }
+
+    fn action(&self, spanned: &Spanned<RouteTable>) -> anyhow::Result<Action> {
+        let (source, table) = (self.source, spanned.get_ref());
+        if let Some(key) = stray_proxy_key(table) {
+            return Err(source.at(&key, format!("{} needs proxy beside it", key.get_ref())));
+        }
+        match (&table.root, &table.proxy, &table.redirect) {
+            (Some(root), None, None) => Folder::new(&source.path(root))
+                .map(Action::Files)
+                .map_err(|error| source.at(root, error)),
+            (None, Some(url), None) => self.proxy(url, table).map(Box::new).map(Action::Proxy),
+            (None, None, Some(url)) => {
+                match url.get_ref().parse::<Uri>() {
+                    Ok(uri) if uri.scheme().is_some() && uri.query().is_none() => {
+                        Ok(Action::Redirect(url.get_ref().trim_end_matches('/').into()))
+                    }
+                    _ => Err(source
+                        .at(url, "expected a URL without a query, such as https://example.com")),
+                }
+            }
+            (None, None, None) => {
+                Err(source.at(spanned, "nothing is served here; add root or proxy"))
+            }
+            (_, _, Some(second)) | (_, Some(second), _) => {
+                Err(source.at(second, "give only one of root, proxy and redirect"))
+            }
+        }
+    }
+
+    fn proxy(&self, url: &Spanned<String>, table: &RouteTable) -> anyhow::Result<Proxy> {
+        let source = self.source;
+        let switch = |key: &Option<Spanned<bool>>| key.as_ref().map(|value| *value.get_ref());
+        let mut origin = Origin::parse(url.get_ref()).map_err(|error| source.at(url, error))?;
+        origin.takes_early_data = switch(&table.proxy_early_data).unwrap_or(false);
+        origin.strips_path = switch(&table.strip_path).unwrap_or(false);
+        origin.preserves_host = switch(&table.preserve_host).unwrap_or(!origin.is_https());
+        if !origin.is_https() && (table.proxy_ca.is_some() || table.proxy_policy.is_some()) {
+            return Err(source.at(url, "a CA or a policy for the origin needs an https:// URL"));
+        }
+
+        let mut tls = ClientConfig::builder().logs(Logs::from_env());
+        if let Some(file) = &table.proxy_ca {
+            tls = tls.trust(source.trust(file)?);
+        }
+        if let Some(policy) = &table.proxy_policy {
+            tls = tls.policy(policy.get_ref().0);
+        }
+        Proxy::new(origin, tls, self.limits).map_err(|error| match &table.proxy_policy {
+            Some(policy) => source.at(policy, error),
+            None => source.at(url, error),
+        })
+    }
+}
+
+/// A setting of the proxy, on a route that has none.
+fn stray_proxy_key(table: &RouteTable) -> Option<Spanned<&'static str>> {
+    let keys = [
+        ("proxy_early_data", table.proxy_early_data.as_ref().map(Spanned::span)),
+        ("proxy_ca", table.proxy_ca.as_ref().map(Spanned::span)),
+        ("proxy_policy", table.proxy_policy.as_ref().map(Spanned::span)),
+        ("preserve_host", table.preserve_host.as_ref().map(Spanned::span)),
+        ("strip_path", table.strip_path.as_ref().map(Spanned::span)),
+    ];
+    let first = keys.into_iter().find_map(|(name, span)| Some(Spanned::new(span?, name)));
+    first.filter(|_| table.proxy.is_none())
+}
+
+impl Source {
+    pub(super) fn trust(&self, file: &Spanned<PathBuf>) -> anyhow::Result<Trust> {
+        Trust::from_pem_file(self.path(file)).map_err(|error| self.at(file, error))
+    }
+}

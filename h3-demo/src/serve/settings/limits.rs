@@ -1,0 +1,89 @@
+//! The limits that an operator can set, by name.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use quic_hqrt::Limits;
+use toml::Value;
+
+const LONGEST: Duration = Duration::from_secs(86_400);
+
+const NAMES: &str = "connections, handshakes, streams, header_size, body_size, udp_payload, \
+    origin_requests, file_cache, idle_timeout, unused_timeout, handshake_timeout, head_timeout, \
+    body_timeout, write_timeout, origin_connect_timeout, origin_timeout, replay_store_timeout, \
+    drain_timeout";
+
+/// docs/configuration.md explains each.
+#[derive(Clone)]
+pub(crate) struct ServerLimits {
+    pub(crate) transport: Limits,
+    pub(crate) body_size: usize,
+    pub(crate) body_timeout: Duration,
+    pub(crate) origin_requests: usize,
+    pub(crate) origin_connect_timeout: Duration,
+    pub(crate) origin_timeout: Duration,
+    pub(crate) file_cache: u64,
+    pub(crate) drain_timeout: Duration,
+}
+
+impl Default for ServerLimits {
+    fn default() -> Self {
+        Self {
+            transport: Limits::for_public_server(),
+            body_size: usize::MAX,
+            body_timeout: Duration::from_secs(60),
+            origin_requests: 10_000,
+            origin_connect_timeout: Duration::from_secs(5),
+            origin_timeout: Duration::from_secs(60),
+            file_cache: 64 << 20,
+            drain_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+impl ServerLimits {
+    pub(super) fn set(&mut self, name: &str, value: &Value) -> anyhow::Result<()> {
+        let time = || time(value).with_context(|| format!("the limit {name}"));
+        let transport = &mut self.transport;
+        match name {
+            "connections" => transport.connections = number(name, value, 1, 1 << 28)?,
+            "handshakes" => transport.handshakes = number(name, value, 1, 1 << 28)?,
+            "streams" => transport.bidirectional_streams = number(name, value, 1, 1 << 20)?,
+            "header_size" => transport.header_section = number(name, value, 256, 512 << 10)?,
+            "udp_payload" => transport.udp_payload = number(name, value, 1200, 9200)?,
+            "body_size" => self.body_size = number(name, value, 0, i64::MAX)?,
+            "origin_requests" => self.origin_requests = number(name, value, 1, 1 << 28)?,
+            "file_cache" => self.file_cache = number(name, value, 0, 1 << 40)?,
+            "idle_timeout" => transport.idle_timeout = time()?,
+            "unused_timeout" => transport.unused_timeout = Some(time()?),
+            "handshake_timeout" => transport.handshake_timeout = time()?,
+            "head_timeout" => transport.head_timeout = Some(time()?),
+            "write_timeout" => transport.write_timeout = Some(time()?),
+            "replay_store_timeout" => transport.replay_store_timeout = time()?,
+            "body_timeout" => self.body_timeout = time()?,
+            "origin_connect_timeout" => self.origin_connect_timeout = time()?,
+            "origin_timeout" => self.origin_timeout = time()?,
+            "drain_timeout" => self.drain_timeout = time()?,
+            _ => bail!("there is no limit {name:?}; expected one of {NAMES}"),
+        }
+        Ok(self.transport.check()?)
+    }
+}
+
+fn number<T: TryFrom<i64>>(name: &str, value: &Value, least: i64, most: i64) -> anyhow::Result<T> {
+    let number = value.as_integer().filter(|number| (least..=most).contains(number));
+    number
+        .and_then(|number| number.try_into().ok())
+        .with_context(|| format!("the limit {name} must be a whole number from {least} to {most}"))
+}
+
+fn time(value: &Value) -> anyhow::Result<Duration> {
+    let time = match value {
+        Value::String(text) => humantime::parse_duration(text).ok(),
+        Value::Integer(seconds) => u64::try_from(*seconds).ok().map(Duration::from_secs),
+        _ => None,
+    };
+    let time = time.context("expected seconds, or a time such as \"250ms\", \"30s\" or \"5m\"")?;
+    ensure!((Duration::from_millis(1)..=LONGEST).contains(&time), "expected 1 ms to 24 hours");
+    Ok(time)
+}

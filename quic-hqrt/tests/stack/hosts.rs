@@ -1,0 +1,103 @@
+//! Several hosts on one server, client certificates, and reloading.
+
+use std::time::SystemTime;
+
+use crate::harness::*;
+
+fn host(world: &World, name: &str) -> Host {
+    Host::new([name], world.certificates.identity().unwrap())
+}
+
+fn start(world: &World, config: ServerConfigBuilder) -> (ServerConfig, Endpoint) {
+    let config = config.build().unwrap();
+    (config.clone(), Endpoint::server_on(config, world.network.server_socket()).unwrap())
+}
+
+/// The server's view of one connection, if the handshake finishes.
+async fn meet(world: &World, server: &Endpoint, client: ClientConfigBuilder) -> Option<Handshake> {
+    let connection = world.connect(client).early().await.ok()?.assume_replay_safe();
+    let accepted = tokio::time::timeout(10 * RTT, server.accept()).await.ok()??;
+    let handshake = accepted.established().await.ok()?;
+    leave(connection).await;
+    Some(handshake)
+}
+
+#[tokio::test(start_paused = true)]
+async fn exact_names_come_before_wildcards_and_those_before_the_catch_all() {
+    let world = World::new();
+    let names = ["*", "*.a.test", "www.a.test", "::1"];
+    let hosts =
+        ServerConfig::for_hosts(names.map(|name| host(&world, name))).build().unwrap().hosts();
+    let asked = ["a.test", "x.y.a.test", "x.a.test", "WWW.a.test.", "[0::1]"];
+    assert_eq!(asked.map(|name| hosts.find(Some(name))), [0, 0, 1, 2, 3].map(Some));
+    assert_eq!(hosts.find(None), Some(3), "a client that dials an address sends no name");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_keeps_tickets_and_the_replay_store() {
+    let world = World::new();
+    let (config, endpoint) = start(&world, world.server());
+    let server = http3::serve(endpoint, world.application(axum::Router::new()));
+    tokio::spawn(server.allow_early(|_| true).into_future());
+    world.get_tickets().await;
+    let flight = world.visit().await.first_flight();
+
+    assert!(config.reload(world.server().groups("nonsense")).is_err());
+    config.reload(world.server().ticket_keys(TicketKeys::in_memory())).unwrap();
+    world.forget();
+    world.network.inject(([192, 0, 2, 99], 1).into(), &flight[0].payload);
+    sleep(RTT).await;
+    assert!(world.visit().await.handshake.has_post_quantum_early_data());
+    assert_eq!(world.verdicts(), [Some(EarlyDataReason::Replay), None]);
+    assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_speaks_only_for_a_host_whose_policy_it_still_meets() {
+    let world = World::new();
+    let hosts = |policy| {
+        ServerConfig::for_hosts([host(&world, HOST).policy(policy), host(&world, "b.test")])
+    };
+    let (config, endpoint) = start(&world, hosts(Policy::Prefer));
+    let client = || world.client_config().tickets(TicketCache::in_memory());
+    let mut handshakes = Vec::new();
+    for client in [client().groups("X25519"), client().policy(Policy::Off), client()] {
+        handshakes.push(meet(&world, &endpoint, client).await.unwrap());
+    }
+    assert_eq!(config.hosts().for_request(&handshakes[2], Some("b.test")), None);
+    for (policy, served) in [(Policy::Prefer, 3), (Policy::RequirePq, 2), (Policy::Require, 1)] {
+        config.reload(hosts(policy)).unwrap();
+        let hosts = config.hosts();
+        let answered = handshakes.iter().filter_map(|one| hosts.for_request(one, Some(HOST)));
+        assert_eq!(answered.count(), served, "{policy}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn h15_a_ticket_holds_its_client_certificate_until_that_or_its_trust_ends() {
+    let (world, now, hour) = (World::new(), SystemTime::now(), Duration::from_secs(3600));
+    let request = Certificates::request(["alice"]).for_client().valid(now - hour, now + hour);
+    let [alice, other] =
+        [(); 2].map(|()| request.clone().algorithm(Algorithm::MlDsa44).issue().unwrap());
+    let trusting = |issuer: &Certificates| {
+        let auth = ClientAuth::Required(issuer.trust().unwrap());
+        ServerConfig::for_hosts([host(&world, HOST).client_auth(auth)])
+    };
+    let (config, endpoint) = start(&world, trusting(&alice));
+    let as_alice = || world.client_config().identity(alice.identity().unwrap());
+
+    meet(&world, &endpoint, as_alice()).await.unwrap();
+    let resumed = meet(&world, &endpoint, as_alice()).await.unwrap();
+    assert!(resumed.has_post_quantum_early_data());
+    assert_eq!(resumed.client_certificate.as_ref().unwrap().common_name.as_deref(), Some("alice"));
+    assert_eq!(meet(&world, &endpoint, world.client_config()).await, None);
+
+    let before = config.hosts();
+    config.reload(trusting(&other)).unwrap();
+    assert_eq!(meet(&world, &endpoint, as_alice()).await, None);
+    assert_eq!(config.hosts().for_request(&resumed, None), None);
+
+    assert_eq!(before.for_request(&resumed, None), Some(0));
+    sleep(hour + RTT).await;
+    assert_eq!(before.for_request(&resumed, None), None);
+}
