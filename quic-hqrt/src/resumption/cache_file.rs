@@ -65,7 +65,8 @@ impl CacheFile {
 
     fn load(&self, now: u64) -> io::Result<Servers> {
         let contents = secret_file::read_if_present(&self.path, MAX_FILE_SIZE)?;
-        let lines = without_bom(&contents).split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+        let lines =
+            without_bom(&contents).split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
         let mut servers = Servers::default();
         let mut damaged = false;
         for line in lines.filter(|line| !line.is_empty()) {

@@ -52,6 +52,9 @@ pub(crate) struct Ticket {
     pub(crate) transport_parameters: Blob,
     #[serde(with = "StoredOrigin")]
     pub(crate) origin: Origin,
+    /// The code of the post-quantum group that the PSK descends from. Older files have none.
+    #[serde(default)]
+    pub(crate) root_group: Option<u16>,
     pub(crate) expires: u64,
 }
 
@@ -122,11 +125,18 @@ impl Servers {
 }
 
 impl Server {
-    /// Tightens `settings` if this server was downgraded, and spends its newest acceptable ticket.
-    pub(crate) fn take_ticket(&mut self, settings: &mut Settings) -> Option<Ticket> {
+    /// Tightens `settings` if this server was downgraded, and spends its newest acceptable ticket,
+    /// a post-quantum one if there is any. `groups` are the post-quantum groups that are enabled.
+    pub(crate) fn take_ticket(
+        &mut self,
+        settings: &mut Settings,
+        groups: &[u16],
+    ) -> Option<Ticket> {
         settings.refuse_classical |= self.refuse_classical_until != 0;
-        let newest = self.tickets.iter().rposition(|ticket| settings.resumes(ticket.origin))?;
-        Some(self.tickets.remove(newest))
+        let (best, _) = (self.tickets.iter().enumerate())
+            .filter(|(_, ticket)| settings.resumes(ticket.origin) && ticket.suits(groups))
+            .max_by_key(|(place, ticket)| (ticket.origin != Origin::Classical, *place))?;
+        Some(self.tickets.remove(best))
     }
 
     pub(crate) fn add_tickets(&mut self, tickets: Vec<Ticket>) {
@@ -159,6 +169,14 @@ impl Server {
     }
 }
 
+impl Ticket {
+    /// libssl drops a ticket whose root group is not enabled.
+    fn suits(&self, groups: &[u16]) -> bool {
+        self.origin == Origin::Classical
+            || groups.iter().any(|group| self.root_group.is_none_or(|root| root == *group))
+    }
+}
+
 impl fmt::Debug for TicketCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TicketCache").finish_non_exhaustive()
@@ -169,11 +187,14 @@ impl fmt::Debug for TicketCache {
 mod tests {
     use super::*;
 
+    const HYBRID: u16 = 0x11ec;
+
     fn ticket(expires: u64) -> Ticket {
         Ticket {
             session: Blob::default(),
             transport_parameters: Blob::default(),
             origin: Origin::Hqrt,
+            root_group: Some(HYBRID),
             expires,
         }
     }
@@ -182,7 +203,7 @@ mod tests {
     fn the_newest_tickets_are_kept_and_each_is_given_out_once() {
         let mut server = Server::default();
         server.add_tickets((1..=10).map(ticket).collect());
-        let spent = std::iter::from_fn(|| server.take_ticket(&mut Settings::default()));
+        let spent = std::iter::from_fn(|| server.take_ticket(&mut Settings::default(), &[HYBRID]));
         assert_eq!(
             spent.map(|ticket| ticket.expires).collect::<Vec<_>>(),
             [10, 9, 8, 7, 6, 5, 4, 3]
@@ -201,7 +222,11 @@ mod tests {
 
         for (now, refuses) in [(499, true), (500, false)] {
             let mut settings = Settings::default();
-            assert!(servers.update("a", now, |server| server.take_ticket(&mut settings)).is_none());
+            assert!(
+                servers
+                    .update("a", now, |server| server.take_ticket(&mut settings, &[HYBRID]))
+                    .is_none()
+            );
             assert_eq!(settings.refuse_classical, refuses);
         }
     }

@@ -29,6 +29,7 @@ pub(crate) struct ClientTls {
     pub(crate) tickets: TicketCache,
     /// The part of a server's cache key that comes from our settings.
     scope: String,
+    post_quantum_groups: Vec<u16>,
 }
 
 /// What the cache gave for one attempt.
@@ -69,6 +70,7 @@ impl ClientTls {
             early_data: options.early_data,
             tickets,
             scope,
+            post_quantum_groups: options.post_quantum_groups()?,
         })
     }
 
@@ -78,10 +80,10 @@ impl ClientTls {
 
     /// Spends a ticket and an address token, if there are any.
     pub(crate) async fn offer(&self, cache_key: &str) -> Offer {
-        let settings = self.settings.clone();
+        let (settings, groups) = (self.settings.clone(), self.post_quantum_groups.clone());
         let taken = self.tickets.update(cache_key, move |server| {
             let mut settings = settings.clone();
-            let (ticket, path) = (server.take_ticket(&mut settings), server.path.take());
+            let (ticket, path) = (server.take_ticket(&mut settings, &groups), server.path.take());
             Some(Offer { settings, ticket, path })
         });
         // If the cache's task was lost, so was any record of a downgrade.
@@ -124,10 +126,12 @@ impl ClientTls {
 
 fn keep_ticket(ssl: &mut SslRef, session: SslSession) {
     let Ok(der) = session.to_der() else { return };
+    let info = session.hqrt_info();
     let ticket = Ticket {
         session: Blob(der.into()),
         transport_parameters: ssl.peer_quic_transport_params().into(),
-        origin: session.hqrt_info().origin,
+        origin: info.origin,
+        root_group: Some(info.root_group).filter(|group| *group != 0),
         expires: session.time() + u64::from(session.timeout()),
     };
     if let Some(tickets) =

@@ -32,6 +32,9 @@ const GROUPS: &[(&str, &str, Strength)] = &[
     ("P-521", "secp521r1", Strength::Classical),
 ];
 
+/// IANA's codes, by which a ticket names its root group (H7).
+const POST_QUANTUM_CODES: &[(&str, u16)] = &[("X25519MLKEM768", 0x11ec), ("MLKEM1024", 0x0202)];
+
 pub(super) fn is_post_quantum(group: &str) -> bool {
     GROUPS.iter().any(|(name, _, strength)| *name == group && *strength > Strength::Classical)
 }
@@ -91,6 +94,17 @@ impl TlsOptions {
             list.extend(protocol);
         }
         Ok(list)
+    }
+
+    /// The codes of the post-quantum groups that are enabled.
+    pub(super) fn post_quantum_groups(&self) -> Result<Vec<u16>, SetupError> {
+        let names = self.checked_groups()?;
+        let is_enabled = |name| names.split(':').any(|enabled| enabled == name);
+        Ok(POST_QUANTUM_CODES
+            .iter()
+            .filter(|group| is_enabled(group.0))
+            .map(|group| group.1)
+            .collect())
     }
 
     pub(super) fn checked_groups(&self) -> Result<String, SetupError> {
