@@ -15,7 +15,7 @@ use http_body::Body as _;
 
 use super::body::Source;
 use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
-use super::pool::{Network, Origin, Pool, Session};
+use super::pool::{ConnectTo, Network, Origin, Pool, Session};
 use super::{Body, EARLY_DATA, Error, RequestBody, Response, fields};
 use crate::{
     ClientConfigBuilder, Connection, ConnectionError, EarlyData, Endpoint, Policy, SetupError,
@@ -70,6 +70,21 @@ impl ClientBuilder {
         self
     }
 
+    /// Connects to the host and port `to` for URLs with the host and port `from`. The certificate,
+    /// the tickets and the request still go by the URL.
+    ///
+    /// A `None` in `from` matches anything, and in `to` keeps the URL's. The first rule that matches
+    /// counts, and [`resolve`](Self::resolve) applies to its result.
+    pub fn connect_to(
+        mut self,
+        from: (Option<&str>, Option<u16>),
+        to: (Option<&str>, Option<u16>),
+    ) -> Self {
+        let [from, to] = [from, to].map(|(host, port)| (host.map(plain_host), port));
+        self.network.connect_to.push(ConnectTo { from, to });
+        self
+    }
+
     /// Uses only IPv4 addresses.
     pub fn ipv4_only(mut self) -> Self {
         self.network.family = Some(SocketAddr::is_ipv4);
@@ -111,24 +126,27 @@ impl Client {
     ///
     /// A safe request whose body is in memory goes as early data when there is a ticket for it. A
     /// request is sent again at most once: if its early data was refused, if it is safe and got 425,
-    /// or if the server cannot have processed it.
+    /// if it got 421 on a connection from the pool, or if the server cannot have processed it.
     pub async fn send(&self, request: Request<impl Into<RequestBody>>) -> Result<Response, Error> {
         let (mut head, body) = request.into_parts();
         let body: RequestBody = body.into();
         let origin = prepare(&mut head, &body)?;
-        let Some(second_body) = body.try_clone() else {
-            return exchange(self.0.session(&origin, false).await?.0, &head, body).await;
-        };
+        let spare = body.spare();
 
         // H17.
         let is_safe = head.method.is_safe();
-        let (session, was_open) = self.0.session(&origin, is_safe).await?;
+        let (session, was_open) = self.0.session(&origin, is_safe && body.is_in_memory()).await?;
         let connection = session.connection.clone();
         let sent_early = !connection.is_established();
-        let first = exchange(session, &head, body).await;
+        let first = exchange(session.clone(), &head, body).await;
         let was_resent = sent_early
             && connection.handshake().is_some_and(|done| done.early_data == EarlyData::Refused);
         let try_again = match &first {
+            // RFC 9110 §15.5.20: any method may be tried again, on another connection.
+            Ok(response) if was_open && response.status() == StatusCode::MISDIRECTED_REQUEST => {
+                self.0.retire(&origin, &session).await;
+                true
+            }
             // RFC 8470 §5.2: a 425 to a request that we only forward is for its first sender.
             Ok(response) => {
                 response.status() == StatusCode::TOO_EARLY
@@ -140,11 +158,10 @@ impl Client {
             Err(Error::Connection(ConnectionError::Reset)) => was_open && is_safe,
             Err(_) => false,
         };
-        if was_resent || !try_again {
-            return first;
-        }
-        drop(first);
-        exchange(self.0.session(&origin, false).await?.0, &head, second_body).await
+        let Some(spare) = spare.filter(|_| try_again && !was_resent) else { return first };
+        drop((first, session));
+        let (session, _) = self.0.session(&origin, false).await?;
+        exchange(session, &head, spare()).await
     }
 
     /// Waits briefly for new tickets, and closes every connection. The client can be used again, and
@@ -173,7 +190,11 @@ impl Client {
 }
 
 fn origin(host: &str, port: u16) -> Origin {
-    (host.trim_matches(['[', ']']).to_ascii_lowercase(), port)
+    (plain_host(host), port)
+}
+
+fn plain_host(host: &str) -> String {
+    host.trim_matches(['[', ']']).to_ascii_lowercase()
 }
 
 /// Puts a request in the form that HTTP/3 wants, and says where it goes.
@@ -204,7 +225,7 @@ fn prepare(head: &mut Parts, body: &RequestBody) -> Result<Origin, Error> {
     head.uri = Uri::from_parts(uri).map_err(|error| invalid(&error.to_string()))?;
     fields::remove_connection_specific(&mut head.headers);
     if let Some(length) =
-        body.0.size_hint().exact().filter(|length| *length > 0 || !head.method.is_safe())
+        body.content.size_hint().exact().filter(|length| *length > 0 || !head.method.is_safe())
     {
         head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
     }
@@ -224,7 +245,7 @@ async fn exchange(
         .send_request(Request::from_parts(head.clone(), ()))
         .await
         .map_err(from_h3)?;
-    let (id, sent_early) = (stream.id().into_inner(), !connection.is_established());
+    let id = stream.id().into_inner();
     log_headers(
         &connection,
         FRAME_CREATED,
@@ -235,7 +256,8 @@ async fn exchange(
 
     let (uploader, length) = (session.clone(), fields::content_length(&head.headers));
     let mut upload = Box::pin(
-        async move { Sink::Request(send).send(body.0, length, &uploader.connection).await }.fuse(),
+        async move { Sink::Request(send).send(body.content, length, &uploader.connection).await }
+            .fuse(),
     );
     let mut interim_responses = 0;
     let response = loop {
@@ -269,7 +291,7 @@ async fn exchange(
     let length = if has_body { fields::content_length(response.headers()) } else { Some(0) };
     let handshake = connection.established().await?;
     Ok(Response {
-        was_early: sent_early && handshake.early_data == EarlyData::Accepted,
+        was_early: connection.was_sent_early(id) && handshake.early_data == EarlyData::Accepted,
         inner: response
             .map(|()| Body::new(Source::Response(receive, session), connection.clone(), length)),
         handshake,

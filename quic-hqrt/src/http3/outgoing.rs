@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::pin;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use h3::error::StreamError as H3Error;
@@ -13,22 +14,43 @@ use super::adapter::Sender;
 use super::{BoxError, Error, fields};
 use crate::Connection;
 
-/// A request's body. Only one that is in memory can go as early data or be sent again.
-pub struct RequestBody(pub(super) Either<Full<Bytes>, UnsyncBoxBody<Bytes, BoxError>>);
+/// A request's body. Only one that is in memory can go as early data.
+pub struct RequestBody {
+    pub(super) content: Either<Full<Bytes>, UnsyncBoxBody<Bytes, BoxError>>,
+    again: Option<Arc<dyn Fn() -> Self + Send + Sync>>,
+}
 
 impl RequestBody {
-    /// A body that is produced as it is sent.
+    /// A body that is produced as it is sent, and so cannot be sent again.
     pub fn streaming<B>(body: B) -> Self
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        Self(Either::Right(body.map_err(Into::into).boxed_unsync()))
+        Self { content: Either::Right(body.map_err(Into::into).boxed_unsync()), again: None }
     }
 
-    pub(super) fn try_clone(&self) -> Option<Self> {
-        match &self.0 {
-            Either::Left(bytes) => Some(Self(Either::Left(bytes.clone()))),
-            Either::Right(_) => None,
+    /// A streaming body that can be sent again, such as a file. Each call of `start` gives the same
+    /// bytes from the beginning.
+    pub fn repeatable<B>(start: impl Fn() -> B + Send + Sync + 'static) -> Self
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let first = Self::streaming(start());
+        Self { again: Some(Arc::new(move || Self::streaming(start()))), ..first }
+    }
+
+    pub(super) fn is_in_memory(&self) -> bool {
+        matches!(self.content, Either::Left(_))
+    }
+
+    /// What makes the body for a second attempt, if there can be one.
+    pub(super) fn spare(&self) -> Option<Arc<dyn Fn() -> Self + Send + Sync>> {
+        match &self.content {
+            Either::Left(bytes) => {
+                let bytes = bytes.clone();
+                Some(Arc::new(move || Self { content: Either::Left(bytes.clone()), again: None }))
+            }
+            Either::Right(_) => self.again.clone(),
         }
     }
 }
@@ -43,7 +65,7 @@ macro_rules! from_memory {
     ($($source:ty),*) => {$(
         impl From<$source> for RequestBody {
             fn from(bytes: $source) -> Self {
-                Self(Either::Left(Full::new(bytes.into())))
+                Self { content: Either::Left(Full::new(bytes.into())), again: None }
             }
         }
     )*};

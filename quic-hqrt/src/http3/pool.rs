@@ -43,6 +43,14 @@ pub(super) struct Network {
     pub(super) endpoint: Option<Endpoint>,
     pub(super) addresses: HashMap<Origin, Vec<SocketAddr>>,
     pub(super) family: Option<fn(&SocketAddr) -> bool>,
+    pub(super) connect_to: Vec<ConnectTo>,
+}
+
+/// A rule of [`ClientBuilder::connect_to`](super::ClientBuilder::connect_to).
+#[derive(Clone, Debug)]
+pub(super) struct ConnectTo {
+    pub(super) from: (Option<String>, Option<u16>),
+    pub(super) to: (Option<String>, Option<u16>),
 }
 
 /// One HTTP/3 connection.
@@ -113,6 +121,13 @@ impl Pool {
         Ok(Session { connection, requests, goaway })
     }
 
+    /// Gives `session` no more requests. Those in progress go on.
+    pub(super) async fn retire(&self, origin: &Origin, session: &Arc<Session>) {
+        let Some(slot) = lock(&self.slots).peek(origin).cloned() else { return };
+        // Another request may have replaced it already.
+        slot.lock().await.session.take_if(|current| Arc::ptr_eq(current, session));
+    }
+
     pub(super) async fn take_all(&self) -> Vec<Arc<Session>> {
         let slots: Vec<_> = lock(&self.slots).drain().collect();
         let mut sessions = Vec::new();
@@ -129,6 +144,14 @@ impl Session {
     }
 }
 
+impl ConnectTo {
+    fn apply(&self, (host, port): &Origin) -> Option<Origin> {
+        let matches = self.from.0.as_ref().is_none_or(|from| from == host)
+            && self.from.1.is_none_or(|from| from == *port);
+        matches.then(|| (self.to.0.as_ref().unwrap_or(host).clone(), self.to.1.unwrap_or(*port)))
+    }
+}
+
 impl Network {
     async fn connecting(
         &self,
@@ -137,9 +160,11 @@ impl Network {
     ) -> Result<Connecting, ConnectionError> {
         let (host, port) = (origin.0.as_str(), origin.1);
         let unresolved = |error: std::io::Error| ConnectionError::Resolve(error.into());
-        let mut addresses = match self.addresses.get(origin) {
+        let target = self.connect_to.iter().find_map(|rule| rule.apply(origin));
+        let target = target.unwrap_or_else(|| origin.clone());
+        let mut addresses = match self.addresses.get(&target) {
             Some(addresses) => addresses.clone(),
-            None => tokio::net::lookup_host((host, port)).await.map_err(unresolved)?.collect(),
+            None => tokio::net::lookup_host(target).await.map_err(unresolved)?.collect(),
         };
         addresses.retain(self.family.unwrap_or(|_| true));
         let Some(endpoint) = &self.endpoint else {

@@ -25,7 +25,8 @@ impl Response {
         &self.handshake
     }
 
-    /// Whether this answers a request that went, and was accepted, as early data.
+    /// Whether this answers a request that went whole, and was accepted, as early data. It may say
+    /// no for a small request that shared the first flight with one that did not fit.
     pub fn was_early(&self) -> bool {
         self.was_early
     }

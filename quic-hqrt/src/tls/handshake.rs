@@ -31,6 +31,8 @@ pub struct Handshake {
     pub early_data_reason: Option<EarlyDataReason>,
     /// The stream and DATAGRAM bytes that a client wrote as early data, accepted or not.
     pub early_bytes: u64,
+    /// The same, less the stream bytes that were still unsent when the server's answer came.
+    pub early_bytes_sent: u64,
     /// The cipher suite, such as `TLS_AES_128_GCM_SHA256`.
     pub cipher_suite: &'static str,
     /// The application protocol.
@@ -104,6 +106,7 @@ impl Handshake {
             },
             early_data_reason: status.early_data_reason,
             early_bytes: 0,
+            early_bytes_sent: 0,
             cipher_suite: ssl
                 .current_cipher()
                 .and_then(|cipher| cipher.standard_name())

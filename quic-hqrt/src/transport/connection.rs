@@ -126,6 +126,11 @@ impl Connection {
         self.lock().quic.is_established()
     }
 
+    /// Whether all of a client's stream left in 0-RTT packets.
+    pub(crate) fn was_sent_early(&self, stream: u64) -> bool {
+        self.lock().streams.sent_early.contains(&stream)
+    }
+
     /// Waits for the handshake to finish.
     pub async fn established(&self) -> Result<Handshake, ConnectionError> {
         self.lock().uncork();

@@ -161,6 +161,7 @@ impl State {
             .to
             .filter(|_| self.quic.is_server())
             .map_or(local, |ip| SocketAddr::new(ip, local.port()));
+        self.streams.note_early_flight(&self.quic);
         let was_retried = self.quic.was_retried();
         let result = self.quic.recv(&mut datagram.payload, RecvInfo { from: datagram.from, to });
         if self.quic.was_retried() && !was_retried {
@@ -282,6 +283,7 @@ impl State {
         report.retry = self.quic.was_retried();
         report.reconnected = self.reconnected;
         report.early_bytes = self.streams.early_bytes + self.datagrams.early_bytes;
+        report.early_bytes_sent = self.streams.early_bytes_sent + self.datagrams.early_bytes;
         if self.early_data_withheld {
             report.early_data_reason = Some(EarlyDataReason::NotRequested);
         } else if self.reconnected {

@@ -46,6 +46,10 @@ pub(super) struct StreamTable {
     /// Whether what quiche is given may have to be given again.
     journaling: bool,
     pub(super) early_bytes: u64,
+    /// How many of those have left in 0-RTT packets.
+    pub(super) early_bytes_sent: u64,
+    /// The streams that have left whole in 0-RTT packets.
+    pub(super) sent_early: Vec<u64>,
     /// Whether the application has finished writing to any bidirectional stream.
     pub(super) has_ended_one: bool,
 }
@@ -295,6 +299,21 @@ impl StreamTable {
         self.journaling = true;
     }
 
+    /// Call before each datagram from the server, since any may be the end of 0-RTT.
+    pub(super) fn note_early_flight(&mut self, quic: &quiche::Connection) {
+        // Not `journaling`, which lasts until a whole batch of datagrams is read.
+        if quic.early_data() != quiche::EarlyData::Offered {
+            return;
+        }
+        let unsent = quic.stream_bytes_buffered() as u64;
+        self.early_bytes_sent = self.early_bytes_sent.max(self.early_bytes.saturating_sub(unsent));
+        // quiche does not say whose the unsent bytes are, so they count against every stream.
+        if unsent == 0 {
+            self.sent_early =
+                self.sends.iter().filter(|(_, stream)| stream.ended).map(|(id, _)| *id).collect();
+        }
+    }
+
     pub(super) fn early_data_accepted(&mut self) {
         self.journaling = false;
         self.sends.values_mut().for_each(|stream| stream.journal = Vec::new());
@@ -321,6 +340,7 @@ impl StreamTable {
         *self = Self {
             generation: self.generation + 1,
             early_bytes: self.early_bytes,
+            early_bytes_sent: self.early_bytes_sent,
             ..Self::new(self.is_server)
         };
     }
