@@ -17,6 +17,9 @@ pub(crate) struct Options {
     /// Put an intermediate certificate between the CA and the leaf
     #[arg(long)]
     intermediate: bool,
+    /// Make a client's certificate, for `hqrt get --cert`, and not a server's
+    #[arg(long)]
+    client: bool,
     /// Replace files that are already there
     #[arg(long)]
     force: bool,
@@ -39,9 +42,13 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         bail!("{} already exists; use --force to replace it, or another --out", existing.display());
     }
     let request = Certificates::request(&options.names).algorithm(options.algorithm);
+    let (request, holder, peers) = match options.client {
+        true => (request.for_client(), "client", "servers"),
+        false => (request, "server", "clients"),
+    };
     request.intermediates(options.intermediate.into()).issue()?.write_to(&options.out)?;
     crate::terminal::report(format_args!(
-        "Wrote {} and {} for the server, and {} for its clients to trust.",
+        "Wrote {} and {} for the {holder}, and {} for its {peers} to trust.",
         cert.display(),
         key.display(),
         ca.display()

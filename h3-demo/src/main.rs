@@ -1,6 +1,7 @@
 //! The `hqrt` program.
 
 mod cert;
+mod completions;
 mod demo;
 mod get;
 mod serve;
@@ -32,6 +33,8 @@ enum Command {
     Serve(serve::Options),
     /// Fetch URLs over HTTP/3, with curl's flags
     Get(Box<get::Options>),
+    /// Print a completion script for a shell
+    Completions(completions::Options),
 }
 
 fn main() -> ExitCode {
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Command::Cert(options) => cert::run(&options),
         Command::Serve(options) => serve::run(options),
         Command::Get(options) => return get::run(*options),
+        Command::Completions(options) => completions::run::<Arguments>(&options),
     };
     result.map_or_else(
         |error| {

@@ -15,10 +15,15 @@ pub(super) enum Code {
     Read = 26,
     Timeout = 28,
     Handshake = 35,
+    TooManyRedirects = 47,
+    ClientCertificate = 58,
     Certificate = 60,
+    CannotResend = 65,
     BadCaFile = 77,
     Http3 = 95,
     Quic = 96,
+    /// Our own: well above curl's codes, and below the shell's.
+    NoPostQuantumEarlyData = 120,
 }
 
 pub(super) struct Failure {
@@ -50,6 +55,7 @@ impl Failure {
                 VersionMismatch | PeerMisbehaved(_) | TransportClosed { .. } | Reset | KeyLimit,
             ) => (Code::Quic, ""),
             Error::InvalidRequest(_) => (Code::BadUrl, ""),
+            Error::Body(_) => (Code::Read, ""),
             _ => (Code::Http3, ""),
         };
         Self { code, message: format!("{peer}: {error}{advice}") }

@@ -1,19 +1,29 @@
 //! `hqrt get`.
 
+mod early_data;
 mod failure;
+mod heads;
+mod measurements;
 mod options;
+mod ordered;
 mod output;
+mod progress;
+mod request;
 mod transfer;
+mod upload;
+mod values;
 mod write_out;
 
 use std::process::ExitCode;
 
 use quic_hqrt::http3::Client;
-use quic_hqrt::{Limits, Logs, TicketCache, Trust};
+use quic_hqrt::{Identity, Limits, Logs, TicketCache, Trust};
 
 use self::failure::{Code, Failure};
 pub(crate) use self::options::Options;
-use self::transfer::Transfer;
+use self::output::Output;
+use self::transfer::{Shared, Transfer};
+use self::values::ConnectTo;
 use crate::terminal::{report, show_logs};
 
 #[tokio::main(flavor = "current_thread")]
@@ -26,30 +36,34 @@ pub(crate) async fn run(options: Options) -> ExitCode {
         }
         ExitCode::from(failure.code as u8)
     };
-    let prepared =
-        client(&options).and_then(|client| Ok((client, options.body()?, options.write_out()?)));
-    let (client, body, write_out) = match prepared {
+    let (mut shared, write_out) = match prepare(&options) {
         Ok(prepared) => prepared,
         Err(failure) => return complain(&failure),
     };
 
     let mut exit_code = ExitCode::SUCCESS;
-    for (index, url) in options.urls.iter().enumerate() {
-        let mut transfer = Transfer::new(&options, url, options.output.get(index));
-        let failure = transfer.run(&client, body.clone()).await.err();
+    for index in 0..options.urls.len() {
+        let (measurements, result) = Transfer::run(&options, &mut shared, index).await;
+        let failure = result.err();
         if let Some(failure) = &failure {
             exit_code = complain(failure);
         }
         if let Some(format) = &write_out {
-            write_out::print(format, &transfer.variables(failure.as_ref()));
+            write_out::print(format, &measurements.variables(failure.as_ref()));
         }
     }
-    if options.ssl_sessions.is_some() {
-        client.close().await
-    } else {
-        client.close_now().await
-    }
+    shared.close(&options).await;
     exit_code
+}
+
+fn prepare(options: &Options) -> Result<(Shared, Option<String>), Failure> {
+    // Checked here, because clap would print the value.
+    if options.user.as_ref().is_some_and(|user| !user.contains(':')) {
+        return Err(Code::Usage.because()("-u needs USER:PASSWORD, or USER: for no password"));
+    }
+    let (client, form, write_out) = (client(options)?, options.form()?, options.write_out()?);
+    let heads = options.dump_header.as_deref().map(Output::for_heads).transpose()?;
+    Ok((Shared::new(client, form, heads), write_out))
 }
 
 fn client(options: &Options) -> Result<Client, Failure> {
@@ -70,6 +84,15 @@ fn client(options: &Options) -> Result<Client, Failure> {
     });
     if let Some(file) = &options.ssl_sessions {
         client = client.tickets(TicketCache::in_file(file));
+    }
+    if let Some(chain) = &options.cert {
+        let identity = Identity::from_pem_files(chain, options.key.as_ref().unwrap_or(chain));
+        let identity = identity.map_err(Code::ClientCertificate.because())?;
+        client = client.quic(|quic| quic.identity(identity));
+    }
+    // As in curl, a rule that changes nothing does not hide the ones after it.
+    for ConnectTo { from, to } in options.connect_to.iter().filter(|rule| rule.to != (None, None)) {
+        client = client.connect_to((from.0.as_deref(), from.1), (to.0.as_deref(), to.1));
     }
     for entry in &options.resolve {
         client = client.resolve(

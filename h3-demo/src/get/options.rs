@@ -1,7 +1,6 @@
 //! The flags of `hqrt get`, which are curl's.
 
 use std::io::Read;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +9,10 @@ use http::{HeaderName, HeaderValue, Method};
 use quic_hqrt::Policy;
 
 use super::failure::{Code, Failure};
+use super::ordered::Ordered;
+use super::values::{
+    ConnectTo, Referer, Resolve, connect_to, header, range, referer, resolve, seconds,
+};
 
 /// A body given with `@FILE` is held in memory.
 const MAX_BODY: u64 = 1 << 30;
@@ -17,27 +20,41 @@ const MAX_BODY: u64 = 1 << 30;
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub(crate) struct Options {
-    /// Write the body to FILE; give it once for each URL
-    #[arg(short, long, value_name = "FILE")]
-    pub(super) output: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) ordered: Ordered,
+    /// Write every response's head to FILE, or to standard output for -
+    #[arg(short = 'D', long, value_name = "FILE")]
+    pub(super) dump_header: Option<PathBuf>,
     /// Put the response's head before its body
     #[arg(short, long, alias = "show-headers")]
     pub(super) include: bool,
     /// Send HEAD, and show the response's head
     #[arg(short = 'I', long)]
     pub(super) head: bool,
-    /// Print no errors
+    /// Print no errors and no progress
     #[arg(short, long)]
     pub(super) silent: bool,
     /// Print errors even with -s
     #[arg(short = 'S', long)]
     pub(super) show_error: bool,
+    /// Show no progress
+    #[arg(long)]
+    pub(super) no_progress_meter: bool,
+    /// Show progress as a plain bar, and from the start
+    #[arg(short = '#', long)]
+    pub(super) progress_bar: bool,
     /// Show the handshake and both heads on standard error
     #[arg(short, long)]
     pub(super) verbose: bool,
     /// Exit with 22, and write no body, on a status of 400 or more
     #[arg(short, long)]
     pub(super) fail: bool,
+    /// Like -f, but write the body
+    #[arg(long, conflicts_with = "fail")]
+    pub(super) fail_with_body: bool,
+    /// Exit with 120 unless each connection's first request is answered from post-quantum early data
+    #[arg(long = "require-pq-0rtt", conflicts_with = "no_tls_earlydata")]
+    pub(super) require_pq_0rtt: bool,
     /// Print FORMAT after each URL, such as '%{json}' or '%{early_data}\n', or @FILE
     #[arg(short, long, value_name = "FORMAT", allow_hyphen_values = true)]
     write_out: Option<String>,
@@ -47,12 +64,27 @@ pub(crate) struct Options {
     /// Add 'Name: value' to the request, or remove a header with 'Name:'
     #[arg(short = 'H', long, value_name = "HEADER", value_parser = header)]
     pub(super) header: Vec<(HeaderName, Option<HeaderValue>)>,
-    /// POST this, or @FILE without its line ends
-    #[arg(short, long, value_name = "DATA", allow_hyphen_values = true, conflicts_with = "head")]
-    data: Vec<String>,
-    /// POST this, or @FILE as it is
-    #[arg(long, value_name = "DATA", allow_hyphen_values = true, conflicts_with = "head")]
-    data_binary: Vec<String>,
+    /// PUT this file, or standard input for -; give it once for each URL
+    #[arg(short = 'T', long, value_name = "FILE", conflicts_with_all = ["head", "data", "data_binary"])]
+    pub(super) upload_file: Vec<PathBuf>,
+    /// Follow redirects
+    #[arg(short = 'L', long)]
+    location: bool,
+    /// Follow redirects, and send credentials to other origins too
+    #[arg(long)]
+    pub(super) location_trusted: bool,
+    /// Exit with 47 rather than follow more redirects than this; -1 is no limit
+    #[arg(long, value_name = "N", default_value_t = 50, allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    pub(super) max_redirs: i64,
+    /// Send Basic authentication
+    #[arg(short, long, value_name = "USER:PASSWORD")]
+    pub(super) user: Option<String>,
+    /// The Referer header; end it with ';auto' to update it at each redirect
+    #[arg(short = 'e', long, value_name = "URL", value_parser = referer)]
+    pub(super) referer: Option<Referer>,
+    /// Ask for these bytes only, such as 0-499, 500- or -100
+    #[arg(short, long, allow_hyphen_values = true, value_parser = range, conflicts_with_all = ["upload_file", "data", "data_binary"])]
+    pub(super) range: Option<HeaderValue>,
     /// The User-Agent header
     #[arg(short = 'A', long, value_name = "NAME", default_value = concat!("hqrt/", env!("CARGO_PKG_VERSION")))]
     pub(super) user_agent: HeaderValue,
@@ -68,6 +100,12 @@ pub(crate) struct Options {
     /// Trust the certificates in FILE instead of the system's
     #[arg(long, value_name = "FILE")]
     pub(super) cacert: Option<PathBuf>,
+    /// Show this certificate chain to a server that asks for one
+    #[arg(short = 'E', long, value_name = "FILE")]
+    pub(super) cert: Option<PathBuf>,
+    /// Its private key [default: in the --cert file]
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub(super) key: Option<PathBuf>,
     /// Use IPv4 only
     #[arg(short = '4', long, overrides_with = "ipv6")]
     pub(super) ipv4: bool,
@@ -77,6 +115,9 @@ pub(crate) struct Options {
     /// Use these addresses for a host and port
     #[arg(long, value_name = "HOST:PORT:ADDR[,ADDR]", value_parser = resolve)]
     pub(super) resolve: Vec<Resolve>,
+    /// Connect to HOST2:PORT2 for URLs with HOST1:PORT1; an empty field means any, or the same
+    #[arg(long, value_name = "HOST1:PORT1:HOST2:PORT2", value_parser = connect_to)]
+    pub(super) connect_to: Vec<ConnectTo>,
     /// Keep tickets in FILE, and send safe requests as early data on the next run
     #[arg(long, value_name = "FILE")]
     pub(super) ssl_sessions: Option<PathBuf>,
@@ -105,23 +146,23 @@ pub(crate) struct Options {
     pub(super) urls: Vec<String>,
 }
 
-#[derive(Clone)]
-pub(super) struct Resolve {
-    pub(super) host: String,
-    pub(super) port: u16,
-    pub(super) addresses: Vec<IpAddr>,
-}
-
 impl Options {
-    pub(super) fn body(&self) -> Result<Option<Bytes>, Failure> {
+    pub(super) fn follows_redirects(&self) -> bool {
+        self.location || self.location_trusted
+    }
+
+    pub(super) fn time_limit(&self) -> Duration {
+        self.max_time.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX)
+    }
+
+    pub(super) fn form(&self) -> Result<Option<Bytes>, Failure> {
         let mut parts = Vec::new();
-        for data in &self.data {
-            let mut part = inline_or_file(data)?;
-            part.retain(|byte| !data.starts_with('@') || !b"\r\n".contains(byte));
+        for data in &self.ordered.data {
+            let mut part = inline_or_file(&data.argument)?;
+            if !data.is_binary && data.argument.starts_with('@') {
+                part.retain(|byte| !b"\r\n".contains(byte));
+            }
             parts.push(part);
-        }
-        for data in &self.data_binary {
-            parts.push(inline_or_file(data)?);
         }
         Ok((!parts.is_empty()).then(|| parts.join(&b'&').into()))
     }
@@ -149,37 +190,4 @@ fn inline_or_file(argument: &str) -> Result<Vec<u8>, Failure> {
         return Err(unreadable(&"it is larger than the limit of 1 GiB"));
     }
     Ok(contents)
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    time.ok_or("expected a number of seconds, such as 2.5")
-}
-
-fn header(text: &str) -> Result<(HeaderName, Option<HeaderValue>), &'static str> {
-    let (name, value) = match (text.split_once(':'), text.strip_suffix(';')) {
-        (Some((name, value)), _) => (name, Some(value.trim()).filter(|value| !value.is_empty())),
-        (None, Some(name)) => (name, Some("")),
-        (None, None) => return Err("expected 'Name: value'"),
-    };
-    let value = value.map(|value| HeaderValue::from_bytes(value.as_bytes())).transpose();
-    Ok((
-        name.trim().parse().map_err(|_| "that is no header name")?,
-        value.map_err(|_| "the value has a control character")?,
-    ))
-}
-
-fn resolve(text: &str) -> Result<Resolve, &'static str> {
-    let parse = || {
-        let (host, rest) = text.split_once(':')?;
-        let (port, addresses) = rest.split_once(':')?;
-        let addresses =
-            addresses.split(',').map(|address| address.trim_matches(['[', ']']).parse().ok());
-        Some(Resolve {
-            host: host.into(),
-            port: port.parse().ok()?,
-            addresses: addresses.collect::<Option<_>>()?,
-        })
-    };
-    parse().ok_or("expected HOST:PORT:ADDRESS, such as example.test:443:127.0.0.1")
 }

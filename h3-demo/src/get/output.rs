@@ -2,10 +2,38 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use url::Url;
 
 use super::failure::{Code, Failure};
 use crate::terminal::printable;
+
+/// What `-o` or `-O` chose for one URL.
+#[derive(Clone)]
+pub(super) enum Destination {
+    Path(PathBuf),
+    RemoteName,
+}
+
+impl Destination {
+    /// `url` is the user's own, so no server has a say in the name. As in curl it is not decoded,
+    /// which keeps slashes and control characters out.
+    pub(super) fn path(&self, url: &Url) -> Result<PathBuf, Failure> {
+        match (self, url.path().rsplit('/').next()) {
+            (Self::Path(path), _) => Ok(path.clone()),
+            (Self::RemoteName, None | Some("" | "." | "..")) => {
+                Err(Code::Write.because()("the URL has no file name for -O; use -o FILE"))
+            }
+            // So that a file called "-" is not standard output.
+            (Self::RemoteName, Some(name)) => Ok(Path::new(".").join(name)),
+        }
+    }
+}
+
+pub(super) fn is_terminal(path: Option<&Path>) -> bool {
+    path.is_none_or(|path| path == Path::new("-")) && io::stdout().is_terminal()
+}
 
 pub(super) struct Output {
     name: String,
@@ -33,6 +61,11 @@ impl Output {
             is_unasked_terminal: path.is_none() && io::stdout().is_terminal(),
             unfinished: Vec::new(),
         })
+    }
+
+    /// Heads are text, so they are escaped even on a terminal that was asked for.
+    pub(super) fn for_heads(path: &Path) -> Result<Self, Failure> {
+        Self::open(Some(path).filter(|path| *path != Path::new("-")))
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {

@@ -1,0 +1,182 @@
+//! What is asked for: at first, and after each redirect.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, LOCATION, RANGE, REFERER,
+    USER_AGENT,
+};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use quic_hqrt::http3::Response;
+use url::{Origin, Position, Url};
+
+use super::Options;
+use super::failure::{Code, Failure};
+use super::upload::Source;
+
+/// All but RFC 3986's unreserved characters.
+const ESCAPED_IN_NAME: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+pub(super) struct Hop<'a> {
+    options: &'a Options,
+    /// It holds no user name or password.
+    pub(super) url: Url,
+    pub(super) body: Option<Source>,
+    /// The origin that the user named, and so the one that the credentials are for.
+    home: Origin,
+    authorization: Option<HeaderValue>,
+    referer: Option<HeaderValue>,
+    has_dropped_body: bool,
+}
+
+impl<'a> Hop<'a> {
+    /// For the URL at `index` on the command line.
+    pub(super) fn first(
+        options: &'a Options,
+        index: usize,
+        form: Option<Bytes>,
+    ) -> Result<Self, Failure> {
+        let mut url = parse_url(&options.urls[index])?;
+        let in_url = take_credentials(&mut url);
+        let credentials = options.user.clone().map(String::into_bytes).or(in_url);
+        let basic = credentials.map(|pair| format!("Basic {}", BASE64_STANDARD.encode(pair)));
+        let body = match options.upload_file.get(index) {
+            Some(file) => {
+                add_file_name(&mut url, file);
+                Some(Source::open(file)?)
+            }
+            None => form.map(Source::form),
+        };
+        Ok(Self {
+            options,
+            body,
+            home: url.origin(),
+            url,
+            authorization: basic.and_then(|value| value.parse().ok()),
+            referer: options.referer.as_ref().and_then(|referer| referer.first.clone()),
+            has_dropped_body: false,
+        })
+    }
+
+    /// As in curl, `-X` holds for every request, whatever becomes of the body.
+    pub(super) fn method(&self) -> Method {
+        self.options.request.clone().unwrap_or(match &self.body {
+            _ if self.options.head => Method::HEAD,
+            Some(body) if body.is_form() => Method::POST,
+            Some(_) => Method::PUT,
+            None => Method::GET,
+        })
+    }
+
+    /// The host and port, for messages.
+    pub(super) fn peer(&self) -> &str {
+        &self.url[Position::BeforeHost..Position::AfterPort]
+    }
+
+    pub(super) fn request<B>(&self, body: B) -> Result<Request<B>, Failure> {
+        let request = Request::builder().method(self.method()).uri(self.without_fragment());
+        let mut request = request.body(body).map_err(Code::BadUrl.because())?;
+        *request.headers_mut() = self.headers();
+        Ok(request)
+    }
+
+    fn without_fragment(&self) -> &str {
+        &self.url[..Position::AfterQuery]
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let options = self.options;
+        let form_type = HeaderValue::from_static("application/x-www-form-urlencoded");
+        let implied = [
+            (AUTHORIZATION, self.authorization.clone()),
+            (RANGE, options.range.clone()),
+            (USER_AGENT, Some(options.user_agent.clone()).filter(|name| !name.is_empty())),
+            (ACCEPT, Some(HeaderValue::from_static("*/*"))),
+            (REFERER, self.referer.clone()),
+            (CONTENT_TYPE, self.body.as_ref().is_some_and(Source::is_form).then_some(form_type)),
+        ];
+        let mut headers: HeaderMap = implied
+            .into_iter()
+            .filter(|(name, _)| options.header.iter().all(|(given, _)| given != name))
+            .chain(options.header.iter().cloned())
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect();
+        if self.url.origin() != self.home {
+            headers.remove(HOST);
+            if !options.location_trusted {
+                headers.remove(AUTHORIZATION);
+                headers.remove(COOKIE);
+            }
+        }
+        if self.has_dropped_body {
+            headers.remove(CONTENT_LENGTH);
+        }
+        headers
+    }
+
+    /// Where `response` redirects to, if it does.
+    pub(super) fn location(&self, response: &Response) -> Option<Result<Url, Failure>> {
+        let location = response.headers().get(LOCATION).filter(|location| !location.is_empty());
+        let location = location.filter(|_| response.status().is_redirection())?;
+        let location = percent_encode(location.as_bytes(), CONTROLS).to_string();
+        let mut url = self.url.join(&location);
+        url.iter_mut().for_each(|url| drop(take_credentials(url)));
+        Some(url.map_err(|error| {
+            Code::BadUrl.because()(format!("the server redirects to a bad URL: {error}"))
+        }))
+    }
+
+    pub(super) fn follow(&mut self, status: StatusCode, url: Url) -> Result<(), Failure> {
+        if url.scheme() != "https" {
+            let problem = format!("cannot follow the redirect to {url}: HTTP/3 needs https://");
+            return Err(Code::BadUrl.because()(problem));
+        }
+        // RFC 9110 §15.4: 301 and 302 turn only a POST into a GET.
+        let drops = |body: &mut Source| match status {
+            StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => body.is_form(),
+            status => status == StatusCode::SEE_OTHER,
+        };
+        self.has_dropped_body |= self.body.take_if(drops).is_some();
+        self.body.as_ref().map_or(Ok(()), Source::check_repeatable)?;
+        if self.options.referer.as_ref().is_some_and(|referer| referer.follows_redirects) {
+            self.referer = self.without_fragment().parse().ok();
+        }
+        self.url = url;
+        Ok(())
+    }
+}
+
+fn parse_url(text: &str) -> Result<Url, Failure> {
+    let bad = |problem: &dyn std::fmt::Display| {
+        Code::BadUrl.because()(format!("bad URL {text:?}: {problem}"))
+    };
+    let url =
+        Url::parse(&if text.contains("://") { text.into() } else { format!("https://{text}") });
+    let url = url.map_err(|error| bad(&error))?;
+    if url.scheme() != "https" {
+        return Err(bad(&"HTTP/3 needs https://"));
+    }
+    Ok(url)
+}
+
+/// Removes `user:password` from `url`, and returns it decoded.
+fn take_credentials(url: &mut Url) -> Option<Vec<u8>> {
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    url.set_username("").and_then(|()| url.set_password(None)).ok()?;
+    (pair != ":").then(|| percent_decode_str(&pair).collect())
+}
+
+fn add_file_name(url: &mut Url, file: &Path) {
+    if let Some(name) = file.file_name().filter(|_| file != Path::new("-"))
+        && url.path().ends_with('/')
+    {
+        let name = percent_encode(name.as_bytes(), ESCAPED_IN_NAME);
+        url.set_path(&format!("{}{name}", url.path()));
+    }
+}
