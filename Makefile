@@ -6,7 +6,7 @@
 HQRT := $(or $(CARGO_TARGET_DIR),target)/debug/hqrt
 VENV := target/tools/python
 OPENSSL_PREFIX := target/tools/openssl
-SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/*)
+SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/*)
 
 .PHONY: demo test lint bench build build-tools test-tools
 .NOTPARALLEL:
@@ -30,6 +30,11 @@ lint: test-tools $(VENV)/requirements.txt
 
 bench: build-tools
 	cargo run --release -p hqrt-bench
+
+.PHONY: deb
+deb: build-tools
+	cargo build --release --locked -p hqrt
+	tools/build-deb "$(or $(CARGO_TARGET_DIR),target)/release/hqrt" target/deb
 
 build: build-tools
 	cargo build --workspace --locked
