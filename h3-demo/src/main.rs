@@ -1,6 +1,7 @@
 //! The `hqrt` program.
 
 mod cert;
+mod completions;
 mod demo;
 mod get;
 mod keys;
@@ -35,6 +36,8 @@ enum Command {
     Serve(Box<serve::Options>),
     /// Fetch URLs over HTTP/3, with curl's flags
     Get(Box<get::Options>),
+    /// Print a completion script for a shell
+    Completions(completions::Options),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Command::Keys(options) => keys::run(&options),
         Command::Serve(options) => serve::run(*options),
         Command::Get(options) => return get::run(*options),
+        Command::Completions(options) => completions::run::<Arguments>(&options),
     };
     result.map_or_else(
         |error| {
