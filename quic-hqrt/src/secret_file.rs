@@ -50,6 +50,21 @@ pub(crate) fn read_if_present(path: &Path, limit: u64) -> io::Result<Zeroizing<V
 }
 
 pub(crate) fn replace(path: &Path, contents: &[u8], durability: Durability) -> io::Result<()> {
+    write(path, contents, durability, None)
+}
+
+/// Like [`replace`], but root keeps the file's owner, who would otherwise be locked out of it.
+pub(crate) fn replace_for_owner(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let owner = fs::metadata(path).ok().map(|old| (old.uid(), old.gid()));
+    write(path, contents, Durability::Synced, owner)
+}
+
+fn write(
+    path: &Path,
+    contents: &[u8],
+    durability: Durability,
+    owner: Option<(u32, u32)>,
+) -> io::Result<()> {
     static HAS_SWEPT: AtomicBool = AtomicBool::new(false);
 
     let path = resolve(path)?;
@@ -62,14 +77,12 @@ pub(crate) fn replace(path: &Path, contents: &[u8], durability: Durability) -> i
     // Marks the file as in use. Where there are no locks, no sweep gets one either.
     let _ = file.as_file().lock();
     let writer = file.as_file().metadata()?.uid();
-    let old = fs::metadata(&path).ok();
-    // Otherwise a rotation by root would lock the service out of its keys.
-    if let Some(old) = old.as_ref().filter(|old| writer == ROOT && old.uid() != ROOT) {
-        fchown(file.as_file(), Some(old.uid()), Some(old.gid()))?;
+    if let Some((user, group)) = owner.filter(|_| writer == ROOT) {
+        fchown(file.as_file(), Some(user), Some(group))?;
     }
     // A cache is written too often to list its folder each time.
     if durability == Durability::Synced || !HAS_SWEPT.swap(true, Ordering::Relaxed) {
-        sweep(folder, [writer, old.map_or(writer, |old| old.uid())]);
+        sweep(folder, [writer, owner.map_or(writer, |(user, _)| user)]);
     }
     file.write_all(contents)?;
     if durability == Durability::Synced {

@@ -143,7 +143,8 @@ impl TicketKeyFile {
 
     fn change(&self, next: impl FnOnce(u64) -> Result<Ring, SetupError>) -> Result<(), SetupError> {
         let _lock = secret_file::lock_folder_of(&self.0).map_err(SetupError::file(&self.0))?;
-        stored::save(&self.0, &next(clock::posix_seconds())?)
+        let json = stored::to_versioned_json(&next(clock::posix_seconds())?);
+        secret_file::replace_for_owner(&self.0, &json).map_err(SetupError::file(&self.0))
     }
 }
 

@@ -96,6 +96,10 @@ pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, SetupE
 }
 
 pub(crate) fn save(path: &Path, contents: &impl Serialize) -> Result<(), SetupError> {
-    let json = to_json(&Versioned { version: VERSION, contents });
+    let json = to_versioned_json(contents);
     secret_file::replace(path, &json, Durability::Synced).map_err(SetupError::file(path))
+}
+
+pub(crate) fn to_versioned_json(contents: &impl Serialize) -> Zeroizing<Vec<u8>> {
+    to_json(&Versioned { version: VERSION, contents })
 }

@@ -29,6 +29,8 @@ if not run_id or not replication_id then
   return refuse('its INFO has no run_id or master_replid, so a restart would go unnoticed')
 elseif field(replication, 'role') ~= 'master' then
   return refuse('it is a replica; give the address of the primary')
+elseif (field(server, 'server_mode') or field(server, 'redis_mode')) == 'cluster' then
+  return refuse('it is part of a Cluster, which is not supported; use a standalone server')
 end
 local history = run_id .. '/' .. replication_id
 
@@ -102,8 +104,9 @@ if written_in ~= history or forgotten > now then
   write_header()
 end
 
--- Changes nothing, but fails as a record would. Trimming goes on, because it may be the cure.
+-- These change nothing, but fail as a record would. Trimming goes on, because it may be the cure.
 local probe = redis.pcall('ZADD', key, 'XX', -1, header)
+redis.call('ZREM', key, '')
 trim(2000)
 if type(probe) == 'table' then
   return probe
