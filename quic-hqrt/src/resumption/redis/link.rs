@@ -16,7 +16,7 @@ use crate::tcp::Connector;
 /// Tickets carry a lost epoch for at most this long.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Enough for 100,000 hellos a second with the store 10 ms away. As many again may wait.
+/// More than the store answers in a round trip of 50 ms. As many again may wait.
 const MAX_IN_FLIGHT: usize = 1024;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);

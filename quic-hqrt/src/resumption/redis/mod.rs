@@ -42,7 +42,7 @@ pub struct RedisReplayStore {
 }
 
 impl RedisReplayStore {
-    /// An honest hello is kept for about 14 s, so this allows 70,000 early handshakes a second.
+    /// An honest hello is kept for about 14 s. A full store takes up to 130 MB.
     pub const DEFAULT_CAPACITY: usize = 1_000_000;
 
     /// Checks a URL of the form `redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]`, and touches
