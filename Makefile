@@ -1,23 +1,27 @@
 # Each target installs what it lacks.
 #
 # Every profile and every set of features compiles BoringSSL again, which takes minutes. So all but
-# `bench` use the dev profile and select the whole workspace.
+# `bench` and `deb` use the dev profile and select the whole workspace.
 
-HQRT := $(or $(CARGO_TARGET_DIR),target)/debug/hqrt
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+HQRT := $(TARGET)/debug/hqrt
+RELEASE := -p hqrt -p hqrt-bench
 VENV := target/tools/python
-OPENSSL_PREFIX := target/tools/openssl
 SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/*)
 
-.PHONY: demo test lint bench build build-tools test-tools
+.PHONY: demo test lint bench deb build build-tools test-tools
 .NOTPARALLEL:
 
 demo: build
 	"$(HQRT)" demo
 
 test: lint build
-	cargo test --workspace --locked
-	openssl=$$(tools/find-openssl $(OPENSSL_PREFIX)) && \
-	    HQRT="$(HQRT)" OPENSSL="$$openssl" $(VENV)/bin/python -m pytest
+	OPENSSL=$$(tools/find-openssl target/tools/openssl) && \
+	    VALKEY=$$(tools/find-program valkey-server 9 target/tools/valkey) && \
+	    CADDY=$$(tools/find-program caddy 2.11 target/tools/caddy) && \
+	    export OPENSSL VALKEY CADDY && \
+	    cargo test --workspace --locked && \
+	    HQRT="$(HQRT)" $(VENV)/bin/python -m pytest
 
 lint: test-tools $(VENV)/requirements.txt
 	cargo fmt --all --check
@@ -29,12 +33,12 @@ lint: test-tools $(VENV)/requirements.txt
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 
 bench: build-tools
-	cargo run --release -p hqrt-bench
+	cargo build --release --locked $(RELEASE)
+	"$(TARGET)/release/hqrt-bench"
 
-.PHONY: deb
 deb: build-tools
-	cargo build --release --locked -p hqrt
-	tools/build-deb "$(or $(CARGO_TARGET_DIR),target)/release/hqrt" target/deb
+	cargo build --release --locked $(RELEASE)
+	tools/build-deb "$(TARGET)/release/hqrt" target/deb
 
 build: build-tools
 	cargo build --workspace --locked

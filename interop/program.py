@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 HQRT = Path(os.environ.get("HQRT", Path(__file__).parent.parent / "target/debug/hqrt")).resolve()
 
 # Only ends a hang, so it is generous enough for a busy machine.
-PATIENCE = int(os.environ.get("PATIENCE", 60))
+PATIENCE = int(os.environ.get("PATIENCE") or 60)
 
 Argument = str | Path
 T = TypeVar("T")
@@ -151,7 +151,9 @@ class Server:
         with plain_http.open(self.monitoring_url + "metrics", timeout=PATIENCE) as response:
             families = text_string_to_metric_families(response.read().decode())
         samples = [sample for family in families for sample in family.samples]
-        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
 
     def reload(self) -> str:
         """Sends SIGHUP, and gives the line that says how it went."""

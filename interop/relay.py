@@ -60,7 +60,9 @@ class Relay:
                 if sender not in self._answered:
                     self.first_flights.setdefault(sender, []).append(datagram)
                 if self.is_open:
-                    self._queue.append((due, self._backs[sender], datagram, ("127.0.0.1", self.port)))
+                    self._queue.append(
+                        (due, self._backs[sender], datagram, ("127.0.0.1", self.port))
+                    )
 
 
 def replay(flight: list[bytes], port: int) -> None:

@@ -49,7 +49,10 @@ def test_comes_back_with_post_quantum_0rtt_and_never_sees_the_origins_425(
     ):
         eventually(has_reported_on_an_early_request)
     lines = server.logged(2)
-    assert {(line["protocol"], line["status"]) for line in lines} <= {("HTTP/3", 200), ("HTTP/3", 499)}
+    assert {(line["protocol"], line["status"]) for line in lines} <= {
+        ("HTTP/3", 200),
+        ("HTTP/3", 499),
+    }
     assert (lines[0]["handshake"], lines[0]["group"]) == ("full", "X25519MLKEM768")
     assert {line["ticket_origin"] for line in lines if line["early_data"] == "accepted"} == {"pq"}
     reports = {request.path.partition("&n=")[0] for request in origin.seen}

@@ -157,7 +157,7 @@ def test_routes(serve, connect, config, origin, certificates, page):
         route = [
             {{ path = "/api", proxy = "{origin.url}" }},
             {{ path = "/api/docs/", root = "root" }},
-            {{ path = "/v2", proxy = "{origin.url}/new", strip_path = true, preserve_host = false }},
+            {{ path = "/v2", proxy = "{origin.url}/new", strip_path = true, preserve_host=false }},
             {{ path = "/old", redirect = "https://example.test/new/" }},
         ]
     """)

@@ -92,7 +92,9 @@ def test_a_replay_runs_nothing_and_is_logged_and_counted(returning, visit, origi
     assert origin.marks() == [("GET", "1")]
     assert {key: second[key] for key in VOCABULARY} == {key: report[key] for key in VOCABULARY}
     assert first["early_data_reason"] == "no-ticket"
-    assert {(line["event"], line["early_data_reason"]) for line in replays} == {("replay", "replay")}
+    assert {(line["event"], line["early_data_reason"]) for line in replays} == {
+        ("replay", "replay")
+    }
 
     def count(**labels):
         return server.metric("hqrt_handshakes_total", **labels)

@@ -50,7 +50,9 @@ def test_a_taken_tcp_port_is_a_warning_for_flags_and_an_error_for_a_file(serve, 
         assert "serving HTTP/3 only" in server.stderr
 
 
-@pytest.mark.parametrize("hosts", [b"", b"Host: a\r\nHost: b\r\n", b"Host: me@a\r\n", b"Host: a:b\r\n"])
+@pytest.mark.parametrize(
+    "hosts", [b"", b"Host: a\r\nHost: b\r\n", b"Host: me@a\r\n", b"Host: a:b\r\n"]
+)
 def test_a_request_needs_one_plain_host(serve, connect, hosts):
     assert connect(Http1, serve()).exchange(b"GET / HTTP/1.1\r\n" + hosts + b"\r\n").status == 400
 
@@ -89,7 +91,11 @@ def test_twenty_reloads_under_load_lose_no_request_and_no_ticket(
         while not is_done.is_set():
             outcomes.append(attempt())
 
-    attempts = [*map(on_one_connection, [Http1, Http2, Http3]), on_a_new_connection, with_early_data]
+    attempts = [
+        *map(on_one_connection, [Http1, Http2, Http3]),
+        on_a_new_connection,
+        with_early_data,
+    ]
     outcomes = [[] for _ in attempts]
     with ThreadPoolExecutor(len(attempts)) as pool:
         running = pool.map(repeat, attempts, outcomes)
@@ -251,7 +257,14 @@ def test_silent_tcp_connections_make_room_for_an_honest_one(serve, connect):
         assert server.metric("hqrt_handshake_failures_total", reason="evicted") == 1
 
 
-LONG = ["--limit", "idle_timeout=10m", "--limit", "head_timeout=10m", "--limit", "write_timeout=10m"]
+LONG = [
+    "--limit",
+    "idle_timeout=10m",
+    "--limit",
+    "head_timeout=10m",
+    "--limit",
+    "write_timeout=10m",
+]
 
 
 def is_dropped(client):

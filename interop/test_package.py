@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import program
-from program import HQRT, PATIENCE, Certificates, Server, hqrt, run
+from program import HQRT, PATIENCE, Server, hqrt, run
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -79,12 +79,14 @@ def test_control_file_and_notices(package, unpacked):
 def test_packaged_program_serves_its_page(unpacked, tmp_path, tickets, monkeypatch):
     monkeypatch.setattr(program, "HQRT", unpacked / "usr/bin/hqrt")
     monkeypatch.chdir(tmp_path)
-    made = Certificates.issue(tmp_path / "made", "127.0.0.1")
+    config = tmp_path / "hqrt.toml"
+    shipped = (unpacked / "etc/hqrt/hqrt.toml").read_text()
+    config.write_text(shipped.replace('root = "/', f'root = "{unpacked}/'))
     server = Server(
-        *("--listen", "127.0.0.1:0", "--state-dir", tmp_path / "state", *made.flags),
-        *("--root", unpacked / "usr/share/hqrt/www"),
-        ca=made.ca,
+        *("--config", config, "--listen", "127.0.0.1:0"),
+        ca=tmp_path / "hqrt/ca.pem",
         log=tmp_path / "log",
+        env={"STATE_DIRECTORY": tmp_path / "hqrt"},
     )
     try:
         server.fetch("--ssl-sessions", tickets)

@@ -101,7 +101,12 @@ def test_a_client_that_does_not_read_holds_the_origin_back(proxy, origin, connec
 
 @pytest.mark.parametrize(
     ("path", "is_whole"),
-    [("/cut-length", False), ("/cut-chunks", False), ("/until-close", True), ("/both-lengths", True)],
+    [
+        ("/cut-length", False),
+        ("/cut-chunks", False),
+        ("/until-close", True),
+        ("/both-lengths", True),
+    ],
 )
 def test_a_response_that_was_cut_off_never_looks_whole(proxy, connect, any_http, path, is_whole):
     server = proxy()
@@ -209,7 +214,10 @@ def test_https_origins_are_verified(serve, certificates, strangers):
         assert (origin.seen[0].path, origin.seen[0].headers["host"]) == ("/base/a", origin.address)
         # Python closes without TLS's close_notify, so anyone could have cut this body short.
         cut = serve("--proxy", origin.url, env={"SSL_CERT_FILE": strangers.ca})
-        assert (cut.fetch()["exitcode"], cut.fetch(path="until-close")["exitcode"] != 0) == (0, True)
+        assert (cut.fetch()["exitcode"], cut.fetch(path="until-close")["exitcode"] != 0) == (
+            0,
+            True,
+        )
 
         doubting = serve("--proxy", origin.url, "--proxy-ca", certificates.ca)
         assert doubting.fetch()["http_code"] == 502

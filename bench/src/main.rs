@@ -3,8 +3,12 @@
 mod bad_link;
 mod cpu_clock;
 mod first_byte;
+mod flood;
+mod idle;
 mod memory;
+mod resident;
 mod scheme;
+mod served;
 mod server_cpu;
 mod statistics;
 
@@ -28,11 +32,22 @@ enum Command {
     BadLink,
     /// The server's CPU time for one return visit, in memory
     ServerCpu,
+    /// The memory that an idle HTTP/3 connection takes in `hqrt serve`
+    Idle,
+    /// `hqrt serve` under 20,000 abandoned hellos
+    Flood,
 }
 
 fn main() -> anyhow::Result<()> {
     // Memory goes first, because the peak that it reads never falls.
-    let all = vec![Command::Memory, Command::FirstByte, Command::BadLink, Command::ServerCpu];
+    let all = vec![
+        Command::Memory,
+        Command::FirstByte,
+        Command::BadLink,
+        Command::ServerCpu,
+        Command::Idle,
+        Command::Flood,
+    ];
     let commands = Arguments::parse().command.map_or(all, |command| vec![command]);
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build. For figures worth quoting, use `make bench`.");
@@ -42,5 +57,7 @@ fn main() -> anyhow::Result<()> {
         Command::FirstByte => first_byte::run(),
         Command::BadLink => bad_link::run(),
         Command::ServerCpu => server_cpu::run(),
+        Command::Idle => idle::run(),
+        Command::Flood => flood::run(),
     })
 }

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Path;
@@ -11,6 +11,7 @@ use axum::routing::get;
 use bytes::Bytes;
 use quic_hqrt::{Certificates, Endpoint, Limits, http3};
 
+use crate::resident;
 use crate::scheme::{HOST, HQRT};
 
 const CHUNK: usize = 100_000;
@@ -49,17 +50,10 @@ pub(crate) async fn run() -> anyhow::Result<()> {
             received += piece.len();
         }
         ensure!(received == size, "{received} of {size} bytes arrived");
-        let (peak, megabytes) = (peak_megabytes()?, size as f64 / 1e6);
+        let (peak, megabytes) = (resident::peak("self")? / 1e6, size as f64 / 1e6);
         let speed = megabytes / (start.elapsed() - STALL).as_secs_f64();
         let growth = peak / *first.get_or_insert(peak);
         println!("{megabytes:>11} {peak:>8.1} {growth:>12.2} {speed:>6.0}");
     }
     Ok(())
-}
-
-fn peak_megabytes() -> anyhow::Result<f64> {
-    let status =
-        std::fs::read_to_string("/proc/self/status").context("this needs Linux's /proc")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(line.context("/proc/self/status has no VmHWM")?.trim().parse::<f64>()? * 1024.0 / 1e6)
 }

@@ -168,7 +168,10 @@ impl Client {
     /// will then resume.
     pub async fn close(&self) {
         self.close_after(|connection| async move {
-            connection.wait_for_tickets().await;
+            // Any response has waited for the handshake, so this one's requests were given up.
+            if connection.is_established() {
+                connection.wait_for_tickets().await;
+            }
         })
         .await;
     }

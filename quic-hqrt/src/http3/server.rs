@@ -24,7 +24,7 @@ use super::body::Source;
 use super::fields::{self, Section};
 use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
 use super::{Body, BoxError, EARLY_DATA, Error, RequestContext};
-use crate::{Connection, Endpoint, Handshake, Limits, clock};
+use crate::{Connection, Endpoint, Handshake, Limits, RecvStream, SendStream, clock};
 
 /// The least time that an idle client gets to acknowledge GOAWAY.
 const GOAWAY_TIME: Duration = Duration::from_millis(500);
@@ -149,7 +149,8 @@ impl Peer {
         let mut builder = h3::server::builder();
         builder.send_grease(false).max_field_section_size(header_section.into());
         let transport = Transport::new(&self.connection, true);
-        let Ok(mut h3) = builder.build::<_, Bytes>(transport).await else { return };
+        // Rare steps are boxed, or every idle connection would have room for them.
+        let Ok(mut h3) = Box::pin(builder.build::<_, Bytes>(transport)).await else { return };
 
         let (mut requests, mut next_id, mut goaway) = (JoinSet::new(), 0, None);
         let mut was_at_rest = false;
@@ -174,29 +175,43 @@ impl Peer {
                         continue;
                     }
                     next_id = send.id() + 4;
-                    let cancelled = send.stopped();
-                    let exchange = Exchange::new((send, receive), Section::Request);
-                    let resolver = h3.create_resolver(FrameStream::new(BufRecvStream::new(exchange)));
-                    let answer = self.clone().answer(resolver, service.clone());
-                    requests.spawn(async move {
-                        tokio::select! {
-                            biased;
-                            result = answer => if let Err(error) = result { tracing::debug!("request failed: {error}") },
-                            _ = cancelled => (),
-                        }
-                    });
+                    requests.spawn(self.clone().take_request((send, receive), &h3, service.clone()));
                 }
                 () = time_to_leave(&mut is_draining, patience), if goaway.is_none() => {
                     was_at_rest = requests.is_empty() && self.connection.is_all_delivered();
                     // RFC 9114 §5.2 wants the first ID not processed; `h3`'s own call sends the last that was.
-                    if h3.inner.shutdown(&mut goaway, stream_id(next_id)).await.is_err() {
+                    if Box::pin(h3.inner.shutdown(&mut goaway, stream_id(next_id))).await.is_err() {
                         break;
                     }
                 }
             }
         }
         drop((requests, h3));
-        self.see_off(was_at_rest, write_timeout).await;
+        Box::pin(self.see_off(was_at_rest, write_timeout)).await;
+    }
+
+    fn take_request<S, B>(
+        self: Arc<Self>,
+        streams: (SendStream, RecvStream),
+        h3: &h3::server::Connection<Transport, Bytes>,
+        service: S,
+    ) -> impl Future<Output = ()> + use<S, B>
+    where
+        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>>,
+        B: http_body::Body<Error: Into<BoxError>>,
+    {
+        let cancelled = streams.0.stopped();
+        let exchange = Exchange::new(streams, Section::Request);
+        let resolver = h3.create_resolver(FrameStream::new(BufRecvStream::new(exchange)));
+        async move {
+            tokio::select! {
+                biased;
+                result = self.answer(resolver, service) => {
+                    result.unwrap_or_else(|error| tracing::debug!("request failed: {error}"));
+                }
+                _ = cancelled => (),
+            }
+        }
     }
 
     /// Waits until the client has all that was written, unless it seems to be gone.

@@ -73,8 +73,9 @@ impl Driver {
         }
     }
 
-    pub(super) async fn run(mut self) {
-        poll_fn(|cx| self.poll(cx)).await;
+    /// Not `async`, which would hold the driver twice.
+    pub(super) fn run(mut self) -> impl Future<Output = ()> {
+        poll_fn(move |cx| self.poll(cx))
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -128,7 +129,10 @@ impl Driver {
             state.quic.log_pause(backlog);
         }
         match pause {
-            Pause::NothingToSend => wake_at.extend(state.ticket_hold.deadline()),
+            Pause::NothingToSend => {
+                wake_at.extend(state.ticket_hold.deadline());
+                state.shrink_if_at_rest();
+            }
             Pause::Busy => (),
             Pause::PacedUntil(release) => wake_at.push(release),
             Pause::Failed(error) if self.last_heard.is_none() => {

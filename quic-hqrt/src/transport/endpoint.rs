@@ -190,7 +190,7 @@ impl Hub {
         for datagram in [initial].into_iter().chain(admission.held.drain(..)) {
             registration.inbox.push(datagram);
         }
-        tokio::spawn(serving::serve(registration, admission, to));
+        tokio::spawn(serving::serve(registration, Box::new(admission), to));
     }
 }
 

@@ -53,7 +53,8 @@ pub struct Limits {
     pub packets_per_key: u64,
     /// How long an HTTP server waits for the head of a request that has begun: for ever.
     pub head_timeout: Option<Duration>,
-    /// How long an HTTP server waits for a client to take more of a response: for ever.
+    /// How long an HTTP server waits for a client to take more of a response: for ever. HTTP/3
+    /// looks once in each such period, so it may wait twice as long.
     pub write_timeout: Option<Duration>,
     /// How long an HTTP/3 server keeps a connection that has no request but is not silent: for ever.
     pub unused_timeout: Option<Duration>,

@@ -26,10 +26,14 @@ pub(super) struct ServerSide {
 }
 
 /// Runs a connection that the router has admitted.
-pub(super) async fn serve(registration: Registration, admission: Admission, to: Option<IpAddr>) {
-    // Setting up in a function of its own keeps quiche's 15 kB out of this task's state.
-    if let Some(driver) = start(registration, admission, to) {
-        driver.run().await;
+pub(super) async fn serve(
+    registration: Registration,
+    admission: Box<Admission>,
+    to: Option<IpAddr>,
+) {
+    // Setting up in a function of its own keeps quiche's 9 kB out of this task's state.
+    if let Some(driver) = start(registration, *admission, to).map(Driver::run) {
+        driver.await;
     }
 }
 

@@ -211,8 +211,10 @@ impl State {
             let report = self.describe_handshake();
             self.quic
                 .log_custom("hqrt:handshake", || serde_json::to_value(&report).unwrap_or_default());
-            if self.quic.is_server() && report.hqrt == Some(Mode::Kem) {
-                self.ticket_hold = TicketHold::UntilEstablished;
+            if self.quic.is_server() {
+                let has_ciphertexts = report.hqrt == Some(Mode::Kem);
+                self.ticket_hold =
+                    TicketHold::new(has_ciphertexts, self.quic.is_established(), clock::now());
             }
             self.handshake = Some(report);
         }
@@ -307,12 +309,25 @@ impl State {
         }
     }
 
+    /// Most of a busy server's connections are idle, so what they hold decides its size.
+    pub(super) fn shrink_if_at_rest(&mut self) {
+        if self.streams.is_at_rest()
+            && self.quic.is_confirmed()
+            && self.quic.stream_data_delivered()
+        {
+            self.quic.shrink_to_fit();
+            self.streams.shrink_to_fit();
+        }
+    }
+
     /// Whether quiche's streams are the ones that will count.
     pub(super) fn may_write(&self) -> bool {
         self.error.is_none() && !matches!(self.early, Early::Refused { .. })
     }
 
     pub(super) fn feed(&mut self) {
+        // What is fed now has yet to be put in a packet.
+        let has_spoken = self.streams.has_fed_any;
         if self.may_write() {
             self.streams.feed(&mut self.quic);
             self.datagrams.feed(&mut self.quic);
@@ -321,6 +336,7 @@ impl State {
             established_at: self.established_at,
             rtt: rtt_of(&self.quic),
             has_responded: self.streams.has_ended_one,
+            has_spoken,
             has_unsent_data: self.streams.has_backlog() || self.quic.stream_bytes_buffered() > 0,
         };
         self.ticket_hold.update(progress, clock::now());

@@ -20,6 +20,9 @@ const MAX_BUFFERED_IN_QUICHE: usize = 128 << 10;
 /// What one stream may hand over before the next has its turn.
 const TURN: usize = 16 << 10;
 
+/// HTTP/3 keeps this many streams open for as long as the connection.
+const LASTING_STREAMS: usize = 3;
+
 /// Which way a stream carries data.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Direction {
@@ -52,6 +55,7 @@ pub(super) struct StreamTable {
     pub(super) sent_early: Vec<u64>,
     /// Whether the application has finished writing to any bidirectional stream.
     pub(super) has_ended_one: bool,
+    pub(super) has_fed_any: bool,
 }
 
 #[derive(Default)]
@@ -239,6 +243,16 @@ impl StreamTable {
         self.sends.values().map(|stream| stream.backlog_len).sum()
     }
 
+    /// Whether no stream is open but the few that a protocol keeps for itself.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.unread == 0 && self.ready.is_empty() && self.sends.len() <= LASTING_STREAMS
+    }
+
+    pub(super) fn shrink_to_fit(&mut self) {
+        self.sends.shrink_to_fit();
+        self.sends.values_mut().for_each(|stream| stream.backlog.shrink_to_fit());
+    }
+
     pub(super) fn has_backlog(&self) -> bool {
         !self.ready.is_empty()
     }
@@ -282,6 +296,7 @@ impl StreamTable {
             let Some(id) = self.ready.pop_front() else { break };
             let Some(stream) = self.sends.get_mut(&id) else { continue };
             let given = stream.take_turn(quic, id, self.journaling);
+            self.has_fed_any |= given > 0;
             self.early_bytes += if self.journaling { given as u64 } else { 0 };
             if !stream.ended && (stream.end.is_some() || !stream.backlog.is_empty()) {
                 // A stalled stream keeps its place, because every other one goes round it too.

@@ -1,4 +1,5 @@
-//! Keeps tickets that hold a KEM ciphertext, a datagram each, out of the first response's way.
+//! When a server's tickets go. Those that hold a KEM ciphertext, a datagram each, stay out of the
+//! first response's way.
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ pub(super) struct Progress {
     pub(super) established_at: Option<Instant>,
     pub(super) rtt: Duration,
     pub(super) has_responded: bool,
+    pub(super) has_spoken: bool,
     pub(super) has_unsent_data: bool,
 }
 
@@ -20,15 +22,33 @@ pub(super) enum TicketHold {
     /// An unproved address, and so a replay, gets no ciphertext.
     UntilEstablished,
     Until(Instant),
+    /// Firefox drops a ticket that comes before HTTP/3's SETTINGS.
+    UntilSpoken(Instant),
     Released,
 }
 
 impl TicketHold {
-    pub(super) fn update(&mut self, progress: impl FnOnce() -> Progress, now: Instant) {
-        if matches!(self, Self::Released) {
-            return;
+    pub(super) fn new(has_ciphertexts: bool, is_established: bool, now: Instant) -> Self {
+        match (has_ciphertexts, is_established) {
+            (true, _) => Self::UntilEstablished,
+            (false, true) => Self::UntilSpoken(now + GRACE),
+            // With early data the application speaks in the first flight.
+            (false, false) => Self::Released,
         }
-        let Progress { established_at: Some(start), rtt, has_responded, has_unsent_data } =
+    }
+
+    pub(super) fn update(&mut self, progress: impl FnOnce() -> Progress, now: Instant) {
+        match self {
+            Self::Released => return,
+            Self::UntilSpoken(deadline) => {
+                if now >= *deadline || progress().has_spoken {
+                    *self = Self::Released;
+                }
+                return;
+            }
+            Self::UntilEstablished | Self::Until(_) => (),
+        }
+        let Progress { established_at: Some(start), rtt, has_responded, has_unsent_data, .. } =
             progress()
         else {
             return;
@@ -42,6 +62,9 @@ impl TicketHold {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        if let Self::Until(deadline) = self { Some(*deadline) } else { None }
+        match self {
+            Self::Until(deadline) | Self::UntilSpoken(deadline) => Some(*deadline),
+            Self::UntilEstablished | Self::Released => None,
+        }
     }
 }

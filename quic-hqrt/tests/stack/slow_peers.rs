@@ -28,8 +28,8 @@ async fn abandoned_handshakes_make_room_for_a_client_that_proves_its_address() {
 
     let honest = connect().await.unwrap();
     assert_eq!(ask(&honest, "hello").await.unwrap(), b"hello");
-    let Load { connections, handshakes, refused, evicted, .. } = config.quic_load();
-    assert_eq!((connections, handshakes, refused, evicted), (1, 0, 1, 1));
+    let Load { connections, handshakes, evicted, .. } = config.quic_load();
+    assert_eq!((connections, handshakes, evicted), (1, 0, 1));
 }
 
 /// Runs `test` against a public server's limits, and as a control against the defaults.
@@ -57,7 +57,7 @@ async fn a_request_whose_head_never_ends_is_reset() {
 async fn a_response_that_is_not_read_is_reset() {
     with_and_without_timeouts(async |world| {
         let response = world.client().get(url("/bytes/3000000")).await.unwrap();
-        sleep(2 * MINUTE).await;
+        sleep(3 * MINUTE).await;
         matches!(response.bytes().await, Err(http3::Error::Abandoned(_)))
     })
     .await;

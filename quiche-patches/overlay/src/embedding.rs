@@ -6,6 +6,7 @@ use boring::ssl::Ssl;
 use foreign_types_shared::ForeignType;
 
 use crate::packet::{self, Header, Type};
+use crate::recovery::RecoveryOps;
 use crate::{
     clock, crypto, frame, tls, Config, Connection, ConnectionId, Result, RetryConnectionIds,
     WireErrorCode,
@@ -77,6 +78,13 @@ impl Connection {
     /// The stream bytes that are written and wait to be sent.
     pub fn stream_bytes_buffered(&self) -> usize {
         self.streams.tx_buffered()
+    }
+
+    /// Gives back the spare room of queues and buffers. Call it when the connection comes to rest.
+    pub fn shrink_to_fit(&mut self) {
+        self.streams.shrink_to_fit();
+        self.paths.iter_mut().for_each(|(_, path)| path.recovery.shrink_to_fit());
+        self.crypto_ctx[packet::Epoch::Application].crypto_stream.send.shrink_to_fit();
     }
 
     /// Whether the peer has acknowledged all stream data, and every end of a stream.
