@@ -1,11 +1,14 @@
 //! The `hqrt` program.
 
+mod access_log;
 mod cert;
 mod completions;
 mod demo;
 mod get;
 mod keys;
+mod peer_flags;
 mod serve;
+mod signals;
 mod terminal;
 
 use std::process::ExitCode;

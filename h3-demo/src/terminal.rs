@@ -25,7 +25,17 @@ pub(crate) fn printable(text: &str) -> String {
     })
 }
 
-pub(crate) fn is_unprintable(c: char) -> bool {
+/// JSON lets through characters that a terminal would act on, so those are escaped as well.
+pub(crate) fn printable_json(value: &impl serde::Serialize) -> String {
+    let json = serde_json::to_string(value).unwrap_or_default();
+    if !json.contains(is_unprintable) {
+        return json;
+    }
+    let escape = |c| if is_unprintable(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+    json.chars().map(escape).collect()
+}
+
+fn is_unprintable(c: char) -> bool {
     (c.is_control() && c != '\t') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::{Map, Value};
 
-use crate::terminal::{printable, report};
+use crate::terminal::{printable, printable_json, report};
 
 pub(super) fn print(format: &str, variables: &Map<String, Value>) {
     let mut streams = [String::new(), String::new()];
@@ -41,7 +41,7 @@ pub(super) fn print(format: &str, variables: &Map<String, Value>) {
 
 fn expand(name: &str, variables: &Map<String, Value>) -> String {
     match (name, variables.get(name)) {
-        ("json", _) => Value::Object(variables.clone()).to_string(),
+        ("json", _) => printable_json(variables),
         ("http_code" | "response_code", Some(code)) => format!("{:03}", code.as_u64().unwrap_or(0)),
         (_, Some(Value::String(text))) => printable(text),
         (_, Some(Value::Null)) => String::new(),

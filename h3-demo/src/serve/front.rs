@@ -14,12 +14,12 @@ use ipnet::IpNet;
 use quic_hqrt::Hosts;
 use quic_hqrt::http3::RequestContext;
 
-use super::access_log::AccessLog;
 use super::files::Files;
 use super::proxy::Client;
 use super::record::Record;
 use super::reply::{self, Response};
 use super::routes::{Action, Site};
+use crate::access_log::AccessLog;
 
 /// All that a reload replaces. A request keeps the one that it began with.
 pub(super) struct Sites {

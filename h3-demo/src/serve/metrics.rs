@@ -30,7 +30,7 @@ pub(super) fn start() -> anyhow::Result<()> {
     describe_counter!("hqrt_access_log_lost_lines_total", "Lines that could not be written");
     // An alert on a rise needs a zero to rise from.
     counter!("hqrt_reloads_total", "result" => "failed").increment(0);
-    count_lost_log_lines(0);
+    crate::access_log::count_lost_lines(0);
 
     let handle = COUNTS.get_or_init(|| handle);
     tokio::spawn(async {
@@ -93,10 +93,6 @@ pub(super) fn count_origin_retry(reason: &'static str) {
 pub(super) fn count_reload(has_worked: bool) {
     counter!("hqrt_reloads_total", "result" => if has_worked { "ok" } else { "failed" })
         .increment(1);
-}
-
-pub(super) fn count_lost_log_lines(count: usize) {
-    counter!("hqrt_access_log_lost_lines_total").increment(count as u64);
 }
 
 fn host(site: Option<&Arc<str>>) -> metrics::SharedString {

@@ -1,10 +1,10 @@
 //! `hqrt serve`.
 
-mod access_log;
 mod development;
 mod files;
 mod front;
 mod listeners;
+mod log_line;
 mod metrics;
 mod monitoring;
 mod proxy;
@@ -22,11 +22,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use quic_hqrt::{Endpoint, http3, tcp};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::running::Running;
 pub(crate) use self::settings::Options;
 use self::settings::Settings;
+use crate::signals::Signals;
 use crate::terminal::{report, show_logs};
 
 pub(crate) fn run(options: Options) -> anyhow::Result<()> {
@@ -48,8 +48,7 @@ pub(crate) fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn serve(options: Options, settings: Settings) -> anyhow::Result<Arc<Running>> {
-    // Before the announcement, so that whoever acts on it can also signal the server.
-    let mut signals = Signals::new()?;
+    let signals = Signals::new()?;
     listeners::check_free(settings.fixed.listen)?;
     let monitoring = match settings.fixed.metrics {
         Some(address) => Some(listeners::bind_monitoring(address).await?),
@@ -72,7 +71,7 @@ async fn serve(options: Options, settings: Settings) -> anyhow::Result<Arc<Runni
     let serving = tokio::spawn(serve_until_drained(server.clone(), endpoint, listener));
     tokio::select! {
         result = serving => result?.context("the server stopped")?,
-        () = signals.obey(&server, &options, drain_timeout) => (),
+        () = obey(signals, &server, &options, drain_timeout) => (),
     }
     Ok(server)
 }
@@ -122,46 +121,21 @@ fn announce(server: &Running, address: SocketAddr, has_tcp: bool, development_ca
     }
 }
 
-struct Signals {
-    interrupt: Signal,
-    terminate: Signal,
-    hangup: Signal,
-}
-
-impl Signals {
-    fn new() -> io::Result<Self> {
-        Ok(Self {
-            interrupt: signal(SignalKind::interrupt())?,
-            terminate: signal(SignalKind::terminate())?,
-            hangup: signal(SignalKind::hangup())?,
-        })
-    }
-
-    /// Reloads when asked. Returns when the server should be gone, whether it has drained or not.
-    async fn obey(&mut self, server: &Running, options: &Options, mut drain_timeout: Duration) {
-        let Self { interrupt, terminate, hangup } = self;
-        let mut stop =
-            async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
-        loop {
-            tokio::select! {
-                () = stop() => break,
-                _ = hangup.recv() => (),
-            }
-            let reloaded = server.reload(options);
-            metrics::count_reload(reloaded.is_ok());
-            match reloaded {
-                Ok(timeout) => {
-                    drain_timeout = timeout;
-                    report("Reloaded the configuration, certificates and keys.");
-                }
-                Err(error) => {
-                    tracing::error!("the reload failed, and nothing has changed: {error:#}")
-                }
-            }
-        }
-        server.draining.send_replace(true);
-        if tokio::time::timeout(drain_timeout, stop()).await.is_err() {
-            tracing::warn!("stopping with connections still open after {drain_timeout:?}");
-        }
+/// Reloads when asked. Returns when the server should be gone, whether it has drained or not.
+async fn obey(
+    mut signals: Signals,
+    server: &Running,
+    options: &Options,
+    mut drain_timeout: Duration,
+) {
+    let reload = || {
+        let reloaded = server.reload(options);
+        metrics::count_reload(reloaded.is_ok());
+        reloaded.map(|timeout| drain_timeout = timeout)
+    };
+    signals.reload_until_stop(reload).await;
+    server.draining.send_replace(true);
+    if tokio::time::timeout(drain_timeout, signals.stop()).await.is_err() {
+        tracing::warn!("stopping with connections still open after {drain_timeout:?}");
     }
 }

@@ -14,10 +14,11 @@ use http_body::{Body as _, Frame, SizeHint};
 use quic_hqrt::Handshake;
 use quic_hqrt::http3::RequestContext;
 
-use super::access_log::{AccessLog, Line};
+use super::log_line::Line;
 use super::metrics;
 use super::reply::{self, Cause, Response};
 use super::routes::Site;
+use crate::access_log::AccessLog;
 
 /// nginx's status for a client that left before there was a response.
 const CLIENT_LEFT: u16 = 499;

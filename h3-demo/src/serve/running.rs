@@ -7,11 +7,12 @@ use anyhow::bail;
 use quic_hqrt::{EarlyDataReason, RedisReplayStore, ServerConfig, ServerConfigBuilder};
 use tokio::sync::watch;
 
-use super::access_log::{self, AccessLog, Line};
 use super::files::Files;
 use super::front::{Front, Sites};
+use super::log_line::Line;
 use super::metrics;
 use super::settings::{Fixed, Options, Settings};
+use crate::access_log::{self, AccessLog};
 
 pub(super) struct Running {
     pub(super) fixed: Fixed,

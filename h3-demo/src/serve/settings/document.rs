@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Read;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -13,6 +13,8 @@ use quic_hqrt::Policy;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
+
+use crate::peer_flags::socket_address;
 
 const VERSION: u32 = 1;
 
@@ -102,15 +104,8 @@ pub(super) struct Address(pub(super) SocketAddr);
 
 impl<'de> Deserialize<'de> for Address {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        listen_address(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+        socket_address(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
     }
-}
-
-pub(super) fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let addresses = text.to_socket_addrs().into_iter().flatten();
-    addresses
-        .min_by_key(SocketAddr::is_ipv6)
-        .ok_or("expected an address and a port, such as 127.0.0.1:4433 or [::]:443")
 }
 
 /// The text that a [`Document`] came from. It is empty when there are only flags.

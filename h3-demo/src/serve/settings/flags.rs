@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use quic_hqrt::Policy;
 use toml::{Spanned, Value};
 
-use super::document::{Address, Document, HostTable, Parsed, listen_address};
+use super::document::{Address, Document, HostTable, Parsed};
+use crate::peer_flags::socket_address;
 
 /// What the configuration file says for each host instead.
 const HOST_FLAGS: [&str; 12] = [
@@ -34,7 +35,7 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(crate) check: bool,
     /// The UDP and TCP address; [::]:443 takes IPv4 and IPv6 [default: 127.0.0.1:4433]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = listen_address)]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
     listen: Option<SocketAddr>,
     /// Serve HTTP/3 only, and leave the TCP port alone
     #[arg(long)]
@@ -94,7 +95,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE")]
     access_log: Option<PathBuf>,
     /// Serve /metrics and /healthz here, over plain HTTP
-    #[arg(long, value_name = "ADDR:PORT", value_parser = listen_address)]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
     metrics: Option<SocketAddr>,
     /// Write a qlog file for each connection here [default: $QLOGDIR]
     #[arg(long, value_name = "DIR")]

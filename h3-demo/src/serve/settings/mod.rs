@@ -9,8 +9,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use etcetera::BaseStrategy;
 use ipnet::IpNet;
 use quic_hqrt::{
     Host, Hosts, Logs, RedisReplayStore, Retry, ServerConfig, ServerConfigBuilder, TicketKeys,
@@ -23,6 +21,7 @@ use self::hosts::HostReader;
 pub(super) use self::limits::ServerLimits;
 use super::development;
 use super::routes::Site;
+use crate::peer_flags::default_state_dir;
 
 const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 4433);
 
@@ -207,16 +206,4 @@ fn check_log_place(file: &Path) -> anyhow::Result<()> {
     anyhow::ensure!(folder.is_dir(), "cannot write {}: there is no such folder", file.display());
     anyhow::ensure!(!file.is_dir(), "cannot write {}: it is a folder", file.display());
     Ok(())
-}
-
-fn default_state_dir() -> anyhow::Result<PathBuf> {
-    // systemd's StateDirectory.
-    if let Some(folder) = std::env::var_os("STATE_DIRECTORY").map(PathBuf::from)
-        && folder.ends_with("hqrt")
-    {
-        return Ok(folder);
-    }
-    let base =
-        etcetera::choose_base_strategy().context("there is no home directory; give --state-dir")?;
-    Ok(base.state_dir().unwrap_or_else(|| base.data_dir()).join("hqrt"))
 }
