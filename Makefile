@@ -7,15 +7,17 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 HQRT := $(TARGET)/debug/hqrt
 RELEASE := -p hqrt -p hqrt-bench
 VENV := target/tools/python
+# A workspace of its own, whose Cargo settings apply only from inside its folder.
+IN_WOLFSSL := cd interop/wolfssl-dtls && CARGO_TARGET_DIR=../../target/tools/wolfssl
 SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/*)
 
-.PHONY: demo test lint bench deb build build-tools test-tools
+.PHONY: demo test lint bench deb build wolfssl-peer build-tools test-tools
 .NOTPARALLEL:
 
 demo: build
 	"$(HQRT)" demo
 
-test: lint build
+test: lint build wolfssl-peer
 	OPENSSL=$$(tools/find-openssl target/tools/openssl) && \
 	    VALKEY=$$(tools/find-program valkey-server 9 target/tools/valkey) && \
 	    CADDY=$$(tools/find-program caddy 2.11 target/tools/caddy) && \
@@ -31,6 +33,8 @@ lint: test-tools $(VENV)/requirements.txt
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/python -m mypy
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(IN_WOLFSSL) cargo fmt --check
+	$(IN_WOLFSSL) cargo clippy --locked -- -D warnings
 
 bench: build-tools
 	cargo build --release --locked $(RELEASE)
@@ -42,6 +46,9 @@ deb: build-tools
 
 build: build-tools
 	cargo build --workspace --locked
+
+wolfssl-peer: test-tools
+	$(IN_WOLFSSL) cargo build --locked
 
 build-tools test-tools:
 	@tools/dependencies $(@:-tools=)
