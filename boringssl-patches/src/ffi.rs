@@ -82,6 +82,8 @@ unsafe extern "C" {
     );
     pub(crate) fn SSL_hqrt_erase_kem_key(ssl: *mut SSL);
     pub(crate) fn SSL_hqrt_kem_implementation() -> *const c_char;
+    pub(crate) fn DTLS_set_cookie_mode(ssl: *mut SSL, mode: c_int, key: *const u8) -> c_int;
+    pub(crate) fn DTLS_sent_cookie(ssl: *const SSL) -> c_int;
 }
 
 /// Turns BoringSSL's "one on success" into a `Result`.

@@ -21,6 +21,7 @@ use oqs_sys as _;
 
 mod connection;
 mod context;
+mod dtls;
 mod ffi;
 mod replay;
 mod settings;
@@ -32,6 +33,7 @@ mod ticket_keys;
 
 pub use connection::{ConnectionExt, KEM_KEY_LIFETIME, SessionExt};
 pub use context::{Clock, ContextExt};
+pub use dtls::{CookieMode, DtlsExt};
 pub use replay::{ReplayHook, StoreIdentity, Verdict};
 pub use settings::{Policy, Settings, UnknownPolicy};
 pub use signing::{MlDsa, generate_ml_dsa, sign_without_digest};

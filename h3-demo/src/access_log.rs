@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use quic_hqrt::Handshake;
 use serde::Serialize;
 
 use crate::terminal::printable_json;
@@ -21,7 +22,7 @@ const GATHER: Duration = Duration::from_millis(2);
 /// How long a server that is stopping waits for the disk.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 
-pub(crate) type Sink = Box<dyn Write + Send>;
+type Sink = Box<dyn Write + Send>;
 
 /// Clones share the log.
 #[derive(Clone)]
@@ -35,7 +36,7 @@ struct Queue {
     is_writing: bool,
 }
 
-pub(crate) fn open(path: &Path) -> anyhow::Result<Sink> {
+fn open_sink(path: &Path) -> anyhow::Result<Sink> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdout()));
     }
@@ -45,19 +46,23 @@ pub(crate) fn open(path: &Path) -> anyhow::Result<Sink> {
 }
 
 impl AccessLog {
-    /// It is off until it is given a sink.
-    pub(crate) fn start() -> io::Result<Self> {
+    /// Without a path it is off.
+    pub(crate) fn start(path: Option<&Path>) -> anyhow::Result<Self> {
         let log = Self(Arc::default());
+        log.open(path)?;
         let writer = log.clone();
         std::thread::Builder::new().name("access-log".into()).spawn(move || writer.drain())?;
         Ok(log)
     }
 
-    pub(crate) fn switch_to(&self, sink: Option<Sink>) {
+    /// Goes on in the file that has this name now. If that fails, the old one stays.
+    pub(crate) fn open(&self, path: Option<&Path>) -> anyhow::Result<()> {
+        let sink = path.map(open_sink).transpose()?;
         let mut queue = self.queue();
         queue.is_on = sink.is_some();
         queue.next_sink = Some(sink.unwrap_or_else(|| Box::new(io::sink())));
         self.0.1.notify_all();
+        Ok(())
     }
 
     pub(crate) fn write<T: Serialize>(&self, line: impl FnOnce() -> T) {
@@ -121,6 +126,11 @@ impl AccessLog {
 /// The value of a line's `time`.
 pub(crate) fn now() -> String {
     humantime::format_rfc3339_millis(SystemTime::now()).to_string()
+}
+
+/// The value of a line's `client_certificate`.
+pub(crate) fn client_name(handshake: &Handshake) -> Option<&str> {
+    Some(handshake.client_certificate.as_ref()?.common_name.as_deref().unwrap_or_default())
 }
 
 pub(crate) fn count_lost_lines(count: usize) {

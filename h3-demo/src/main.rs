@@ -4,6 +4,7 @@ mod access_log;
 mod cert;
 mod completions;
 mod demo;
+mod dgram;
 mod get;
 mod keys;
 mod peer_flags;
@@ -39,6 +40,9 @@ enum Command {
     Serve(Box<serve::Options>),
     /// Fetch URLs over HTTP/3, with curl's flags
     Get(Box<get::Options>),
+    /// Serve or send small messages, over QUIC DATAGRAM or DTLS 1.3
+    #[command(subcommand)]
+    Dgram(Box<dgram::Command>),
     /// Print a completion script for a shell
     Completions(completions::Options),
 }
@@ -53,6 +57,7 @@ fn main() -> ExitCode {
         Command::Cert(options) => cert::run(&options),
         Command::Keys(options) => keys::run(&options),
         Command::Serve(options) => serve::run(*options),
+        Command::Dgram(command) => dgram::run(*command),
         Command::Get(options) => return get::run(*options),
         Command::Completions(options) => completions::run::<Arguments>(&options),
     };

@@ -4,6 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use etcetera::BaseStrategy;
@@ -11,8 +12,9 @@ use quic_hqrt::{
     ClientAuth, ClientConfig, ClientConfigBuilder, Host, Identity, Limits, Logs, Policy,
     RedisReplayStore, ServerConfig, ServerConfigBuilder, TicketCache, TicketKeys, Trust,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::access_log::{self, AccessLog};
+use crate::access_log::AccessLog;
 
 #[derive(clap::Args)]
 pub(crate) struct ServerFlags {
@@ -118,7 +120,7 @@ impl ServerFlags {
         &self,
         service: &str,
         mut settings: ServerConfigBuilder,
-    ) -> anyhow::Result<(ServerConfig, AccessLog)> {
+    ) -> anyhow::Result<ServerConfig> {
         let default_folder = || anyhow::Ok(default_state_dir()?.join(service));
         settings = settings.state_dir(self.state_dir.clone().map_or_else(default_folder, Ok)?);
         if let Some(file) = &self.ticket_keys {
@@ -130,9 +132,11 @@ impl ServerFlags {
             store.start().await;
             settings = settings.replay_store(Arc::new(store));
         }
-        let log = AccessLog::start()?;
-        log.switch_to(self.access_log.as_deref().map(access_log::open).transpose()?);
-        Ok((settings.build()?, log))
+        Ok(settings.build()?)
+    }
+
+    pub(crate) fn start_log(&self) -> anyhow::Result<AccessLog> {
+        AccessLog::start(self.access_log.as_deref())
     }
 
     /// What SIGHUP does, given fresh [`settings`](Self::settings).
@@ -141,11 +145,9 @@ impl ServerFlags {
         (config, log): (&ServerConfig, &AccessLog),
         settings: ServerConfigBuilder,
     ) -> anyhow::Result<()> {
-        let sink = self.access_log.as_deref().map(access_log::open).transpose()?;
+        log.open(self.access_log.as_deref())?;
         config.ticket_keys().reload()?;
-        config.reload(settings)?;
-        log.switch_to(sink);
-        Ok(())
+        Ok(config.reload(settings)?)
     }
 }
 
@@ -189,6 +191,11 @@ impl FromStr for HostAndPort {
     }
 }
 
+pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.ok_or("expected a number of seconds, such as 2.5")
+}
+
 pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     let addresses = text.to_socket_addrs().into_iter().flatten();
     addresses
@@ -206,4 +213,13 @@ pub(crate) fn default_state_dir() -> anyhow::Result<PathBuf> {
     let base =
         etcetera::choose_base_strategy().context("there is no home directory; give --state-dir")?;
     Ok(base.state_dir().unwrap_or_else(|| base.data_dir()).join("hqrt"))
+}
+
+/// Each TCP connection, and each socket to a service, takes one, and the usual soft limit is 1,024.
+pub(crate) fn raise_descriptor_limit() {
+    // Linux's usual ceiling, for systems whose hard limit is unlimited.
+    const MOST_DESCRIPTORS: u64 = 1 << 20;
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let current = maximum.or(Some(MOST_DESCRIPTORS));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }

@@ -25,11 +25,14 @@
 //! # Ok(()) }
 //! ```
 //!
-//! For other protocols, start from [`Endpoint`] or [`Connecting::dial`]. Whatever may be a replay
+//! [`tcp`] adds HTTP/1.1 and HTTP/2, and [`messages`] has datagrams over QUIC or DTLS. For other
+//! protocols, start from [`Endpoint`] or [`Connecting::dial`]. Whatever may be a replay
 //! comes as a [`MaybeReplayed`].
 
 pub mod clock;
+mod dtls;
 pub mod http3;
+pub mod messages;
 mod resumption;
 mod secret_file;
 mod setup_error;

@@ -10,9 +10,8 @@ use quic_hqrt::Policy;
 
 use super::failure::{Code, Failure};
 use super::ordered::Ordered;
-use super::values::{
-    ConnectTo, Referer, Resolve, connect_to, header, range, referer, resolve, seconds,
-};
+use super::values::{ConnectTo, Referer, Resolve, connect_to, header, range, referer, resolve};
+use crate::peer_flags::seconds;
 
 /// A body given with `@FILE` is held in memory.
 const MAX_BODY: u64 = 1 << 30;

@@ -1,7 +1,6 @@
 //! The syntax of the flags' values.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 
@@ -22,11 +21,6 @@ pub(super) struct ConnectTo {
 pub(super) struct Referer {
     pub(super) first: Option<HeaderValue>,
     pub(super) follows_redirects: bool,
-}
-
-pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    time.ok_or("expected a number of seconds, such as 2.5")
 }
 
 pub(super) fn header(text: &str) -> Result<(HeaderName, Option<HeaderValue>), &'static str> {

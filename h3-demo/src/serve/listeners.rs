@@ -4,15 +4,12 @@ use std::net::SocketAddr;
 
 use anyhow::Context;
 use quic_hqrt::{Endpoint, ServerConfig, SetupError, tcp};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::settings::{Fixed, Tcp};
+use crate::peer_flags::raise_descriptor_limit;
 
 /// With port 0, the port that the system picks for UDP may be taken for TCP.
 const PORT_ATTEMPTS: usize = 16;
-
-/// Linux's usual ceiling, for systems whose hard limit is unlimited.
-const MOST_DESCRIPTORS: u64 = 1 << 20;
 
 /// A busy port is said first: if the same command holds it, the state directory would add a warning.
 pub(super) fn check_free(address: SocketAddr) -> Result<(), SetupError> {
@@ -25,11 +22,7 @@ pub(super) fn bind(
     config: &ServerConfig,
     fixed: &Fixed,
 ) -> Result<(Endpoint, Option<tcp::Listener>), SetupError> {
-    // Each TCP connection takes a descriptor, and the usual soft limit is 1,024.
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let current = maximum.or(Some(MOST_DESCRIPTORS));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
-
+    raise_descriptor_limit();
     let mut attempts = 1..if fixed.listen.port() == 0 { PORT_ATTEMPTS } else { 1 };
     loop {
         let endpoint = Endpoint::server_with_sockets(config.clone(), fixed.listen, fixed.workers)?;

@@ -32,7 +32,6 @@ pub(super) struct Line<'a> {
 impl<'a> Line<'a> {
     /// A line about a replayed hello, which never becomes a request.
     pub(super) fn about(handshake: &'a Handshake, client: SocketAddr) -> Self {
-        let certificate = handshake.client_certificate.as_deref();
         Self {
             time: access_log::now(),
             event: "replay",
@@ -47,8 +46,7 @@ impl<'a> Line<'a> {
             duration: 0.0,
             handshake,
             early: false,
-            client_certificate: certificate
-                .map(|certificate| certificate.common_name.as_deref().unwrap_or_default()),
+            client_certificate: access_log::client_name(handshake),
             user_agent: None,
             referer: None,
             error: None,

@@ -12,7 +12,7 @@ use super::front::{Front, Sites};
 use super::log_line::Line;
 use super::metrics;
 use super::settings::{Fixed, Options, Settings};
-use crate::access_log::{self, AccessLog};
+use crate::access_log::AccessLog;
 
 pub(super) struct Running {
     pub(super) fixed: Fixed,
@@ -25,8 +25,8 @@ pub(super) struct Running {
 
 impl Running {
     pub(super) async fn start(mut settings: Settings) -> anyhow::Result<Self> {
-        let (fixed, log) = (settings.fixed.clone(), AccessLog::start()?);
-        log.switch_to(settings.access_log.as_deref().map(access_log::open).transpose()?);
+        let (fixed, log) =
+            (settings.fixed.clone(), AccessLog::start(settings.access_log.as_deref())?);
         let mut server = observed(&settings, &log).state_dir(&fixed.state_dir);
         let replay_store = settings.replay_store.take().map(Arc::new);
         if let Some(store) = &replay_store {
@@ -48,14 +48,13 @@ impl Running {
         if settings.fixed.workers != self.fixed.workers {
             tracing::warn!("workers stays at {} until a restart", self.fixed.workers);
         }
-        let sink = settings.access_log.as_deref().map(access_log::open).transpose()?;
+        self.log.open(settings.access_log.as_deref())?;
         let drain_timeout = settings.limits.drain_timeout;
         self.config.ticket_keys().reload()?;
         self.front.replace(|| {
             self.config.reload(observed(&settings, &self.log))?;
             Ok(sites(settings))
         })?;
-        self.log.switch_to(sink);
         Ok(drain_timeout)
     }
 }

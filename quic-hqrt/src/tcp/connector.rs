@@ -8,7 +8,7 @@ use tokio_boring::SslStreamBuilder;
 
 use super::TlsStream;
 use super::stream::{Wire, handshake_failure};
-use crate::tls::{ClientTls, Offer};
+use crate::tls::{ClientTls, Offer, canonical_host};
 use crate::{ClientConfigBuilder, ConnectionError, Policy, SetupError};
 
 /// Starts TLS on TCP connections. It keeps no tickets, and so has no use for HQRT.
@@ -39,8 +39,8 @@ impl Connector {
         let failed = |error: &dyn ToString| ConnectionError::Tls(error.to_string());
         let remote_address = socket.peer_addr().map_err(|error| failed(&error))?;
         let offer = Offer { settings: self.0.settings.clone(), ..Offer::default() };
-        let host = host.trim_start_matches('[').trim_end_matches([']', '.']);
-        let ssl = self.0.connect(host, &offer, false).map_err(|error| failed(&error))?;
+        let ssl =
+            self.0.connect(&canonical_host(host), &offer, false).map_err(|error| failed(&error))?;
         let tls = SslStreamBuilder::new(ssl, Wire::new(socket)).connect().await;
         Ok(TlsStream::new(tls.map_err(|error| handshake_failure(&error))?, remote_address, None))
     }

@@ -29,6 +29,7 @@ pub(crate) struct ClientTls {
     pub(crate) tickets: TicketCache,
     /// The part of a server's cache key that comes from our settings.
     scope: String,
+    transport: &'static str,
     post_quantum_groups: Vec<u16>,
 }
 
@@ -70,12 +71,13 @@ impl ClientTls {
             early_data: options.early_data,
             tickets,
             scope,
+            transport: if options.is_dtls { "dtls" } else { "quic" },
             post_quantum_groups: options.post_quantum_groups()?,
         })
     }
 
     pub(crate) fn cache_key(&self, host: &str, port: u16) -> String {
-        format!("quic {host} {port} {}", self.scope)
+        format!("{} {host} {port} {}", self.transport, self.scope)
     }
 
     /// Spends a ticket and an address token, if there are any.

@@ -120,6 +120,18 @@ impl Handshake {
         }
     }
 
+    /// TLS alone knows neither that the client chose not to send early, nor of an earlier attempt.
+    pub(crate) fn correct_for_client(&mut self, early_data_withheld: bool, reconnected: bool) {
+        self.reconnected = reconnected;
+        if early_data_withheld {
+            self.early_data_reason = Some(EarlyDataReason::NotRequested);
+        } else if reconnected {
+            self.early_data =
+                if self.early_bytes > 0 { EarlyData::Refused } else { EarlyData::NotOffered };
+            self.early_data_reason = Some(EarlyDataReason::TicketRejected);
+        }
+    }
+
     /// Whether early data was accepted on a ticket that a quantum computer cannot break.
     pub fn has_post_quantum_early_data(&self) -> bool {
         self.early_data == EarlyData::Accepted

@@ -104,6 +104,11 @@ impl Names {
 }
 
 fn normalised(name: &str) -> String {
-    let name = name.trim_start_matches('[').trim_end_matches([']', '.']);
-    name.parse::<IpAddr>().map_or_else(|_| name.to_ascii_lowercase(), |ip| ip.to_string())
+    let name = canonical_host(name);
+    name.parse::<IpAddr>().map_or(name, |ip| ip.to_string())
+}
+
+/// As certificates and the ticket cache have it.
+pub(crate) fn canonical_host(host: &str) -> String {
+    host.trim_start_matches('[').trim_end_matches([']', '.']).to_ascii_lowercase()
 }

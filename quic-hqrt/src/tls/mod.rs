@@ -19,6 +19,7 @@ pub use client_certificate::ClientCertificate;
 pub use handshake::{EarlyData, Handshake, HandshakeKind};
 pub use host::{ClientAuth, Host};
 pub use hosts::Hosts;
+pub(crate) use hosts::canonical_host;
 pub use identity::Identity;
 pub(crate) use options::TlsOptions;
 pub(crate) use replay_check::{ReplayCheck, poll_replay_check};

@@ -45,6 +45,7 @@ pub(crate) struct TlsOptions {
     pub(crate) groups: String,
     pub(crate) alpn: Vec<Vec<u8>>,
     pub(crate) early_data: bool,
+    pub(crate) is_dtls: bool,
 }
 
 impl Default for TlsOptions {
@@ -54,17 +55,28 @@ impl Default for TlsOptions {
             groups: DEFAULT_GROUPS.into(),
             alpn: vec![b"h3".into()],
             early_data: true,
+            is_dtls: false,
         }
     }
 }
 
 impl TlsOptions {
+    pub(crate) fn for_dtls(self) -> Self {
+        Self { is_dtls: true, ..self }
+    }
+
     pub(super) fn context(&self, key_log: Option<&Path>) -> Result<SslContextBuilder, SetupError> {
-        let mut context = SslContextBuilder::new(SslMethod::tls()).map_err(SetupError::tls)?;
+        // libssl's DTLS 1.2 server cannot make a client prove its address.
+        let (method, oldest) = match self.is_dtls {
+            true => (SslMethod::dtls(), SslVersion::DTLS1_3),
+            false => (SslMethod::tls(), SslVersion::TLS1_2),
+        };
+        let mut context = SslContextBuilder::new(method).map_err(SetupError::tls)?;
         context.set_hqrt(&self.hqrt).map_err(SetupError::tls)?;
         context.set_curves_list(&self.checked_groups()?).map_err(SetupError::tls)?;
         context.set_early_data_enabled(self.early_data);
-        context.set_min_proto_version(Some(SslVersion::TLS1_2)).map_err(SetupError::tls)?;
+        context.set_min_proto_version(Some(oldest)).map_err(SetupError::tls)?;
+        context.set_max_proto_version(self.is_dtls.then_some(oldest)).map_err(SetupError::tls)?;
         context.set_cipher_list(TLS12_CIPHERS).map_err(SetupError::tls)?;
         context.set_clock::<TlsClock>();
         // What `AsyncWrite` allows its callers.

@@ -102,22 +102,18 @@ impl Acceptor {
             Proof::ExpiredRetry => return refusal(header, WireErrorCode::InvalidToken),
             Proof::None => None,
         };
-        if self.accepted.is_closed() {
-            return refusal(header, WireErrorCode::ConnectionRefused);
-        }
         let config = self.config.current();
         let (limits, occupancy) = (&config.transport.limits, &config.lasting.quic);
-        let (load, mut last_rtt) = (occupancy.load(), None);
         // A full server says so at once, and leaves the client its token.
-        if load.connections < limits.connections {
-            last_rtt = config.lasting.address_tokens.redeem(token, datagram.from.ip());
-            let is_busy = load.handshakes >= limits.handshakes.div_ceil(4);
-            if retried_from.is_none()
-                && (config.retry == Retry::Always || (is_busy && last_rtt.is_none()))
-            {
-                occupancy.count_retry();
-                return self.retry(header, datagram).map_or(Decision::Ignore, Decision::Reply);
-            }
+        if self.accepted.is_closed() || occupancy.refuses_all(limits) {
+            return refusal(header, WireErrorCode::ConnectionRefused);
+        }
+        let last_rtt = config.lasting.address_tokens.redeem(token, datagram.from.ip());
+        if retried_from.is_none()
+            && (config.retry == Retry::Always || (last_rtt.is_none() && occupancy.is_busy(limits)))
+        {
+            occupancy.count_retry();
+            return self.retry(header, datagram).map_or(Decision::Ignore, Decision::Reply);
         }
         let Some((connection, handshake)) = occupancy.admit(limits) else {
             return refusal(header, WireErrorCode::ConnectionRefused);

@@ -104,7 +104,7 @@ fn cipher(key: &TicketKey) -> Option<AeadCtx> {
 }
 
 /// The same for an IPv4 client whichever kind of socket it reaches.
-pub(super) fn octets(address: IpAddr) -> [u8; 16] {
+pub(crate) fn octets(address: IpAddr) -> [u8; 16] {
     match address {
         IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
         IpAddr::V6(ip) => ip.octets(),

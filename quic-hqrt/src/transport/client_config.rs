@@ -1,7 +1,7 @@
 //! The settings of a client.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::config::{Common, Transport, common_setters};
@@ -17,6 +17,9 @@ pub(super) struct Client {
     pub(super) transport: Transport,
     pub(super) tls: ClientTls,
     pub(super) spare_first_datagram: bool,
+    /// Made on first use, because reading the system's roots again takes milliseconds.
+    dtls: OnceLock<Arc<ClientTls>>,
+    settings: ClientConfigBuilder,
 }
 
 /// Builds a [`ClientConfig`].
@@ -34,6 +37,20 @@ impl ClientConfig {
     /// Starts from the defaults: HQRT preferred, the system's roots, tickets in memory.
     pub fn builder() -> ClientConfigBuilder {
         ClientConfigBuilder::default()
+    }
+
+    pub(crate) fn for_dtls(&self) -> Result<(Arc<ClientTls>, &Limits), SetupError> {
+        let Client { dtls, settings, transport, .. } = &*self.0;
+        let tls = match dtls.get() {
+            Some(tls) => tls,
+            None => {
+                let mut settings = settings.clone();
+                settings.common.tls = settings.common.tls.for_dtls();
+                let tls = Arc::new(settings.tls()?);
+                dtls.get_or_init(|| tls)
+            }
+        };
+        Ok((tls.clone(), &transport.limits))
     }
 }
 
@@ -65,10 +82,17 @@ impl ClientConfigBuilder {
     }
 
     /// Checks the settings, and opens the files that they name.
-    pub fn build(self) -> Result<ClientConfig, SetupError> {
+    pub fn build(mut self) -> Result<ClientConfig, SetupError> {
         let transport = self.common.transport()?;
+        self.tickets.get_or_insert_with(TicketCache::in_memory);
         let (tls, spare_first_datagram) = (self.tls()?, self.spare_first_datagram);
-        Ok(ClientConfig(Arc::new(Client { transport, tls, spare_first_datagram })))
+        Ok(ClientConfig(Arc::new(Client {
+            transport,
+            tls,
+            spare_first_datagram,
+            dtls: OnceLock::new(),
+            settings: self,
+        })))
     }
 
     pub(crate) fn tls(&self) -> Result<ClientTls, SetupError> {

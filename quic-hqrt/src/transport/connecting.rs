@@ -1,7 +1,6 @@
 //! How a client starts a connection, and keeps its tickets.
 
 use std::future::{Future, IntoFuture};
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::task::Context;
@@ -17,7 +16,7 @@ use super::state::State;
 use super::{Connection, ConnectionError, Endpoint, MaybeReplayed};
 use crate::clock;
 use crate::resumption::Server;
-use crate::tls::{Offer, take_new_tickets};
+use crate::tls::{Offer, canonical_host, take_new_tickets};
 
 /// A connection that is yet to start. Await it for an ordinary handshake, or call
 /// [`early`](Self::early) to write before the handshake.
@@ -61,8 +60,7 @@ enum Reconnect {
 impl Connecting {
     /// Prepares a connection on a socket of its own, to whichever address of `host` answers first.
     pub fn dial(config: &ClientConfig, host: &str, port: u16) -> Self {
-        let host = host.trim_start_matches('[').trim_end_matches([']', '.']).to_ascii_lowercase();
-        Self { config: config.clone(), host, port, route: Route::Resolve }
+        Self { config: config.clone(), host: canonical_host(host), port, route: Route::Resolve }
     }
 
     /// Tries these addresses instead of resolving the host's name.
@@ -86,11 +84,20 @@ impl Connecting {
     /// refuses, streams are sent again and DATAGRAM frames are
     /// [reported](Connection::lost_early_datagrams).
     pub async fn early(self) -> Result<MaybeReplayed<Connection>, ConnectionError> {
-        let (connection, is_early) = self.start(true).await?;
+        let (connection, is_early) = self.open(true).await?;
+        Ok(MaybeReplayed::new(connection.clone(), &connection, is_early))
+    }
+
+    /// A connection that can be written to, and whether that would be early data.
+    pub(crate) async fn open(
+        self,
+        send_early: bool,
+    ) -> Result<(Connection, bool), ConnectionError> {
+        let (connection, is_early) = self.start(send_early).await?;
         if !is_early {
             connection.established().await?;
         }
-        Ok(MaybeReplayed::new(connection.clone(), connection, is_early))
+        Ok((connection, is_early))
     }
 
     async fn start(self, send_early: bool) -> Result<(Connection, bool), ConnectionError> {
@@ -134,28 +141,19 @@ impl IntoFuture for Connecting {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async {
-            let (connection, _) = self.start(false).await?;
-            connection.established().await?;
-            Ok(connection)
-        })
+        Box::pin(async { Ok(self.open(false).await?.0) })
     }
 }
 
 impl Route {
     async fn open(self, host: &str, port: u16) -> Result<(Endpoint, SocketAddr), ConnectionError> {
-        let unresolved = |error: io::Error| ConnectionError::Resolve(error.into());
         let addresses = match self {
             Self::Endpoint(endpoint, address) => return Ok((endpoint, address)),
-            Self::Addresses(addresses) => addresses,
-            Self::Resolve => {
-                tokio::net::lookup_host((host, port)).await.map_err(unresolved)?.collect()
-            }
+            Self::Addresses(addresses) => Some(addresses),
+            Self::Resolve => None,
         };
-        let (first, others) = addresses
-            .split_first()
-            .ok_or_else(|| unresolved(io::Error::other("it has no usable address")))?;
-        Ok((Endpoint::client_on(Dialer::new(*first, others.iter().copied())), *first))
+        let (socket, address) = Dialer::open(host, port, addresses).await?;
+        Ok((Endpoint::client_on_shared(socket), address))
     }
 }
 

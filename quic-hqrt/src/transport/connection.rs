@@ -9,11 +9,15 @@ use std::time::{Duration, Instant};
 
 use boringssl_patches::ConnectionExt;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 
 use super::endpoint::Registration;
 use super::state::State;
 use super::streams::StreamRef;
-use super::{ConnectionError, DatagramError, Direction, Limits, RecvStream, SendStream, Socket};
+use super::{
+    Confirms, ConnectionError, DatagramError, Direction, Limits, MaybeReplayed, RecvStream,
+    SendStream, Socket,
+};
 use crate::Handshake;
 use crate::sync::lock;
 
@@ -25,18 +29,6 @@ pub struct Connection(Arc<Handle>);
 struct Handle {
     state: Arc<Mutex<State>>,
     socket: std::sync::Weak<dyn Socket>,
-}
-
-/// Something that came, or will go, as early data.
-///
-/// An attacker can delay a copy of a first flight until the client has sent its data again (H17). So
-/// early data may be acted on twice, and the application has to say whether that is harmless.
-#[derive(Debug)]
-#[must_use]
-pub struct MaybeReplayed<T> {
-    value: T,
-    connection: Connection,
-    is_early: bool,
 }
 
 /// Counters of a connection so far.
@@ -57,30 +49,6 @@ pub struct Stats {
     pub kem_operations: u32,
     /// Key updates, whichever side started them.
     pub key_updates: u64,
-}
-
-impl<T> MaybeReplayed<T> {
-    pub(crate) fn new(value: T, connection: Connection, is_early: bool) -> Self {
-        Self { value, connection, is_early }
-    }
-
-    /// Whether this was had before the handshake finished. If not, it is no replay.
-    pub fn is_early(&self) -> bool {
-        self.is_early
-    }
-
-    /// Waits for the handshake, which a replay never finishes.
-    pub async fn confirmed(self) -> Result<T, ConnectionError> {
-        if self.is_early {
-            self.connection.established().await?;
-        }
-        Ok(self.value)
-    }
-
-    /// Goes ahead now. For data that does no harm if it is acted on twice.
-    pub fn assume_replay_safe(self) -> T {
-        self.value
-    }
 }
 
 impl Connection {
@@ -153,8 +121,7 @@ impl Connection {
             let more_to_come = state.quic.as_mut().hqrt_status().holds_kem_key;
             (state.quic.is_confirmed() && state.tickets.saved > 0 && !more_to_come).then_some(())
         };
-        // Enough for one probe timeout, and for a server that is slow on a short path.
-        let patience = 5 * self.stats().rtt + Duration::from_millis(50);
+        let patience = ticket_patience(self.stats().rtt);
         let _ = tokio::time::timeout(patience, poll_fn(|cx| self.poll_until(cx, is_settled))).await;
         self.wait(|state| !state.tickets.saving).await;
         self.lock().tickets.saved > 0
@@ -188,13 +155,13 @@ impl Connection {
         &self,
     ) -> Result<MaybeReplayed<(SendStream, RecvStream)>, ConnectionError> {
         let (stream, is_early) = poll_fn(|cx| self.poll_accept(cx, Direction::Both)).await?;
-        Ok(MaybeReplayed::new(stream.into_pair(), self.clone(), is_early))
+        Ok(MaybeReplayed::new(stream.into_pair(), self, is_early))
     }
 
     /// The peer's next stream towards us.
     pub async fn accept_uni(&self) -> Result<MaybeReplayed<RecvStream>, ConnectionError> {
         let (stream, is_early) = poll_fn(|cx| self.poll_accept(cx, Direction::One)).await?;
-        Ok(MaybeReplayed::new(RecvStream::new(stream), self.clone(), is_early))
+        Ok(MaybeReplayed::new(RecvStream::new(stream), self, is_early))
     }
 
     pub(crate) fn poll_open(
@@ -250,7 +217,7 @@ impl Connection {
             Some((datagram?, !state.quic.is_established()))
         };
         let (datagram, is_early) = poll_fn(|cx| self.poll_until(cx, take)).await?;
-        Ok(MaybeReplayed::new(datagram.into(), self.clone(), is_early))
+        Ok(MaybeReplayed::new(datagram.into(), self, is_early))
     }
 
     /// Waits for the handshake, and gives back the early datagrams that the server refused.
@@ -335,6 +302,17 @@ impl Connection {
     /// Adds an event to the connection's qlog, if it has one.
     pub(crate) fn log_event(&self, name: &str, data: impl FnOnce() -> serde_json::Value) {
         self.lock().quic.log_custom(name, data);
+    }
+}
+
+/// Enough for one retransmission, and for a server that is slow on a short path.
+pub(crate) fn ticket_patience(rtt: Duration) -> Duration {
+    5 * rtt + Duration::from_millis(50)
+}
+
+impl Confirms for Connection {
+    fn confirmation(&self) -> BoxFuture<'_, Result<Handshake, ConnectionError>> {
+        Box::pin(self.established())
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) struct Datagrams {
     /// What quiche was given as early data, while its fate is open.
     journal: Option<Vec<Bytes>>,
     lost_early: Vec<Bytes>,
+    /// The largest that quiche has been given since its queue was last empty.
+    largest_queued: usize,
     pub(super) early_bytes: u64,
 }
 
@@ -51,16 +53,26 @@ impl Datagrams {
     }
 
     pub(super) fn feed(&mut self, quic: &mut quiche::Connection) {
+        if quic.dgram_send_queue_len() == 0 {
+            self.largest_queued = 0;
+        }
         while !quic.is_dgram_send_queue_full()
             && let Some(datagram) = self.queue.pop_front()
         {
             // It fails only if the limit has shrunk since, and then it is lost like any datagram.
             let _ = quic.dgram_send(&datagram);
+            self.largest_queued = self.largest_queued.max(datagram.len());
             if let Some(journal) = &mut self.journal {
                 self.early_bytes += datagram.len() as u64;
                 journal.push(datagram);
             }
         }
+    }
+
+    /// The size of the next packets: `usual`, unless a frame needs more of the `largest`.
+    pub(super) fn packet_size(&self, usual: usize, largest: usize) -> usize {
+        let spare = self.max_size.unwrap_or(usize::MAX).saturating_sub(self.largest_queued);
+        largest.saturating_sub(spare).max(usual).min(largest)
     }
 
     pub(super) fn begin_early_data(&mut self) {

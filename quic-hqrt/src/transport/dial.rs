@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::udp::Udp;
-use super::{Datagram, Socket, Transmit};
+use super::{ConnectionError, Datagram, Socket, Transmit};
 use crate::sync::lock;
 
 /// RFC 8305 §5.
@@ -25,7 +25,7 @@ const MAX_ADDRESSES: usize = 8;
 /// A little more than the initial congestion window.
 const MAX_FLIGHT: usize = 16;
 
-pub(super) struct Dialer {
+pub(crate) struct Dialer {
     /// What the connection takes for its peer's address, whichever answers.
     nominal: SocketAddr,
     winner: OnceLock<(Arc<Udp>, SocketAddr)>,
@@ -49,7 +49,24 @@ struct Attempt {
 }
 
 impl Dialer {
-    pub(super) fn new(first: SocketAddr, others: impl IntoIterator<Item = SocketAddr>) -> Self {
+    /// A socket for `addresses`, or else for those of `host`, and the address to send to on it.
+    pub(crate) async fn open(
+        host: &str,
+        port: u16,
+        addresses: Option<Vec<SocketAddr>>,
+    ) -> Result<(Arc<dyn Socket>, SocketAddr), ConnectionError> {
+        let unresolved = |error: io::Error| ConnectionError::Resolve(error.into());
+        let addresses = match addresses {
+            Some(addresses) => addresses,
+            None => tokio::net::lookup_host((host, port)).await.map_err(unresolved)?.collect(),
+        };
+        let (first, others) = addresses
+            .split_first()
+            .ok_or_else(|| unresolved(io::Error::other("it has no usable address")))?;
+        Ok((Arc::new(Self::new(*first, others.iter().copied())), *first))
+    }
+
+    fn new(first: SocketAddr, others: impl IntoIterator<Item = SocketAddr>) -> Self {
         // Alternate the families, since one of them is often broken as a whole.
         let (mut same, mut other): (Vec<_>, Vec<_>) =
             others.into_iter().partition(|address| address.is_ipv4() == first.is_ipv4());

@@ -106,7 +106,11 @@ impl Endpoint {
 
     /// Makes outgoing connections on a socket of the caller's.
     pub fn client_on(socket: impl Socket) -> Self {
-        let hub = Hub::start(Arc::new(socket), Arc::default(), None);
+        Self::client_on_shared(Arc::new(socket))
+    }
+
+    pub(crate) fn client_on_shared(socket: Arc<dyn Socket>) -> Self {
+        let hub = Hub::start(socket, Arc::default(), None);
         Self { hub, _other_sockets: Arc::default(), accepted: None }
     }
 
@@ -133,7 +137,7 @@ impl Endpoint {
     }
 }
 
-fn bind(address: SocketAddr) -> Result<Udp, SetupError> {
+pub(crate) fn bind(address: SocketAddr) -> Result<Udp, SetupError> {
     Udp::bind(address).map_err(|cause| SetupError::Bind { address, cause })
 }
 

@@ -20,7 +20,7 @@ pub enum ConnectionError {
     #[error("cannot resolve the host name: {0}")]
     Resolve(Arc<io::Error>),
     /// The network or the peer's host says that nothing listens there.
-    #[error("{0}; check the address, and that a QUIC server listens on that UDP port")]
+    #[error("{0}; check the address, and that the server listens on that UDP port")]
     Unreachable(Arc<io::Error>),
     /// The handshake did not finish in time.
     #[error("the handshake timed out; check that UDP reaches the server")]
@@ -118,6 +118,9 @@ pub enum DatagramError {
     /// The peer takes none.
     #[error("the peer does not accept datagrams")]
     Unsupported,
+    /// DTLS has no way to send it.
+    #[error("DTLS cannot send an empty message")]
+    Empty,
     /// It does not fit in a packet.
     #[error("the datagram is larger than the limit of {0} bytes")]
     TooLarge(usize),
@@ -156,6 +159,9 @@ impl ConnectionError {
     }
 
     pub(crate) fn from_tls_errors(ssl: &SslRef, errors: &ErrorStack) -> Self {
+        if let Some(alert) = errors.errors().iter().find_map(received_alert) {
+            return Self::PeerAlert(alert);
+        }
         let describe = |error: &boring::error::Error| {
             let reason = error.reason().unwrap_or("unknown error").replace('_', " ").to_lowercase();
             error.data().filter(|data| data.starts_with("HQRT")).map_or(reason, Into::into)
@@ -172,6 +178,12 @@ impl ConnectionError {
     }
 }
 
+/// libssl reports the peer's alert as a reason of 1,000 plus its number.
+fn received_alert(error: &boring::error::Error) -> Option<u8> {
+    let reason = (error.library() == Some("SSL routines")).then(|| error.reason_code())?;
+    reason.checked_sub(1000)?.try_into().ok()
+}
+
 fn after_colon(reason: &str) -> String {
     if reason.is_empty() { String::new() } else { format!(": {reason}") }
 }
@@ -183,6 +195,8 @@ fn describe_alert(alert: u8) -> String {
         47 | 50 => "it found a message malformed",
         51 => "a signature or the ticket's binder did not verify",
         71 => "it requires a post-quantum key exchange",
+        70 => "no version of TLS in common",
+        80 => "it is full, or has failed",
         109 => "it requires an extension that we did not send, such as HQRT",
         112 => "it does not serve this host name",
         116 => "it requires a client certificate",

@@ -11,7 +11,7 @@ use crate::SetupError;
 pub(super) const MIN_DATAGRAM_SIZE: usize = 1200;
 
 /// Jumbo frames, with room to spare.
-pub(super) const MAX_DATAGRAM_SIZE: usize = 9200;
+pub(crate) const MAX_DATAGRAM_SIZE: usize = 9200;
 
 /// A remembered round trip is kept within these. The floor allows for a busy peer, and for a path
 /// that has grown longer. The ceiling gives the probe timeout of a path that is not known at all.
@@ -39,6 +39,9 @@ pub struct Limits {
     pub datagram_queue: usize,
     /// The largest UDP payload sent: 1,200, which every path carries. Nothing probes for more.
     pub udp_payload: usize,
+    /// The largest UDP payload for a DATAGRAM frame or a DTLS message that needs more than
+    /// `udp_payload`: 1,200. On a path that is too small for it, only such messages are lost.
+    pub message_payload: usize,
     /// The size of an HTTP/3 header section, counted as RFC 9114 §4.2.2 does: 64 KiB.
     pub header_section: u32,
     /// A server's connections: 100,000. More get `CONNECTION_REFUSED`.
@@ -71,6 +74,7 @@ impl Default for Limits {
             connection_window: 3 << 19,
             datagram_queue: 256,
             udp_payload: MIN_DATAGRAM_SIZE,
+            message_payload: MIN_DATAGRAM_SIZE,
             header_section: 64 << 10,
             connections: 100_000,
             handshakes: 4096,
@@ -116,11 +120,15 @@ impl Limits {
             self.datagram_queue,
             self.datagram_queue.max(1),
         );
-        config.set_max_send_udp_payload_size(self.udp_payload);
+        config.set_max_send_udp_payload_size(self.largest_payload());
         config.set_max_recv_udp_payload_size(MAX_DATAGRAM_SIZE);
         config.set_enable_send_streams_blocked(true);
         config.pack_stream_frames(true);
         Ok(config)
+    }
+
+    pub(crate) fn largest_payload(&self) -> usize {
+        self.udp_payload.max(self.message_payload)
     }
 
     /// Sets what quiche takes for each connection. `last_rtt` is from the last visit.
@@ -150,6 +158,12 @@ impl Limits {
             (
                 "udp_payload",
                 self.udp_payload as u128,
+                MIN_DATAGRAM_SIZE as u64,
+                MAX_DATAGRAM_SIZE as u64,
+            ),
+            (
+                "message_payload",
+                self.message_payload as u128,
                 MIN_DATAGRAM_SIZE as u64,
                 MAX_DATAGRAM_SIZE as u64,
             ),

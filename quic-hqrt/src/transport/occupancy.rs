@@ -24,7 +24,7 @@ pub struct Load {
     pub connections: usize,
     /// Handshakes in progress.
     pub handshakes: usize,
-    /// Retry packets sent.
+    /// QUIC's Retry packets, or DTLS's cookies, sent.
     pub retries: u64,
     /// Clients refused at a limit.
     pub refused: u64,
@@ -63,7 +63,30 @@ impl Occupancy {
         Load { handshakes: table.handshakes.len(), ..table.load }
     }
 
-    pub(super) fn count_retry(&self) {
+    /// Whether clients must now prove their address first.
+    pub(crate) fn is_busy(&self, limits: &Limits) -> bool {
+        lock(&self.0).handshakes.len() >= limits.handshakes.div_ceil(4)
+    }
+
+    /// Whether there is no room for a connection. That counts as a refusal.
+    pub(crate) fn refuses_all(&self, limits: &Limits) -> bool {
+        let load = &mut lock(&self.0).load;
+        let is_full = load.connections >= limits.connections;
+        load.refused += u64::from(is_full);
+        is_full
+    }
+
+    pub(crate) fn count_failure(&self, error: &ConnectionError) {
+        let load = &mut lock(&self.0).load;
+        match error {
+            ConnectionError::PeerIsClassical | ConnectionError::PeerLacksHqrt => {
+                load.below_policy += 1;
+            }
+            _ => load.failed += 1,
+        }
+    }
+
+    pub(crate) fn count_retry(&self) {
         lock(&self.0).load.retries += 1;
     }
 
@@ -102,13 +125,8 @@ impl HandshakeSlot {
     }
 
     pub(crate) fn fail(self, error: &ConnectionError) {
-        let load = &mut lock(&self.occupancy.0).load;
-        match error {
-            _ if self.eviction.is_terminated() => (),
-            ConnectionError::PeerIsClassical | ConnectionError::PeerLacksHqrt => {
-                load.below_policy += 1;
-            }
-            _ => load.failed += 1,
+        if !self.eviction.is_terminated() {
+            self.occupancy.count_failure(error);
         }
     }
 }

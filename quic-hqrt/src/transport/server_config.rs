@@ -28,8 +28,9 @@ pub(crate) struct Server {
     pub(crate) transport: Transport,
     pub(super) tls: ServerTls,
     pub(crate) tcp_tls: ServerTls,
+    pub(crate) dtls_tls: ServerTls,
     pub(crate) lasting: Arc<Lasting>,
-    pub(super) retry: Retry,
+    pub(crate) retry: Retry,
     pub(super) early_data_context: [u8; 12],
     /// After a full handshake, and after a resumption.
     pub(super) tickets_issued: (u8, u8),
@@ -44,6 +45,7 @@ pub(crate) struct Lasting {
     pub(super) address_tokens: AddressTokens,
     pub(super) quic: Occupancy,
     pub(crate) tcp: Occupancy,
+    pub(crate) dtls: Occupancy,
 }
 
 type Observer = Arc<dyn Fn(&Handshake, SocketAddr) + Send + Sync>;
@@ -124,6 +126,11 @@ impl ServerConfig {
         self.current().lasting.tcp.load()
     }
 
+    /// What the DTLS listeners with these settings hold.
+    pub fn dtls_load(&self) -> Load {
+        self.current().lasting.dtls.load()
+    }
+
     pub(crate) fn current(&self) -> Arc<Server> {
         lock(&self.0).clone()
     }
@@ -199,8 +206,8 @@ impl ServerConfigBuilder {
             ))
         });
         let address_tokens = AddressTokens::new(keys.clone());
-        let (quic, tcp) = Default::default();
-        Ok(Lasting { node, keys, store, address_tokens, quic, tcp })
+        let (quic, tcp, dtls) = Default::default();
+        Ok(Lasting { node, keys, store, address_tokens, quic, tcp, dtls })
     }
 
     fn finish(
@@ -220,6 +227,7 @@ impl ServerConfigBuilder {
             transport,
             tls: ServerTls::new(tls, |options| options, &self.hosts, &parts)?,
             tcp_tls: ServerTls::new(tls, for_tcp, &self.hosts, &parts)?,
+            dtls_tls: ServerTls::new(tls, TlsOptions::for_dtls, &self.hosts, &parts)?,
             retry: self.retry,
             early_data_context: limits.early_data_context(),
             tickets_issued: (tls.hqrt.full_handshake_tickets, tls.hqrt.resumption_tickets),

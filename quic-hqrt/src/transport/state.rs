@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use boringssl_patches::{ConnectionExt, EarlyDataReason};
+use boringssl_patches::ConnectionExt;
 use bytes::Buf;
 use quiche::{Addresses, RecvInfo};
 
@@ -15,10 +15,10 @@ use super::limits::MIN_DATAGRAM_SIZE;
 use super::stream_table::StreamTable;
 use super::ticket_hold::{Progress, TicketHold};
 use super::{ConnectionError, Datagram, Limits};
-use crate::{EarlyData, Handshake, Mode, clock};
+use crate::{Handshake, Mode, clock};
 
 /// How long the first flight waits for the request, or the response, that can share its datagram.
-const CORK_TIME: Duration = Duration::from_millis(1);
+pub(crate) const CORK_TIME: Duration = Duration::from_millis(1);
 
 /// RFC 9000 §10.2.3: stands in for an application's code while the handshake is unfinished.
 const APPLICATION_ERROR: u64 = 0xc;
@@ -283,16 +283,9 @@ impl State {
     pub(super) fn describe_handshake(&mut self) -> Handshake {
         let mut report = Handshake::of(self.quic.as_mut());
         report.retry = self.quic.was_retried();
-        report.reconnected = self.reconnected;
         report.early_bytes = self.streams.early_bytes + self.datagrams.early_bytes;
         report.early_bytes_sent = self.streams.early_bytes_sent + self.datagrams.early_bytes;
-        if self.early_data_withheld {
-            report.early_data_reason = Some(EarlyDataReason::NotRequested);
-        } else if self.reconnected {
-            report.early_data =
-                if report.early_bytes > 0 { EarlyData::Refused } else { EarlyData::NotOffered };
-            report.early_data_reason = Some(EarlyDataReason::TicketRejected);
-        }
+        report.correct_for_client(self.early_data_withheld, self.reconnected);
         report
     }
 

@@ -90,7 +90,9 @@ impl Transmitter {
         batch: &mut [u8],
     ) -> Result<(Transmit<'static>, usize), Pause> {
         state.feed();
-        let size = state.quic.max_send_udp_payload_size();
+        let size = state
+            .datagrams
+            .packet_size(state.limits.udp_payload, state.quic.max_send_udp_payload_size());
         let mut limit = self.socket.max_segments().min(batch.len() / size);
         // The handshake is bounded by the initial window, and a close must not wait.
         if state.quic.is_established()

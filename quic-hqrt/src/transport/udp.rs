@@ -25,7 +25,7 @@ const KERNEL_BUFFER: usize = 4 << 20;
 
 thread_local!(static SLOTS: RefCell<Vec<u8>> = RefCell::new(vec![0; BATCH * SLOT_SIZE]));
 
-pub(super) struct Udp {
+pub(crate) struct Udp {
     io: Arc<tokio::net::UdpSocket>,
     offload: UdpSocketState,
     local: SocketAddr,

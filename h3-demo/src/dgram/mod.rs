@@ -1,0 +1,54 @@
+//! `hqrt dgram`.
+
+mod send;
+mod serve;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use quic_hqrt::Limits;
+use quic_hqrt::messages::Transport;
+
+const ALPN: &str = "hqrt-dgram";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Echo messages, or forward them to a UDP service
+    Serve(serve::Options),
+    /// Send one message, and print the reply
+    Send(send::Options),
+}
+
+#[derive(clap::Args)]
+struct Link {
+    /// What carries the messages
+    #[arg(long, value_parser = transports())]
+    transport: Transport,
+    /// The largest UDP payload, for messages that need more than 1,200 bytes
+    #[arg(long, value_name = "BYTES", default_value_t = 1452)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1200..=9200))]
+    max_payload: u16,
+    /// The application protocol
+    #[arg(long, value_name = "NAME", default_value = ALPN)]
+    alpn: String,
+}
+
+fn transports() -> impl TypedValueParser<Value = Transport> {
+    PossibleValuesParser::new([Transport::Quic, Transport::Dtls].map(Transport::as_str))
+        .try_map(|name| name.parse::<Transport>())
+}
+
+impl Link {
+    fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        limits.message_payload = self.max_payload.into();
+        // Nothing reads streams here.
+        (limits.bidirectional_streams, limits.unidirectional_streams) = (0, 0);
+        limits
+    }
+}
+
+pub(crate) fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Serve(options) => serve::run(options),
+        Command::Send(options) => send::run(options),
+    }
+}

@@ -1,0 +1,195 @@
+//! `hqrt dgram send`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use quic_hqrt::messages::{Channel, Dialing};
+use quic_hqrt::{DatagramError, Handshake};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::Link;
+use crate::peer_flags::{ClientFlags, HostAndPort, seconds};
+use crate::terminal::{printable, printable_json, report, show_logs};
+
+/// The least time for which a reply is awaited before the message is sent again.
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+
+/// How long leaving may take, when the peer has fallen silent.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    link: Link,
+    #[command(flatten)]
+    client: ClientFlags,
+    /// Print one JSON object with the reply and what was negotiated
+    #[arg(long)]
+    json: bool,
+    /// Send again this often if no reply comes; the server may then get the message twice
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    retries: u32,
+    /// Wait for no reply
+    #[arg(long, conflicts_with = "retries")]
+    no_reply: bool,
+    /// Fail if the server refuses early data, instead of sending the message again
+    #[arg(long)]
+    no_resend: bool,
+    /// Give up after this long
+    #[arg(short, long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
+    max_time: Duration,
+    /// Show what was negotiated
+    #[arg(short, long)]
+    verbose: bool,
+    #[arg(value_name = "HOST:PORT")]
+    server: HostAndPort,
+    /// The message; - reads it from standard input
+    message: OsString,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    #[serde(flatten)]
+    handshake: Handshake,
+    transport: &'static str,
+    reply: Option<String>,
+    /// Only if the reply is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reply_base64: Option<String>,
+    sends: u32,
+    time_total: f64,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(super) async fn run(options: Options) -> anyhow::Result<()> {
+    show_logs(false);
+    let Options { link, server: HostAndPort { host, port }, .. } = &options;
+    let message = read_message(options.message.clone(), link)?;
+    let time_limit = Some(options.max_time).filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
+    let mut limits = link.limits();
+    // Just after our own limit, whose message says more.
+    let longest = time_limit.clamp(limits.idle_timeout, Duration::from_secs(86_000)) + FIRST_WAIT;
+    (limits.handshake_timeout, limits.idle_timeout) = (longest, longest);
+    let config = options.client.settings()?.alpn([&link.alpn]).limits(limits).build()?;
+
+    let (start, mut opened, mut sends) = (Instant::now(), None, 0);
+    let exchange = async {
+        // Whoever gives --ssl-sessions asks for early data.
+        let early = Dialing::new(link.transport, &config, host, *port).early().await?;
+        let channel = opened.insert(early.assume_replay_safe());
+        exchange(channel, &message, &options, (start, &mut sends)).await
+    };
+    let result = timeout(time_limit, exchange).await;
+    let time_total = start.elapsed().as_micros() as f64 / 1e6;
+    let handshake = opened.as_ref().and_then(Channel::handshake);
+    let result = result.unwrap_or_else(|_| match &handshake {
+        Some(_) => Err(anyhow!("no reply came within {time_limit:?}")),
+        None => {
+            Err(anyhow!("no handshake within {time_limit:?}; check the address and --transport"))
+        }
+    });
+    let printed =
+        result.with_context(|| format!("{host}:{port}")).and_then(|(handshake, reply)| {
+            let text = reply.as_deref().map(String::from_utf8_lossy);
+            let is_binary = reply.as_deref().is_some_and(|reply| str::from_utf8(reply).is_err());
+            let outcome = Outcome {
+                handshake,
+                transport: link.transport.as_str(),
+                reply_base64: reply
+                    .as_ref()
+                    .filter(|_| is_binary)
+                    .map(|reply| BASE64_STANDARD.encode(reply)),
+                reply: text.map(Into::into),
+                sends,
+                time_total,
+            };
+            print(&outcome, reply.as_deref(), &options).context("cannot write standard output")
+        });
+
+    if let Some(channel) = opened.filter(|_| handshake.is_some()) {
+        if options.client.ssl_sessions.is_some() {
+            channel.wait_for_tickets().await;
+        }
+        let _ = timeout(FAREWELL, channel.close()).await;
+    }
+    printed
+}
+
+fn read_message(argument: OsString, link: &Link) -> anyhow::Result<Bytes> {
+    if argument != "-" {
+        return Ok(argument.into_vec().into());
+    }
+    let (mut message, limit) = (Vec::new(), u64::from(link.max_payload));
+    io::stdin().take(limit + 1).read_to_end(&mut message).context("cannot read standard input")?;
+    ensure!(
+        message.len() as u64 <= limit,
+        "the message is larger than the limit of {limit} bytes for a whole UDP payload"
+    );
+    Ok(message.into())
+}
+
+async fn exchange(
+    channel: &Channel,
+    message: &Bytes,
+    options: &Options,
+    (start, sends): (Instant, &mut u32),
+) -> anyhow::Result<(Handshake, Option<Bytes>)> {
+    let mut send = async || {
+        *sends += 1;
+        channel.send(message.clone()).await.map_err(|error| match error {
+            DatagramError::TooLarge(limit) => anyhow!(
+                "the message has {} bytes, and the limit is {limit}; shorten it, or raise \
+                 --max-payload if the path allows",
+                message.len()
+            ),
+            other => other.into(),
+        })
+    };
+    send().await?;
+    let handshake = channel.established().await?;
+    if !channel.take_refused().await?.is_empty() {
+        ensure!(
+            !options.no_resend,
+            "the server refused the early message, and it was not sent again"
+        );
+        send().await?;
+    }
+    if options.no_reply {
+        return Ok((handshake, None));
+    }
+    // The handshake took at least a round trip.
+    let wait = FIRST_WAIT.max(start.elapsed()).min(3 * FIRST_WAIT);
+    for _ in 0..options.retries {
+        match timeout(wait, channel.recv()).await {
+            Ok(reply) => return Ok((handshake, Some(reply?.confirmed().await?))),
+            Err(_) => report("hqrt: no reply yet; sending the message again"),
+        }
+        send().await?;
+    }
+    match channel.recv().await {
+        Ok(reply) => Ok((handshake, Some(reply.confirmed().await?))),
+        Err(error) => bail!("no reply came: {error}"),
+    }
+}
+
+fn print(outcome: &Outcome, reply: Option<&[u8]>, options: &Options) -> io::Result<()> {
+    if options.verbose {
+        report(format_args!("* {}", outcome.handshake));
+    }
+    let mut out = io::stdout();
+    match (reply, &outcome.reply) {
+        _ if options.json => writeln!(out, "{}", printable_json(outcome))?,
+        (_, Some(text)) if out.is_terminal() => {
+            text.lines().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+        }
+        (reply, _) => out.write_all(reply.unwrap_or_default())?,
+    }
+    out.flush()
+}

@@ -1,0 +1,175 @@
+//! The application's handle on a DTLS association.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use tokio::sync::{mpsc, watch};
+
+use super::records::OVERHEAD;
+use crate::sync::lock;
+use crate::transport::{Confirms, ticket_patience};
+use crate::{ConnectionError, DatagramError, Handshake, Limits, MaybeReplayed};
+
+/// When the last clone is dropped, what was queued is sent and the association closes.
+#[derive(Clone)]
+pub(crate) struct Association(Arc<Handle>);
+
+struct Handle {
+    /// `None` once it is closing.
+    outbox: Mutex<Option<mpsc::Sender<Bytes>>>,
+    inbox: tokio::sync::Mutex<mpsc::Receiver<(Bytes, bool)>>,
+    status: Arc<watch::Sender<Status>>,
+    max_size: usize,
+}
+
+/// The driver's side.
+pub(super) struct Ends {
+    pub(super) outbox: mpsc::Receiver<Bytes>,
+    /// Each message, and whether it came before the handshake finished.
+    pub(super) inbox: mpsc::Sender<(Bytes, bool)>,
+    pub(super) status: Arc<watch::Sender<Status>>,
+}
+
+pub(super) struct Status {
+    pub(super) remote_address: SocketAddr,
+    pub(super) handshake: Option<Handshake>,
+    pub(super) is_established: bool,
+    pub(super) refused: Vec<Bytes>,
+    pub(super) rtt: Option<Duration>,
+    pub(super) has_tickets: bool,
+    /// The handshake is confirmed, and no announced ticket is still to come.
+    pub(super) is_settled: bool,
+    /// Set when the driver is done.
+    pub(super) error: Option<ConnectionError>,
+}
+
+impl Association {
+    pub(super) fn new(remote_address: SocketAddr, limits: &Limits) -> (Self, Ends) {
+        let (to_driver, outbox) = mpsc::channel(limits.datagram_queue.max(1));
+        let (inbox, from_driver) = mpsc::channel(limits.datagram_queue.max(1));
+        let status = Arc::new(watch::Sender::new(Status {
+            remote_address,
+            handshake: None,
+            is_established: false,
+            refused: Vec::new(),
+            rtt: None,
+            has_tickets: false,
+            is_settled: false,
+            error: None,
+        }));
+        let handle = Handle {
+            outbox: Mutex::new(Some(to_driver)),
+            inbox: from_driver.into(),
+            status: status.clone(),
+            max_size: limits.largest_payload() - OVERHEAD,
+        };
+        (Self(Arc::new(handle)), Ends { outbox, inbox, status })
+    }
+
+    pub(crate) fn max_size(&self) -> usize {
+        self.0.max_size
+    }
+
+    pub(crate) async fn send(&self, message: Bytes) -> Result<(), DatagramError> {
+        match message.len() {
+            0 => return Err(DatagramError::Empty),
+            length if length > self.0.max_size => {
+                return Err(DatagramError::TooLarge(self.0.max_size));
+            }
+            _ => (),
+        }
+        let outbox = lock(&self.0.outbox).clone().ok_or(ConnectionError::LocallyClosed)?;
+        match outbox.send(message).await {
+            Ok(()) => Ok(()),
+            Err(_) => Err(self.closed().await.into()),
+        }
+    }
+
+    pub(crate) async fn recv(&self) -> Result<MaybeReplayed<Bytes>, ConnectionError> {
+        let next = self.0.inbox.lock().await.recv().await;
+        match next {
+            Some((message, is_early)) => Ok(MaybeReplayed::new(message, self, is_early)),
+            None => Err(self.closed().await),
+        }
+    }
+
+    pub(crate) fn handshake(&self) -> Option<Handshake> {
+        self.0.status.borrow().handshake.clone()
+    }
+
+    pub(crate) fn remote_address(&self) -> SocketAddr {
+        self.0.status.borrow().remote_address
+    }
+
+    pub(crate) async fn established(&self) -> Result<Handshake, ConnectionError> {
+        self.until(|status| status.handshake.clone().filter(|_| status.is_established)).await
+    }
+
+    pub(crate) async fn take_refused(&self) -> Result<Vec<Bytes>, ConnectionError> {
+        self.established().await?;
+        let mut refused = Vec::new();
+        self.0.status.send_modify(|status| refused = std::mem::take(&mut status.refused));
+        Ok(refused)
+    }
+
+    pub(crate) async fn wait_for_tickets(&self) -> bool {
+        if self.established().await.is_ok() {
+            let patience = ticket_patience(self.0.status.borrow().rtt.unwrap_or_default());
+            let settled =
+                self.until(|status| (status.has_tickets && status.is_settled).then_some(()));
+            let _ = tokio::time::timeout(patience, settled).await;
+        }
+        self.0.status.borrow().has_tickets
+    }
+
+    pub(crate) fn close_when_sent(&self) {
+        *lock(&self.0.outbox) = None;
+    }
+
+    pub(crate) async fn closed(&self) -> ConnectionError {
+        let Err(error) = self.until(|_| None::<std::convert::Infallible>).await;
+        error
+    }
+
+    /// What `check` gives, or else why the association ended.
+    async fn until<T>(&self, check: impl Fn(&Status) -> Option<T>) -> Result<T, ConnectionError> {
+        let mut changes = self.0.status.subscribe();
+        loop {
+            let outcome = {
+                let status = changes.borrow_and_update();
+                check(&status).map(Ok).or_else(|| status.error.clone().map(Err))
+            };
+            match outcome {
+                Some(outcome) => return outcome,
+                None => changes.changed().await.map_err(|_| ConnectionError::LocallyClosed)?,
+            }
+        }
+    }
+}
+
+impl Drop for Ends {
+    /// Also on a panic, and when the runtime stops, so that no handle waits for ever.
+    fn drop(&mut self) {
+        self.status.send_modify(|status| {
+            status.error.get_or_insert(ConnectionError::LocallyClosed);
+        });
+    }
+}
+
+impl Confirms for Association {
+    fn confirmation(&self) -> BoxFuture<'_, Result<Handshake, ConnectionError>> {
+        Box::pin(self.established())
+    }
+}
+
+impl fmt::Debug for Association {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Association")
+            .field("remote_address", &self.remote_address())
+            .finish_non_exhaustive()
+    }
+}

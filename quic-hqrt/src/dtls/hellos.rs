@@ -1,0 +1,209 @@
+//! Gathers each stranger's ClientHello, and the early data that comes before it is whole.
+//!
+//! A hybrid hello takes two datagrams, so even a stateless server must hold the first.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use hashlink::LinkedHashMap;
+
+use super::records::{Fragment, Record, records};
+use crate::{Datagram, clock};
+
+/// A few retransmissions, each of which may bring another piece.
+const HOLD_TIME: Duration = Duration::from_secs(10);
+
+/// A ticket that holds a client's ML-DSA-87 chain makes a hello of 18 kB.
+const MAX_HELLO: usize = 32 << 10;
+
+/// For one client: its hello, and all the early data that a ticket allows.
+const MAX_BYTES_EACH: usize = 64 << 10;
+
+/// For all. The client that was heard longest ago makes room.
+const MAX_BYTES: usize = 16 << 20;
+
+/// What a client, and each record, costs besides the records' bytes.
+const CLIENT_COST: usize = 512;
+const RECORD_COST: usize = 96;
+
+/// Where a ClientHello has its random.
+const RANDOM: Range<usize> = 2..34;
+
+#[derive(Default)]
+pub(super) struct Hellos {
+    gathering: LinkedHashMap<SocketAddr, Gathering>,
+    bytes: usize,
+}
+
+/// Tells a retransmitted hello from a new one at the same address.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct HelloName {
+    pub(super) sequence: u16,
+    random: [u8; 32],
+}
+
+/// A whole hello.
+#[derive(Default)]
+pub(super) struct Flight {
+    pub(super) name: HelloName,
+    pub(super) hello: Vec<Bytes>,
+    pub(super) early_data: Vec<Bytes>,
+    /// The bytes of all the datagrams that these came in.
+    pub(super) received: usize,
+}
+
+struct Gathering {
+    flight: Flight,
+    total: usize,
+    /// Sorted and apart.
+    covered: Vec<Range<usize>>,
+    heard: Instant,
+    cost: usize,
+}
+
+impl Hellos {
+    pub(super) fn add(&mut self, datagram: &Datagram) -> Option<Flight> {
+        let is_wanted = |record: &Record<'_>| {
+            record.is_early_data() || record.hello_fragments().any(|piece| piece.total <= MAX_HELLO)
+        };
+        let mut wanted = records(&datagram.payload).filter(is_wanted).peekable();
+        wanted.peek()?;
+        self.forget_old();
+        let mut gathering = self.gathering.remove(&datagram.from).unwrap_or_else(Gathering::new);
+        self.bytes -= gathering.cost;
+        gathering.flight.received += datagram.payload.len();
+        wanted.for_each(|record| gathering.add(record));
+        if gathering.is_whole() {
+            return Some(gathering.flight);
+        }
+        (gathering.heard, gathering.cost) = (clock::now(), CLIENT_COST + gathering.size());
+        self.bytes += gathering.cost;
+        self.gathering.insert(datagram.from, gathering);
+        None
+    }
+
+    pub(super) fn forget_old(&mut self) {
+        let now = clock::now();
+        while let Some((_, oldest)) = self.gathering.front()
+            && (self.bytes > MAX_BYTES || oldest.heard + HOLD_TIME < now)
+        {
+            self.bytes -= oldest.cost;
+            self.gathering.pop_front();
+        }
+    }
+}
+
+impl Gathering {
+    fn new() -> Self {
+        Self {
+            flight: Flight::default(),
+            total: 0,
+            covered: Vec::new(),
+            heard: clock::now(),
+            cost: 0,
+        }
+    }
+
+    fn size(&self) -> usize {
+        let Flight { hello, early_data, .. } = &self.flight;
+        hello.iter().chain(early_data).map(|record| RECORD_COST + record.len()).sum()
+    }
+
+    fn is_whole(&self) -> bool {
+        self.total > 0 && self.covered.first() == Some(&(0..self.total))
+    }
+
+    fn add(&mut self, record: Record<'_>) {
+        if self.size() + record.bytes.len() > MAX_BYTES_EACH {
+            return;
+        }
+        // A copy, or a small record would pin its whole datagram.
+        let copy = || Bytes::copy_from_slice(record.bytes);
+        if record.is_early_data() {
+            if !self.flight.early_data.iter().any(|known| known == record.bytes) {
+                self.flight.early_data.push(copy());
+            }
+        } else if record.hello_fragments().filter(|piece| self.cover(piece)).count() > 0 {
+            self.flight.hello.push(copy());
+        }
+    }
+
+    /// Says whether the piece has anything new. One of another hello starts that hello.
+    fn cover(&mut self, piece: &Fragment<'_>) -> bool {
+        let name = &mut self.flight.name;
+        let random = piece.body.get(RANDOM).filter(|_| piece.offset == 0);
+        let has_start = self.covered.first().is_some_and(|first| first.start == 0);
+        if (piece.sequence, piece.total) != (name.sequence, self.total)
+            || (has_start && random.is_some_and(|random| random != name.random))
+        {
+            (name.sequence, self.total) = (piece.sequence, piece.total);
+            self.covered.clear();
+            self.flight.hello.clear();
+        }
+        random.into_iter().for_each(|random| name.random.copy_from_slice(random));
+
+        let mut new = piece.offset..piece.offset + piece.body.len();
+        if new.is_empty()
+            || self.covered.iter().any(|old| old.start <= new.start && new.end <= old.end)
+        {
+            return false;
+        }
+        self.covered.retain(|old| {
+            let is_apart = old.end < new.start || new.end < old.start;
+            if !is_apart {
+                new = new.start.min(old.start)..new.end.max(old.end);
+            }
+            is_apart
+        });
+        self.covered.insert(self.covered.partition_point(|old| old.start < new.start), new);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn piece(port: u16, total: usize, range: Range<usize>, fill: u8) -> Datagram {
+        let u24 = |number: usize| (number as u32).to_be_bytes()[1..].to_vec();
+        let header = [vec![1], u24(total), vec![0, 0], u24(range.start), u24(range.len())].concat();
+        let length = ((header.len() + range.len()) as u16).to_be_bytes();
+        let record = [&[22, 0xfe, 0xfd][..], &[0; 8], &length, &header, &vec![fill; range.len()]];
+        Datagram::new(([192, 0, 2, 1], port).into(), &record.concat())
+    }
+
+    #[test]
+    fn a_hello_is_whole_when_its_pieces_cover_it_in_any_order() {
+        let mut hellos = Hellos::default();
+        for range in [200..300, 0..50, 200..300, 40..120] {
+            assert!(hellos.add(&piece(1, 300, range, 7)).is_none());
+        }
+        assert!(hellos.add(&piece(2, 300, 100..220, 7)).is_none(), "that is another client's");
+        assert_eq!(hellos.add(&piece(1, 300, 100..220, 7)).unwrap().hello.len(), 4);
+    }
+
+    #[test]
+    fn pieces_of_two_hellos_are_not_joined() {
+        let mut hellos = Hellos::default();
+        for (range, fill) in [(0..100, 1), (100..200, 1), (0..100, 2), (200..300, 2)] {
+            assert!(hellos.add(&piece(1, 300, range, fill)).is_none());
+        }
+        assert!(hellos.add(&piece(1, 300, 100..200, 2)).is_some());
+    }
+
+    #[test]
+    fn strangers_hold_a_bounded_number_of_bytes() {
+        let mut hellos = Hellos::default();
+        for port in 0..20_000 {
+            hellos.add(&piece(port, 3000, 0..1150, 0));
+        }
+        let held: usize = hellos.gathering.values().map(Gathering::size).sum();
+        assert!((MAX_BYTES / 2..MAX_BYTES).contains(&held), "{held}");
+        for start in (0..MAX_HELLO).step_by(2) {
+            hellos.add(&piece(0, MAX_HELLO, start..start + 1, 0));
+        }
+        assert!(hellos.gathering.back().unwrap().1.size() <= MAX_BYTES_EACH + RECORD_COST);
+    }
+}

@@ -1,0 +1,155 @@
+//! A server's socket, and the task that routes its datagrams. That task does no handshake work.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Semaphore, mpsc};
+use zeroize::Zeroizing;
+
+use super::Association;
+use super::hellos::{HelloName, Hellos};
+use super::server::{self, Arrival};
+use crate::resumption::random;
+use crate::sync::lock;
+use crate::transport::MAX_DATAGRAM_SIZE;
+use crate::{Datagram, ServerConfig, Socket};
+
+/// Hellos that TLS has yet to look at. More are dropped, and their clients send them again.
+const MAX_UNSCREENED: usize = 1024;
+
+/// An association, and the handshakes of a client that has restarted on the same port.
+const MAX_PER_ADDRESS: usize = 4;
+
+/// Datagrams that wait for one association's task.
+const MAILBOX: usize = 256;
+
+const MAINTENANCE_PERIOD: Duration = Duration::from_secs(1);
+
+/// Its socket closes when it and its last association are gone.
+pub(crate) struct Listener {
+    accepted: tokio::sync::Mutex<mpsc::Receiver<Association>>,
+    pub(crate) local_address: SocketAddr,
+}
+
+/// What the router and the associations share.
+pub(super) struct Hub {
+    pub(super) socket: Arc<dyn Socket>,
+    pub(super) config: ServerConfig,
+    pub(super) accepted: mpsc::Sender<Association>,
+    pub(super) cookie_secret: Zeroizing<[u8; 32]>,
+    unscreened: Arc<Semaphore>,
+    routes: Mutex<HashMap<SocketAddr, Vec<Route>>>,
+}
+
+struct Route {
+    hello: HelloName,
+    mailbox: mpsc::Sender<Bytes>,
+}
+
+/// An association's route, which lasts until this is dropped.
+pub(super) struct Registration {
+    pub(super) hub: Arc<Hub>,
+    pub(super) peer: SocketAddr,
+    hello: HelloName,
+    /// It closes when a newer association has taken over the address.
+    pub(super) mailbox: mpsc::Receiver<Bytes>,
+}
+
+impl Listener {
+    pub(crate) fn start(config: ServerConfig, socket: Arc<dyn Socket>) -> Self {
+        let (sender, accepted) = mpsc::channel(config.current().transport.limits.connections);
+        let local_address = socket.local_address();
+        tokio::spawn(route(Arc::new(Hub {
+            socket,
+            config,
+            accepted: sender,
+            cookie_secret: Zeroizing::new(random()),
+            unscreened: Arc::new(Semaphore::new(MAX_UNSCREENED)),
+            routes: Mutex::default(),
+        })));
+        Self { accepted: accepted.into(), local_address }
+    }
+
+    pub(crate) async fn accept(&self) -> Option<Association> {
+        self.accepted.lock().await.recv().await
+    }
+}
+
+async fn route(hub: Arc<Hub>) {
+    let (mut hellos, mut received) = (Hellos::default(), Vec::new());
+    let mut maintenance = tokio::time::interval(MAINTENANCE_PERIOD);
+    while !(hub.accepted.is_closed() && lock(&hub.routes).is_empty()) {
+        tokio::select! {
+            biased;
+            _ = maintenance.tick() => {
+                hellos.forget_old();
+                hub.config.ticket_keys().maintain();
+            }
+            result = poll_fn(|cx| hub.socket.poll_receive(cx, &mut received)) => {
+                if let Err(error) = result {
+                    tracing::error!("the DTLS socket failed: {error}");
+                    return lock(&hub.routes).clear();
+                }
+            }
+            () = hub.accepted.closed(), if !hub.accepted.is_closed() => (),
+        }
+        received.drain(..).for_each(|datagram| hub.dispatch(datagram, &mut hellos));
+        // Under a flood the socket is never empty, and the associations must run too.
+        tokio::task::yield_now().await;
+    }
+}
+
+impl Hub {
+    fn dispatch(self: &Arc<Self>, datagram: Datagram, hellos: &mut Hellos) {
+        if datagram.payload.len() > MAX_DATAGRAM_SIZE {
+            return;
+        }
+        let flight = hellos.add(&datagram);
+        let Datagram { from: peer, to: local_ip, payload } = datagram;
+        let (mut routes, payload) = (lock(&self.routes), payload.freeze());
+        let known = routes.get(&peer).map_or(&[][..], Vec::as_slice);
+        // Only its keys tell whose a record is. A full mailbox is a loss.
+        known.iter().for_each(|route| drop(route.mailbox.try_send(payload.clone())));
+
+        let Some(flight) = flight else { return };
+        if self.accepted.is_closed()
+            || known.len() >= MAX_PER_ADDRESS
+            || known.iter().any(|route| route.hello == flight.name)
+        {
+            return;
+        }
+        let Ok(unscreened) = self.unscreened.clone().try_acquire_owned() else { return };
+        let (hello, (sender, mailbox)) = (flight.name, mpsc::channel(MAILBOX));
+        routes.entry(peer).or_default().push(Route { hello, mailbox: sender });
+        drop(routes);
+        let registration = Registration { hub: self.clone(), peer, hello, mailbox };
+        tokio::spawn(server::serve(registration, Arrival { flight, local_ip, unscreened }));
+    }
+}
+
+impl Registration {
+    /// RFC 9147 §5.11: only a finished handshake may end the older associations of its address.
+    pub(super) fn take_over(&self) {
+        if let Some(routes) = lock(&self.hub.routes).get_mut(&self.peer) {
+            let ours = routes.iter().position(|route| route.hello == self.hello);
+            routes.drain(..ours.unwrap_or(0));
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.mailbox.close();
+        let mut all = lock(&self.hub.routes);
+        if let Some(routes) = all.get_mut(&self.peer) {
+            routes.retain(|route| !route.mailbox.is_closed());
+            if routes.is_empty() {
+                all.remove(&self.peer);
+            }
+        }
+    }
+}

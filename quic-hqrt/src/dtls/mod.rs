@@ -1,0 +1,17 @@
+//! DTLS 1.3 on tokio (RFC 9147). [`messages`](crate::messages) is its public face.
+//!
+//! A listener has one task that routes datagrams by their source address, and each association has
+//! one task, which owns its TLS object.
+
+mod association;
+mod client;
+mod driver;
+mod hellos;
+mod listener;
+mod records;
+mod server;
+mod session;
+
+pub(crate) use association::Association;
+pub(crate) use client::connect;
+pub(crate) use listener::Listener;

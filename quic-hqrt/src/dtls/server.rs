@@ -1,0 +1,206 @@
+//! A server's part of an association: the cookie, the replay store and the limits.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::task::Poll;
+
+use boring::hash::hmac_sha256;
+use boringssl_patches::{ConnectionExt, CookieMode, DtlsExt};
+use tokio::sync::OwnedSemaphorePermit;
+use zeroize::Zeroizing;
+
+use super::Association;
+use super::driver::{Driver, RETRANSMIT_TIME};
+use super::hellos::Flight;
+use super::listener::Registration;
+use super::records::{plain_alert, records};
+use crate::tls::{ReplayCheck, poll_replay_check};
+use crate::transport::{HandshakeSlot, Server, address_octets};
+use crate::{ConnectionError, Handshake, Retry, Transmit};
+
+/// TLS has no alert for a server that is full.
+const INTERNAL_ERROR: u8 = 80;
+
+pub(super) struct Arrival {
+    pub(super) flight: Flight,
+    pub(super) local_ip: Option<IpAddr>,
+    pub(super) unscreened: OwnedSemaphorePermit,
+}
+
+struct ServerSide {
+    driver: Driver,
+    registration: Registration,
+    config: Arc<Server>,
+    /// The application's handle, until the association is worth its while.
+    undelivered: Option<Association>,
+    handshake: Option<HandshakeSlot>,
+}
+
+pub(super) async fn serve(registration: Registration, arrival: Arrival) {
+    let Arrival { flight, local_ip, unscreened } = arrival;
+    let (config, peer) = (registration.hub.config.current(), registration.peer);
+    let (limits, occupancy) = (&config.transport.limits, &config.lasting.dtls);
+    let envelope = Transmit { from: local_ip, ..Transmit::new(peer, &[]) };
+    let socket = registration.hub.socket.clone();
+    let refuse = || {
+        let alert = plain_alert(INTERNAL_ERROR);
+        drop(socket.try_send(&Transmit {
+            contents: &alert,
+            segment_size: alert.len(),
+            ..envelope
+        }));
+    };
+    // Before any work is done, and before a ticket is spent.
+    if occupancy.refuses_all(limits) {
+        return refuse();
+    }
+    let mut side = match ServerSide::new(registration, config.clone(), flight, envelope) {
+        Ok(side) => side,
+        Err(error) => return tracing::error!("cannot set up DTLS for {peer}: {error}"),
+    };
+
+    let screened = side.screen().await;
+    drop(unscreened);
+    if let Err(error) = &screened {
+        tracing::debug!("no association with {peer}: {error}");
+        occupancy.count_failure(error);
+    } else if side.driver.session.ssl().sent_cookie() {
+        occupancy.count_retry();
+    } else {
+        let Some((_connection, handshake)) = occupancy.admit(limits) else { return refuse() };
+        side.handshake = Some(handshake);
+        return side.run(screened.unwrap_or_default()).await;
+    }
+    // The alert or the cookie.
+    side.driver.say_goodbye().await;
+}
+
+impl ServerSide {
+    fn new(
+        registration: Registration,
+        config: Arc<Server>,
+        flight: Flight,
+        envelope: Transmit<'static>,
+    ) -> Result<Self, ConnectionError> {
+        let failed = |error: boring::error::ErrorStack| ConnectionError::Tls(error.to_string());
+        let (Registration { hub, peer, .. }, limits) = (&registration, &config.transport.limits);
+        let mode = match flight.name.sequence {
+            0 if config.retry == Retry::Always || config.lasting.dtls.is_busy(limits) => {
+                CookieMode::Always
+            }
+            0 => CookieMode::UnlessResumed,
+            _ => CookieMode::Expected,
+        };
+        let address = [&address_octets(peer.ip())[..], &peer.port().to_be_bytes()].concat();
+        let key = Zeroizing::new(hmac_sha256(&*hub.cookie_secret, &address).map_err(failed)?);
+        let mut ssl = config.dtls_tls.accept().map_err(failed)?;
+        ssl.set_cookie_mode(mode, &key).map_err(failed)?;
+        ssl.set_retransmit_time(RETRANSMIT_TIME);
+
+        let plain_peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let (association, ends) = Association::new(plain_peer, limits);
+        let mut driver = Driver::new(ssl, ends, (hub.socket.clone(), envelope), limits)?;
+        driver.allowance = Some(0);
+        driver.credit(flight.received);
+        let all = flight.hello.iter().chain(&flight.early_data).flat_map(|bytes| records(bytes));
+        all.for_each(|record| driver.session.receive(record));
+        Ok(Self { driver, registration, config, undelivered: Some(association), handshake: None })
+    }
+
+    /// Lets TLS answer the hello. Says whether there was an early message.
+    async fn screen(&mut self) -> Result<bool, ConnectionError> {
+        let timeout = self.config.transport.limits.replay_store_timeout;
+        let has_message = self.driver.take_in()?;
+        let (session, mut timer) = (&mut self.driver.session, None);
+        let was_waiting = poll_fn(|cx| match poll_replay_check(session.ssl(), timeout, cx) {
+            ReplayCheck::NothingToDo => Poll::Ready(false),
+            ReplayCheck::ResumeHandshake => Poll::Ready(true),
+            ReplayCheck::WaitUntil(deadline) => {
+                let timer = timer
+                    .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline.into())));
+                if timer.as_mut().poll(cx).is_ready() {
+                    cx.waker().wake_by_ref();
+                }
+                Poll::Pending
+            }
+        });
+        let has_message = if was_waiting.await { self.driver.take_in()? } else { has_message };
+        // The router saw a whole hello, and TLS did not. Nothing is kept for that.
+        let ssl = self.driver.session.ssl();
+        if ssl.read_epoch() == 0 && !ssl.sent_cookie() {
+            return Err(ConnectionError::Tls("the hello's records are inconsistent".into()));
+        }
+        Ok(has_message)
+    }
+
+    async fn run(mut self, has_message: bool) {
+        let hello = Handshake::of(self.driver.session.ssl());
+        if hello.hello_retry_request {
+            // It has returned our cookie.
+            self.driver.allowance = None;
+        }
+        if let Some(observe) = &self.config.observer {
+            observe(&hello, self.registration.peer);
+        }
+        if has_message {
+            self.driver.cork();
+        }
+        let Err(error) = self.exchange().await;
+        // What came in the same datagram as the end still counts.
+        self.deliver();
+        if let Some(unfinished) = self.handshake.take() {
+            tracing::debug!("no association with {}: {error}", self.registration.peer);
+            unfinished.fail(&error);
+        }
+        if !matches!(error, ConnectionError::Reset) {
+            self.driver.say_goodbye().await;
+        }
+        self.driver.end(error);
+    }
+
+    async fn exchange(&mut self) -> Result<Infallible, ConnectionError> {
+        loop {
+            self.deliver();
+            self.driver.send().await?;
+            let evicted = poll_fn(|cx| match &mut self.handshake {
+                Some(slot) => slot.poll_evicted(cx),
+                None => Poll::Pending,
+            });
+            tokio::select! {
+                biased;
+                () = evicted => return Err(ConnectionError::HandshakeTimeout),
+                datagram = self.registration.mailbox.recv() => {
+                    self.driver.receive(&datagram.ok_or(ConnectionError::Reset)?);
+                }
+                () = self.driver.wait() => (),
+            }
+            self.driver.take_in()?;
+        }
+    }
+
+    /// The application gets an association once it has early data or a finished handshake.
+    fn deliver(&mut self) {
+        let (ssl, is_established) =
+            (self.driver.session.ssl(), self.driver.session.is_established());
+        let is_news = match is_established {
+            true => self.handshake.take().is_some(),
+            false => ssl.in_early_data() && self.undelivered.is_some(),
+        };
+        if !is_news {
+            return;
+        }
+        self.driver.ends.status.send_modify(|status| {
+            status.handshake.get_or_insert_with(|| Handshake::of(ssl));
+            status.is_established = is_established;
+        });
+        if is_established {
+            self.registration.take_over();
+        }
+        if let Some(association) = self.undelivered.take() {
+            // It fails only if the listener is gone, and dropping the handle then closes.
+            let _ = self.registration.hub.accepted.try_send(association);
+        }
+    }
+}
