@@ -8,6 +8,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use h3::error::Code;
 use h3::frame::FrameStream;
 use h3::server::RequestResolver;
@@ -35,7 +37,7 @@ const GOAWAY_TIME: Duration = Duration::from_millis(500);
 /// cancels the request or goes away.
 pub fn serve<S>(endpoint: Endpoint, service: S) -> Serve<S> {
     let early = EarlyRules { allow: Arc::new(|_| false), is_intermediary: false };
-    Serve { endpoint, service, early, shutdown: Box::pin(pending()) }
+    Serve { endpoint, service, early, others: None, shutdown: Box::pin(pending()) }
 }
 
 /// An HTTP/3 server that is yet to be awaited.
@@ -44,6 +46,7 @@ pub struct Serve<S> {
     endpoint: Endpoint,
     service: S,
     early: EarlyRules,
+    others: Option<OtherProtocols>,
     shutdown: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
 
@@ -54,6 +57,8 @@ struct EarlyRules {
 }
 
 type AllowEarly = Arc<dyn Fn(&Request<()>) -> bool + Send + Sync>;
+
+type OtherProtocols = Box<dyn Fn(Connection) -> BoxFuture<'static, ()> + Send>;
 
 impl<S> Serve<S> {
     /// Chooses the requests that are answered before the handshake finishes, a round trip sooner.
@@ -73,6 +78,16 @@ impl<S> Serve<S> {
     /// [`allow_early`](Self::allow_early) allows the request.
     pub fn as_intermediary(mut self) -> Self {
         self.early.is_intermediary = true;
+        self
+    }
+
+    /// Hands each connection whose ALPN protocol is not `h3` to `serve`, in a task of its own. Its
+    /// handshake may be unfinished. A graceful shutdown waits for those tasks, and does not tell them.
+    pub fn with_other_protocols<F: Future<Output = ()> + Send + 'static>(
+        mut self,
+        serve: impl Fn(Connection) -> F + Send + 'static,
+    ) -> Self {
+        self.others = Some(Box::new(move |connection| Box::pin(serve(connection))));
         self
     }
 
@@ -99,7 +114,7 @@ where
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { endpoint, service, early, mut shutdown } = self;
+        let Self { endpoint, service, early, others, mut shutdown } = self;
         Box::pin(async move {
             // Dropping this future drops the sender, which drains the connections too.
             let (draining, is_draining) = watch::channel(false);
@@ -112,6 +127,11 @@ where
                     }
                 };
                 let Some(handshake) = connection.handshake().map(Arc::new) else { continue };
+                if let Some(serve) = others.as_ref().filter(|_| handshake.alpn != b"h3") {
+                    let (serving, awaited) = (serve(connection), is_draining.clone());
+                    tokio::spawn(serving.map(|()| drop(awaited)));
+                    continue;
+                }
                 let peer = Peer { connection, handshake, early: early.clone() };
                 tokio::spawn(Arc::new(peer).serve(service.clone(), is_draining.clone()));
             }

@@ -6,6 +6,8 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::header::ALT_SVC;
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -37,7 +39,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 /// HTTP/3 on the same port. A connection without a request ends after [`Limits::idle_timeout`].
 pub fn serve<S>(listener: Listener, service: S) -> Serve<S> {
     let http3_port = Some(listener.local_address().port());
-    Serve { listener, service, http3_port, shutdown: Box::pin(pending()) }
+    Serve { listener, service, http3_port, others: None, shutdown: Box::pin(pending()) }
 }
 
 /// An HTTP/1.1 and HTTP/2 server that is yet to be awaited.
@@ -46,13 +48,26 @@ pub struct Serve<S> {
     listener: Listener,
     service: S,
     http3_port: Option<u16>,
+    others: Option<OtherProtocols>,
     shutdown: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
+
+type OtherProtocols = Box<dyn Fn(TlsStream) -> BoxFuture<'static, ()> + Send + Sync>;
 
 impl<S> Serve<S> {
     /// Sets the UDP port that `Alt-Svc` names. With `None`, the server adds no such header.
     pub fn advertise_http3(mut self, port: Option<u16>) -> Self {
         self.http3_port = port;
+        self
+    }
+
+    /// Hands each connection whose ALPN protocol is neither `h2` nor `http/1.1`, or that has none, to
+    /// `serve`, in a task of its own. A graceful shutdown waits for those tasks, and does not tell them.
+    pub fn with_other_protocols<F: Future<Output = ()> + Send + 'static>(
+        mut self,
+        serve: impl Fn(TlsStream) -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.others = Some(Box::new(move |stream| Box::pin(serve(stream))));
         self
     }
 
@@ -79,7 +94,7 @@ where
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { mut listener, service, http3_port, mut shutdown } = self;
+        let Self { mut listener, service, http3_port, others, mut shutdown } = self;
         Box::pin(async move {
             let alt_svc = http3_port.map(|port| format!("h3=\":{port}\"; ma={ALT_SVC_LIFETIME}"));
             let alt_svc = alt_svc.and_then(|value| HeaderValue::try_from(value).ok());
@@ -90,11 +105,21 @@ where
                 alt_svc: alt_svc.clone(),
                 is_draining: draining.subscribe(),
             };
+            let start = |stream: TlsStream, service: S| {
+                let is_http = matches!(&stream.handshake().alpn[..], b"h2" | b"http/1.1");
+                match others.as_ref().filter(|_| !is_http) {
+                    Some(serve) => {
+                        let awaited = draining.subscribe();
+                        tokio::spawn(serve(stream).map(|()| drop(awaited)))
+                    }
+                    None => tokio::spawn(peer(stream).serve(service)),
+                }
+            };
             loop {
                 tokio::select! {
                     biased;
                     () = &mut shutdown => break,
-                    stream = listener.accept() => tokio::spawn(peer(stream).serve(service.clone())),
+                    stream = listener.accept() => start(stream, service.clone()),
                 };
             }
             draining.send_replace(true);
@@ -103,7 +128,7 @@ where
             while let Ok(Some(finished)) = tokio::time::timeout_at(deadline, late.join_next()).await
             {
                 if let Ok(Some(stream)) = finished {
-                    tokio::spawn(peer(stream).serve(service.clone()));
+                    start(stream, service.clone());
                 }
             }
             drop(late);
