@@ -4,6 +4,7 @@ mod access_log;
 mod cert;
 mod completions;
 mod demo;
+mod dns;
 mod get;
 mod keys;
 mod peer_flags;
@@ -39,6 +40,8 @@ enum Command {
     Serve(Box<serve::Options>),
     /// Fetch URLs over HTTP/3, with curl's flags
     Get(Box<get::Options>),
+    /// Forward or ask DNS over QUIC, HTTPS and TLS
+    Dns(Box<dns::Options>),
     /// Print a completion script for a shell
     Completions(completions::Options),
 }
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         Command::Keys(options) => keys::run(&options),
         Command::Serve(options) => serve::run(*options),
         Command::Get(options) => return get::run(*options),
+        Command::Dns(options) => return dns::run(*options),
         Command::Completions(options) => completions::run::<Arguments>(&options),
     };
     result.map_or_else(

@@ -1,0 +1,195 @@
+//! One query and its answer, over each transport.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, ensure};
+use data_encoding::BASE64URL_NOPAD;
+use http::header::ACCEPT;
+use quic_hqrt::tcp::{Connector, TlsStream};
+use quic_hqrt::{ClientConfig, Connecting, Connection, ConnectionError, Handshake, http3};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+use super::Options;
+use crate::dns::framing::{self, MAX_FRAME};
+use crate::dns::message::{MAX_MESSAGE, Message, TCP_KEEPALIVE};
+use crate::dns::{DOQ_NO_ERROR, DOQ_PROTOCOL_ERROR, MEDIA_TYPE, is_dns_message};
+use crate::peer_flags::HostAndPort;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Transport {
+    /// DNS over QUIC
+    #[value(alias = "doq")]
+    Quic,
+    /// DNS over HTTPS, on HTTP/3
+    #[value(aliases = ["doh", "https"])]
+    H3,
+    /// DNS over TLS, which has no early data
+    #[value(alias = "dot")]
+    Tls,
+}
+
+pub(super) enum Client {
+    Quic(ClientConfig),
+    H3 { client: http3::Client, path: String },
+    Tls(Connector),
+}
+
+pub(super) struct Reply {
+    pub(super) answer: Message,
+    pub(super) handshake: Handshake,
+    pub(super) server: SocketAddr,
+    pub(super) received_at: Instant,
+    carrier: Carrier,
+}
+
+enum Carrier {
+    Quic(Connection),
+    /// The client holds the connection.
+    H3,
+    Tls(Box<TlsStream>),
+}
+
+impl Client {
+    pub(super) fn new(options: &Options) -> anyhow::Result<Self> {
+        let settings = options.client.settings()?;
+        Ok(match options.transport {
+            Transport::Quic => Self::Quic(settings.alpn(["doq"]).build()?),
+            Transport::H3 => {
+                let client = http3::Client::builder().quic(|_| settings).build()?;
+                Self::H3 { client, path: options.path.clone() }
+            }
+            Transport::Tls => Self::Tls(Connector::new(settings, &["dot"])?),
+        })
+    }
+
+    pub(super) async fn ask(&self, server: &HostAndPort, query: &Message) -> anyhow::Result<Reply> {
+        let reply = match self {
+            Self::Quic(config) => over_quic(config, server, query).await,
+            Self::H3 { client, path } => over_h3(client, server, path, query).await,
+            Self::Tls(connector) => over_tls(connector, server, query).await,
+        };
+        reply.map_err(|error| match (error.downcast_ref(), error.downcast_ref()) {
+            (Some(ConnectionError::Certificate(_)), _)
+            | (_, Some(http3::Error::Connection(ConnectionError::Certificate(_)))) => {
+                anyhow!("{error}; check the host name, or give its CA with --cacert")
+            }
+            _ => error,
+        })
+    }
+
+    pub(super) async fn close(self, reply: Reply, wants_tickets: bool) {
+        match (self, reply.carrier) {
+            (Self::H3 { client, .. }, _) if wants_tickets => client.close().await,
+            (Self::H3 { client, .. }, _) => client.close_now().await,
+            (_, Carrier::Quic(connection)) => {
+                if wants_tickets {
+                    connection.wait_for_tickets().await;
+                }
+                connection.close(DOQ_NO_ERROR, b"");
+                connection.closed().await;
+            }
+            (_, Carrier::Tls(mut stream)) => {
+                let _ = tokio::time::timeout(Duration::from_secs(1), stream.shutdown()).await;
+            }
+            (_, Carrier::H3) => (),
+        }
+    }
+}
+
+pub(super) fn authority(HostAndPort { host, port }: &HostAndPort) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+async fn over_quic(
+    config: &ClientConfig,
+    server: &HostAndPort,
+    query: &Message,
+) -> anyhow::Result<Reply> {
+    let connection = Connecting::dial(config, &server.host, server.port).early().await?;
+    let connection = match query.is_replay_safe() {
+        true => connection.assume_replay_safe(),
+        false => connection.confirmed().await?,
+    };
+    let (mut send, mut receive) = connection.open_bi().await?;
+    send.write_chunk(framing::frame(query)).await?;
+    send.finish()?;
+    let stream = receive.read_to_end(MAX_FRAME).await?;
+    let received_at = Instant::now();
+
+    // RFC 9250 §4.3.3.
+    let answer = framing::only_message(&stream).map_err(|error| anyhow!(error)).and_then(|bytes| {
+        let answer = checked(query, bytes)?;
+        ensure!(!answer.has_option(TCP_KEEPALIVE), "the answer has the edns-tcp-keepalive option");
+        Ok(answer)
+    });
+    if answer.is_err() {
+        connection.close(DOQ_PROTOCOL_ERROR, b"");
+        connection.closed().await;
+    }
+    Ok(Reply {
+        answer: answer?,
+        handshake: connection.established().await?,
+        server: connection.remote_address(),
+        received_at,
+        carrier: Carrier::Quic(connection),
+    })
+}
+
+async fn over_h3(
+    client: &http3::Client,
+    server: &HostAndPort,
+    path: &str,
+    query: &Message,
+) -> anyhow::Result<Reply> {
+    let url = format!("https://{}{path}", authority(server));
+    // Only a safe method goes as early data.
+    let request = if query.is_replay_safe() {
+        let separator = if path.contains('?') { '&' } else { '?' };
+        let url = format!("{url}{separator}dns={}", BASE64URL_NOPAD.encode(query.bytes()));
+        http::Request::get(url).header(ACCEPT, MEDIA_TYPE).body(Vec::new())
+    } else {
+        let request = http::Request::post(url).header(http::header::CONTENT_TYPE, MEDIA_TYPE);
+        request.body(query.bytes().to_vec())
+    };
+    let response = client.send(request.context("the host and --path make no URL")?).await?;
+    ensure!(response.status().is_success(), "the server answered HTTP {}", response.status());
+    ensure!(is_dns_message(response.headers()), "the response is not {MEDIA_TYPE}; check --path");
+    let (handshake, server) =
+        (response.handshake().clone(), response.connection().remote_address());
+    let body = response.into_inner().into_body().bytes(MAX_MESSAGE).await?;
+    let received_at = Instant::now();
+    Ok(Reply {
+        answer: checked(query, &body)?,
+        handshake,
+        server,
+        received_at,
+        carrier: Carrier::H3,
+    })
+}
+
+async fn over_tls(
+    connector: &Connector,
+    server: &HostAndPort,
+    query: &Message,
+) -> anyhow::Result<Reply> {
+    let socket = TcpStream::connect((server.host.as_str(), server.port)).await;
+    let mut stream = connector.connect(&server.host, socket.context("cannot connect")?).await?;
+    stream.write_all(&framing::frame(query)).await?;
+    let bytes = framing::read(&mut stream).await?.context("the server closed without an answer")?;
+    Ok(Reply {
+        received_at: Instant::now(),
+        answer: checked(query, &bytes)?,
+        handshake: Handshake::clone(stream.handshake()),
+        server: stream.remote_address(),
+        carrier: Carrier::Tls(Box::new(stream)),
+    })
+}
+
+fn checked(query: &Message, bytes: &[u8]) -> anyhow::Result<Message> {
+    let answer = Message::parse(bytes).context("the answer is malformed")?;
+    ensure!(query.is_answered_by(bytes), "the answer is for another query");
+    Ok(answer)
+}

@@ -1,0 +1,163 @@
+//! `hqrt dns serve`.
+
+mod doh;
+mod doq;
+mod dot;
+mod forwarder;
+mod log;
+mod upstream;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::Context;
+use quic_hqrt::{
+    EarlyDataReason, Endpoint, Limits, ServerConfig, ServerConfigBuilder, SetupError, http3, tcp,
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::forwarder::Forwarder;
+use self::upstream::Upstream;
+use super::DOH_PATH;
+use crate::access_log::AccessLog;
+use crate::peer_flags::{ServerFlags, socket_address};
+use crate::signals::Signals;
+use crate::terminal::{report, show_logs};
+
+/// Over UDP, and as many again over TCP.
+const MAX_CONNECTIONS: usize = 10_000;
+
+/// Queries in progress on one connection.
+const MAX_PIPELINED: usize = 100;
+
+/// How long a client may take to read an answer.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// With port 0, the port that the system picks for UDP may be taken for TCP.
+const PORT_ATTEMPTS: usize = 16;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    #[command(flatten)]
+    server: ServerFlags,
+    /// The resolver, which is asked over plain UDP and TCP
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
+    upstream: SocketAddr,
+    /// Answer SERVFAIL when the resolver has taken this long
+    #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = super::seconds)]
+    upstream_timeout: Duration,
+    /// Answer SERVFAIL while this many queries wait for the resolver
+    #[arg(long, value_name = "N", default_value_t = 2048)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    max_queries: u16,
+    /// Close a connection that has had no query for this long
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = super::seconds)]
+    idle_timeout: Duration,
+}
+
+pub(super) fn run(options: &Options) -> anyhow::Result<()> {
+    show_logs(options.server.verbose);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(serve(options));
+    // Queries that outlasted the drain are logged as their tasks go.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    result.map(|log| log.flush())
+}
+
+async fn serve(options: &Options) -> anyhow::Result<AccessLog> {
+    let mut signals = Signals::new()?;
+    let replay_log = Arc::new(OnceLock::new());
+    let (config, log) = options.server.start("dns", options.settings(&replay_log)?).await?;
+    replay_log.get_or_init(|| log.clone());
+    let (endpoint, listener) = bind(&config, options.server.listen)?;
+    let (address, upstream) = (endpoint.local_address(), options.upstream);
+    anyhow::ensure!(address != upstream, "--upstream is this server's own address");
+    report(format_args!(
+        "Serving DNS on {address} (QUIC, TLS, and HTTPS at {DOH_PATH}), from {upstream}"
+    ));
+
+    let upstream = Upstream::new(upstream, options.upstream_timeout, options.max_queries.into());
+    let forwarder = Arc::new(Forwarder::new(upstream, log.clone(), options.idle_timeout));
+    let serving = tokio::spawn(serve_until_drained(forwarder.clone(), endpoint, listener));
+    let obey = async {
+        let reload = || options.server.reload((&config, &log), options.settings(&replay_log)?);
+        signals.reload_until_stop(reload).await;
+        forwarder.begin_drain();
+        let patience = options.upstream_timeout + WRITE_TIMEOUT;
+        if tokio::time::timeout(patience, signals.stop()).await.is_err() {
+            tracing::warn!("stopping with connections still open after {patience:?}");
+        }
+    };
+    tokio::select! {
+        result = serving => result?.context("the server stopped")?,
+        () = obey => (),
+    }
+    Ok(log)
+}
+
+impl Options {
+    /// The log is opened after the first settings are made.
+    fn settings(&self, log: &Arc<OnceLock<AccessLog>>) -> anyhow::Result<ServerConfigBuilder> {
+        let mut limits = Limits::for_public_server();
+        limits.connections = MAX_CONNECTIONS;
+        limits.bidirectional_streams = MAX_PIPELINED as u64;
+        // Room for the largest message, also in a URL.
+        (limits.stream_window, limits.connection_window) = (128 << 10, 256 << 10);
+        limits.header_section = 96 << 10;
+        limits.datagram_queue = 0;
+        // QUIC is silent while the upstream thinks.
+        limits.idle_timeout = self.idle_timeout.max(2 * self.upstream_timeout);
+        limits.unused_timeout = Some(self.idle_timeout);
+        limits.write_timeout = Some(WRITE_TIMEOUT);
+
+        let log = log.clone();
+        let settings = self.server.settings()?.limits(limits);
+        let settings = settings.alpn(["doq", "h3"]).tcp_alpn(["dot", "h2", "http/1.1"]);
+        Ok(settings.on_hello(move |handshake, client| {
+            tracing::debug!("{client} {handshake}");
+            if handshake.early_data_reason == Some(EarlyDataReason::Replay)
+                && let Some(log) = log.get()
+            {
+                log::replay(log, handshake, client);
+            }
+        }))
+    }
+}
+
+fn bind(
+    config: &ServerConfig,
+    address: SocketAddr,
+) -> Result<(Endpoint, tcp::Listener), SetupError> {
+    // Each TCP client and each query takes a descriptor, and the usual soft limit is 1,024.
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(1 << 16)), maximum });
+
+    let mut attempts = 1..if address.port() == 0 { PORT_ATTEMPTS } else { 1 };
+    loop {
+        let endpoint = Endpoint::server(config.clone(), address)?;
+        match tcp::Listener::bind(config.clone(), endpoint.local_address()) {
+            Err(_) if attempts.next().is_some() => (),
+            listener => return Ok((endpoint, listener?)),
+        }
+    }
+}
+
+async fn serve_until_drained(
+    forwarder: Arc<Forwarder>,
+    endpoint: Endpoint,
+    listener: tcp::Listener,
+) -> io::Result<()> {
+    let (for_doq, for_dot) = (forwarder.clone(), forwarder.clone());
+    // The forwarder decides what waits for the handshake, once it has seen the DNS message.
+    let over_udp = http3::serve(endpoint, doh::service(forwarder.clone()))
+        .allow_early(|_| true)
+        .as_intermediary()
+        .with_other_protocols(move |connection| doq::serve(for_doq.clone(), connection))
+        .with_graceful_shutdown(forwarder.draining());
+    let over_tcp = tcp::serve(listener, doh::service(forwarder.clone()))
+        .with_other_protocols(move |stream| dot::serve(for_dot.clone(), stream))
+        .with_graceful_shutdown(forwarder.draining());
+    tokio::try_join!(over_udp.into_future(), over_tcp.into_future()).map(drop)
+}
