@@ -103,9 +103,8 @@ impl Options {
         let mut limits = Limits::for_public_server();
         limits.connections = MAX_CONNECTIONS;
         limits.bidirectional_streams = MAX_PIPELINED as u64;
-        // Room for the largest message, also in a URL.
+        // Room for the largest message.
         (limits.stream_window, limits.connection_window) = (128 << 10, 256 << 10);
-        limits.header_section = 96 << 10;
         limits.datagram_queue = 0;
         // QUIC is silent while the upstream thinks.
         limits.idle_timeout = self.idle_timeout.max(2 * self.upstream_timeout);
