@@ -3,12 +3,13 @@
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use quic_hqrt::Handshake;
+use rustix::fs::{OFlags, fcntl_setfl};
 use serde::Serialize;
 
 use crate::terminal::printable_json;
@@ -30,7 +31,7 @@ pub(crate) struct AccessLog(Arc<(Mutex<Queue>, Condvar)>);
 
 #[derive(Default)]
 struct Queue {
-    is_on: bool,
+    path: Option<PathBuf>,
     unwritten: Vec<u8>,
     next_sink: Option<Sink>,
     is_writing: bool,
@@ -41,7 +42,15 @@ fn open_sink(path: &Path) -> anyhow::Result<Sink> {
         return Ok(Box::new(io::stdout()));
     }
     // It holds addresses, which are personal data.
-    let file = OpenOptions::new().append(true).create(true).mode(0o640).open(path);
+    let mut options = OpenOptions::new();
+    // A pipe without a reader must fail, and not hang the server.
+    let file = options
+        .append(true)
+        .create(true)
+        .mode(0o640)
+        .custom_flags(OFlags::NONBLOCK.bits() as i32)
+        .open(path);
+    let file = file.and_then(|file| Ok(fcntl_setfl(&file, OFlags::APPEND).map(|()| file)?));
     Ok(Box::new(file.with_context(|| format!("cannot write {}", path.display()))?))
 }
 
@@ -59,14 +68,20 @@ impl AccessLog {
     pub(crate) fn open(&self, path: Option<&Path>) -> anyhow::Result<()> {
         let sink = path.map(open_sink).transpose()?;
         let mut queue = self.queue();
-        queue.is_on = sink.is_some();
+        queue.path = path.map(Into::into);
         queue.next_sink = Some(sink.unwrap_or_else(|| Box::new(io::sink())));
         self.0.1.notify_all();
         Ok(())
     }
 
+    /// For after a rotation.
+    pub(crate) fn reopen(&self) -> anyhow::Result<()> {
+        let path = self.queue().path.clone();
+        self.open(path.as_deref())
+    }
+
     pub(crate) fn write<T: Serialize>(&self, line: impl FnOnce() -> T) {
-        if !self.queue().is_on {
+        if self.queue().path.is_none() {
             return;
         }
         let json = printable_json(&line());

@@ -5,11 +5,13 @@ mod cert;
 mod completions;
 mod demo;
 mod dgram;
+mod dns;
 mod get;
 mod keys;
 mod peer_flags;
 mod serve;
 mod signals;
+mod sockets;
 mod terminal;
 
 use std::process::ExitCode;
@@ -43,6 +45,8 @@ enum Command {
     /// Serve or send small messages, over QUIC DATAGRAM or DTLS 1.3
     #[command(subcommand)]
     Dgram(Box<dgram::Command>),
+    /// Forward or ask DNS over QUIC, HTTPS and TLS
+    Dns(Box<dns::Options>),
     /// Print a completion script for a shell
     Completions(completions::Options),
 }
@@ -59,6 +63,7 @@ fn main() -> ExitCode {
         Command::Serve(options) => serve::run(*options),
         Command::Dgram(command) => dgram::run(*command),
         Command::Get(options) => return get::run(*options),
+        Command::Dns(options) => return dns::run(*options),
         Command::Completions(options) => completions::run::<Arguments>(&options),
     };
     result.map_or_else(

@@ -12,7 +12,6 @@ use quic_hqrt::{
     ClientAuth, ClientConfig, ClientConfigBuilder, Host, Identity, Limits, Logs, Policy,
     RedisReplayStore, ServerConfig, ServerConfigBuilder, TicketCache, TicketKeys, Trust,
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::access_log::AccessLog;
 
@@ -138,17 +137,18 @@ impl ServerFlags {
     pub(crate) fn start_log(&self) -> anyhow::Result<AccessLog> {
         AccessLog::start(self.access_log.as_deref())
     }
+}
 
-    /// What SIGHUP does, given fresh [`settings`](Self::settings).
-    pub(crate) fn reload(
-        &self,
-        (config, log): (&ServerConfig, &AccessLog),
-        settings: ServerConfigBuilder,
-    ) -> anyhow::Result<()> {
-        log.open(self.access_log.as_deref())?;
-        config.ticket_keys().reload()?;
-        Ok(config.reload(settings)?)
-    }
+/// What SIGHUP does. The log comes first, so that a mistake elsewhere does not stop its rotation.
+pub(crate) fn reload(
+    config: &ServerConfig,
+    log: &AccessLog,
+    settings: impl FnOnce() -> anyhow::Result<ServerConfigBuilder>,
+) -> anyhow::Result<()> {
+    log.reopen()?;
+    let settings = settings()?;
+    config.ticket_keys().reload()?;
+    Ok(config.reload(settings)?)
 }
 
 impl ClientFlags {
@@ -213,13 +213,4 @@ pub(crate) fn default_state_dir() -> anyhow::Result<PathBuf> {
     let base =
         etcetera::choose_base_strategy().context("there is no home directory; give --state-dir")?;
     Ok(base.state_dir().unwrap_or_else(|| base.data_dir()).join("hqrt"))
-}
-
-/// Each TCP connection, and each socket to a service, takes one, and the usual soft limit is 1,024.
-pub(crate) fn raise_descriptor_limit() {
-    // Linux's usual ceiling, for systems whose hard limit is unlimited.
-    const MOST_DESCRIPTORS: u64 = 1 << 20;
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let current = maximum.or(Some(MOST_DESCRIPTORS));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }

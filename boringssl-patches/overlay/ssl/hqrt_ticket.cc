@@ -18,6 +18,7 @@
 #include <openssl/mem.h>
 #include <openssl/rand.h>
 #include <openssl/sha2.h>
+#include <openssl/x509.h>
 
 #include "../crypto/bytestring/internal.h"
 #include "internal.h"
@@ -123,6 +124,14 @@ bool Restore(Array<uint8_t> *stored, Span<const uint8_t> current) {
   const auto shortened = Shorten(current);
   return Span<const uint8_t>(*stored) != Span<const uint8_t>(shortened) ||
          stored->CopyFrom(current);
+}
+
+// A resumption shows no certificate, so it must not outlast the one that the
+// ticket holds.
+bool HasExpiredPeer(const SSLImpl *ssl, const SSLSession *session) {
+  const X509 *const peer = SSL_SESSION_get0_peer(session);
+  return peer != nullptr &&
+         X509_cmp_time_posix(X509_get0_notAfter(peer), hqrt_now(ssl)) <= 0;
 }
 
 bool SerializeForTicket(SSL_HANDSHAKE *hs, Array<uint8_t> *out,
@@ -249,7 +258,7 @@ UniquePtr<SSLSession> hqrt_open_ticket(SSL_HANDSHAKE *hs,
     session.reset(FromOpaque(
         SSL_SESSION_from_bytes(plaintext.data(), len, ssl->ctx.get())));
   }
-  if (session == nullptr ||
+  if (session == nullptr || HasExpiredPeer(ssl, session.get()) ||
       !session->sid_ctx.TryCopyFrom(ssl_handshake_session_id_context(hs)) ||
       !Restore(&session->early_alpn, ssl->s3->alpn_selected) ||
       !Restore(&session->quic_early_data_context,

@@ -89,6 +89,7 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
     let result = timeout(time_limit, exchange).await;
     let time_total = start.elapsed().as_micros() as f64 / 1e6;
     let handshake = opened.as_ref().and_then(Channel::handshake);
+    let is_answering = result.is_ok() || handshake.is_some();
     let result = result.unwrap_or_else(|_| match &handshake {
         Some(_) => Err(anyhow!("no reply came within {time_limit:?}")),
         None => {
@@ -113,9 +114,9 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
             print(&outcome, reply.as_deref(), &options).context("cannot write standard output")
         });
 
-    if let Some(channel) = opened.filter(|_| handshake.is_some()) {
+    if let Some(channel) = opened.filter(|_| is_answering) {
         if options.client.ssl_sessions.is_some() {
-            channel.wait_for_tickets().await;
+            let _ = timeout(FAREWELL, channel.wait_for_tickets()).await;
         }
         let _ = timeout(FAREWELL, channel.close()).await;
     }

@@ -16,8 +16,9 @@ use tokio::sync::watch;
 
 use super::Link;
 use crate::access_log::{self, AccessLog};
-use crate::peer_flags::{ServerFlags, raise_descriptor_limit, socket_address};
+use crate::peer_flags::{self, ServerFlags, socket_address};
 use crate::signals::Signals;
+use crate::sockets::raise_descriptor_limit;
 use crate::terminal::{report, show_logs};
 
 /// How long peers have to hear that the server is stopping.
@@ -83,7 +84,7 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
             tokio::spawn(service.clone().attend(channel, stopping.subscribe()));
         }
     };
-    let reload = || server.reload((&config, &service.log), service.settings()?);
+    let reload = || peer_flags::reload(&config, &service.log, || service.settings());
     tokio::select! {
         () = accept => anyhow::bail!("the socket failed"),
         () = signals.reload_until_stop(reload) => (),

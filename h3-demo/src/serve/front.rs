@@ -44,14 +44,8 @@ impl Front {
         self.sites.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Requests wait while `prepare` runs, so that none meets old sites on a new kind of connection.
-    pub(super) fn replace(
-        &self,
-        prepare: impl FnOnce() -> anyhow::Result<Sites>,
-    ) -> anyhow::Result<()> {
-        let mut current = self.sites.write().unwrap_or_else(PoisonError::into_inner);
-        *current = Arc::new(prepare()?);
-        Ok(())
+    pub(super) fn replace(&self, sites: Sites) {
+        *self.sites.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(sites);
     }
 }
 

@@ -6,10 +6,7 @@ use anyhow::Context;
 use quic_hqrt::{Endpoint, ServerConfig, SetupError, tcp};
 
 use super::settings::{Fixed, Tcp};
-use crate::peer_flags::raise_descriptor_limit;
-
-/// With port 0, the port that the system picks for UDP may be taken for TCP.
-const PORT_ATTEMPTS: usize = 16;
+use crate::sockets::{bind_both, raise_descriptor_limit};
 
 /// A busy port is said first: if the same command holds it, the state directory would add a warning.
 pub(super) fn check_free(address: SocketAddr) -> Result<(), SetupError> {
@@ -22,25 +19,22 @@ pub(super) fn bind(
     config: &ServerConfig,
     fixed: &Fixed,
 ) -> Result<(Endpoint, Option<tcp::Listener>), SetupError> {
-    raise_descriptor_limit();
-    let mut attempts = 1..if fixed.listen.port() == 0 { PORT_ATTEMPTS } else { 1 };
-    loop {
-        let endpoint = Endpoint::server_with_sockets(config.clone(), fixed.listen, fixed.workers)?;
-        if fixed.tcp == Tcp::Off {
-            return Ok((endpoint, None));
+    if fixed.tcp == Tcp::Off {
+        raise_descriptor_limit();
+        return Ok((
+            Endpoint::server_with_sockets(config.clone(), fixed.listen, fixed.workers)?,
+            None,
+        ));
+    }
+    match bind_both(config, fixed.listen, fixed.workers)? {
+        (endpoint, Err(SetupError::BindTcp { address, cause })) if fixed.tcp == Tcp::IfFree => {
+            tracing::warn!(
+                "cannot listen on TCP {address}: {cause}; serving HTTP/3 only, which browsers will \
+                 not find by themselves (--no-tcp says that this is meant)"
+            );
+            Ok((endpoint, None))
         }
-        match tcp::Listener::bind(config.clone(), endpoint.local_address()) {
-            Ok(listener) => return Ok((endpoint, Some(listener))),
-            Err(_) if attempts.next().is_some() => (),
-            Err(SetupError::BindTcp { address, cause }) if fixed.tcp == Tcp::IfFree => {
-                tracing::warn!(
-                    "cannot listen on TCP {address}: {cause}; serving HTTP/3 only, which browsers \
-                     will not find by themselves (--no-tcp says that this is meant)"
-                );
-                return Ok((endpoint, None));
-            }
-            Err(error) => return Err(error),
-        }
+        (endpoint, listener) => Ok((endpoint, Some(listener?))),
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn start() -> anyhow::Result<()> {
     describe_counter!("hqrt_requests_total", "Requests that have ended");
     describe_counter!("hqrt_response_bytes_total", "Bytes of response bodies");
     describe_histogram!("hqrt_request_duration_seconds", "From a request's head to its last byte");
-    describe_counter!("hqrt_origin_failures_total", "Requests that no origin answered");
+    describe_counter!("hqrt_origin_failures_total", "Requests that no origin answered in full");
     describe_counter!("hqrt_origin_retries_total", "Requests sent to an origin a second time");
     describe_counter!("hqrt_reloads_total", "Reloads");
     describe_counter!("hqrt_access_log_lost_lines_total", "Lines that could not be written");

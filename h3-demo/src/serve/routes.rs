@@ -43,20 +43,30 @@ impl Site {
         if has_dot_segment(path) {
             return None;
         }
-        self.routes.iter().find_map(|route| Some((&route.action, route.strip_from(path)?)))
+        let (route, rest) =
+            self.routes.iter().find_map(|route| Some((route, route.strip_from(path)?)))?;
+        // Another spelling must not reach, through one route, what belongs to another.
+        let decoded = decoded(path);
+        let is_match = |route: &&Route| {
+            let mut segments = loose_segments(&decoded);
+            route.prefix.iter().all(|wanted| segments.next() == Some(wanted))
+        };
+        std::ptr::eq(self.routes.iter().find(is_match)?, route).then_some((&route.action, rest))
     }
 }
 
 impl Route {
     pub(super) fn new(path: &str, action: Action) -> Result<Self, &'static str> {
-        if !path.starts_with('/') || path.contains(['*', '?', '#']) || has_dot_segment(path) {
+        if !path.starts_with('/')
+            || path.contains(['*', '?', '#', ';', '\\'])
+            || has_dot_segment(path)
+        {
             return Err("expected a plain path such as /api, which also covers all below it");
         }
         let segments = path.split('/').filter(|segment| !segment.is_empty());
         Ok(Self { prefix: segments.map(|segment| decoded(segment).into()).collect(), action })
     }
 
-    /// Compares as an origin would read it, so that another spelling gets no other route.
     fn strip_from<'a>(&self, mut path: &'a str) -> Option<&'a str> {
         for wanted in &self.prefix {
             let rest = path.trim_start_matches('/');
@@ -77,10 +87,15 @@ pub(super) fn decoded(text: &str) -> Cow<'_, [u8]> {
 /// Whether any origin could take part of `path` for `.` or `..`, and so leave the route. Clients
 /// resolve these before they ask.
 fn has_dot_segment(path: &str) -> bool {
-    decoded(path).split(|byte| b"/\\".contains(byte)).any(|segment| {
-        // Servlet containers drop what follows a semicolon.
-        matches!(segment.split(|byte| *byte == b';').next(), Some(b"." | b".."))
-    })
+    loose_segments(&decoded(path)).any(|segment| matches!(segment, b"." | b".."))
+}
+
+/// The most that any origin makes of a decoded path. Servlet containers drop what follows a semicolon.
+fn loose_segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let segments = path.split(|byte| b"/\\".contains(byte));
+    segments
+        .filter_map(|segment| segment.split(|byte| *byte == b';').next())
+        .filter(|name| !name.is_empty())
 }
 
 impl fmt::Display for Action {

@@ -7,7 +7,7 @@ use anyhow::bail;
 use quic_hqrt::{EarlyDataReason, RedisReplayStore, ServerConfig, ServerConfigBuilder};
 use tokio::sync::watch;
 
-use super::files::Files;
+use super::files::{Files, Hidden};
 use super::front::{Front, Sites};
 use super::log_line::Line;
 use super::metrics;
@@ -41,7 +41,11 @@ impl Running {
     /// Reads every file again. If one has a mistake, the running settings stay. Gives the time that
     /// a drain may now take.
     pub(super) fn reload(&self, options: &Options) -> anyhow::Result<Duration> {
-        let settings = Settings::load(options)?;
+        // First, so that a mistake elsewhere does not stop its rotation.
+        let reopened = self.log.reopen();
+        let settings = Settings::load(options).inspect_err(|_| {
+            reopened.unwrap_or_else(|error| tracing::warn!("{error:#}"));
+        })?;
         if let Some(key) = self.fixed.difference(&settings.fixed) {
             bail!("a change of {key} needs a restart");
         }
@@ -51,10 +55,9 @@ impl Running {
         self.log.open(settings.access_log.as_deref())?;
         let drain_timeout = settings.limits.drain_timeout;
         self.config.ticket_keys().reload()?;
-        self.front.replace(|| {
-            self.config.reload(observed(&settings, &self.log))?;
-            Ok(sites(settings))
-        })?;
+        let (server, sites) = (observed(&settings, &self.log), sites(settings));
+        self.config.reload(server)?;
+        self.front.replace(sites);
         Ok(drain_timeout)
     }
 }
@@ -75,8 +78,11 @@ fn observed(settings: &Settings, log: &AccessLog) -> ServerConfigBuilder {
 /// Call this once the state directory and the logs exist, so that they can be hidden.
 fn sites(settings: Settings) -> Sites {
     warn_of_expiry(&settings);
-    let Settings { fixed, hosts, sites, limits, trusted_proxies, secrets, .. } = settings;
-    let files = Arc::new(Files::new(&secrets, &fixed.state_dir, limits.file_cache));
+    let Settings { fixed, hosts, sites, limits, trusted_proxies, secrets, qlog_dir, .. } = settings;
+    let files = Arc::new(Files::new(
+        Hidden::new(&secrets, &fixed.state_dir, qlog_dir.as_deref()),
+        limits.file_cache,
+    ));
     Sites { hosts, sites, files, trusted_proxies }
 }
 

@@ -8,6 +8,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use h3::error::Code;
 use h3::frame::FrameStream;
 use h3::server::RequestResolver;
@@ -17,6 +19,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Empty;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tower_service::Service;
 
 use super::adapter::{Exchange, Sender, Transport, stream_id};
@@ -29,13 +32,16 @@ use crate::{Connection, Endpoint, Handshake, Limits, RecvStream, SendStream, clo
 /// The least time that an idle client gets to acknowledge GOAWAY.
 const GOAWAY_TIME: Duration = Duration::from_millis(500);
 
+/// How long a shutdown waits for the handshakes in progress.
+const LAST_HANDSHAKES: Duration = Duration::from_secs(2);
+
 /// Serves HTTP/3 on `endpoint` with any tower service, such as an axum `Router`. Await the result.
 ///
 /// Each request has a [`RequestContext`] among its extensions. Its future is dropped if the client
 /// cancels the request or goes away.
 pub fn serve<S>(endpoint: Endpoint, service: S) -> Serve<S> {
     let early = EarlyRules { allow: Arc::new(|_| false), is_intermediary: false };
-    Serve { endpoint, service, early, shutdown: Box::pin(pending()) }
+    Serve { endpoint, service, early, others: None, shutdown: Box::pin(pending()) }
 }
 
 /// An HTTP/3 server that is yet to be awaited.
@@ -44,6 +50,7 @@ pub struct Serve<S> {
     endpoint: Endpoint,
     service: S,
     early: EarlyRules,
+    others: Option<OtherProtocols>,
     shutdown: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
 
@@ -54,6 +61,8 @@ struct EarlyRules {
 }
 
 type AllowEarly = Arc<dyn Fn(&Request<()>) -> bool + Send + Sync>;
+
+type OtherProtocols = Box<dyn Fn(Connection) -> BoxFuture<'static, ()> + Send>;
 
 impl<S> Serve<S> {
     /// Chooses the requests that are answered before the handshake finishes, a round trip sooner.
@@ -73,6 +82,16 @@ impl<S> Serve<S> {
     /// [`allow_early`](Self::allow_early) allows the request.
     pub fn as_intermediary(mut self) -> Self {
         self.early.is_intermediary = true;
+        self
+    }
+
+    /// Hands each connection whose ALPN protocol is not `h3` to `serve`, in a task of its own. Its
+    /// handshake may be unfinished. A graceful shutdown waits for those tasks, and does not tell them.
+    pub fn with_other_protocols<F: Future<Output = ()> + Send + 'static>(
+        mut self,
+        serve: impl Fn(Connection) -> F + Send + 'static,
+    ) -> Self {
+        self.others = Some(Box::new(move |connection| Box::pin(serve(connection))));
         self
     }
 
@@ -99,10 +118,21 @@ where
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { endpoint, service, early, mut shutdown } = self;
+        let Self { endpoint, service, early, others, mut shutdown } = self;
         Box::pin(async move {
             // Dropping this future drops the sender, which drains the connections too.
-            let (draining, is_draining) = watch::channel(false);
+            let draining = watch::Sender::new(false);
+            let start = |connection: Connection,
+                         (service, others): (S, &Option<OtherProtocols>)| {
+                let Some(handshake) = connection.handshake().map(Arc::new) else { return };
+                let is_draining = draining.subscribe();
+                if let Some(serve) = others.as_ref().filter(|_| handshake.alpn != b"h3") {
+                    tokio::spawn(serve(connection).map(|()| drop(is_draining)));
+                } else {
+                    let peer = Peer { connection, handshake, early: early.clone() };
+                    tokio::spawn(Arc::new(peer).serve(service, is_draining));
+                }
+            };
             loop {
                 let connection = tokio::select! {
                     biased;
@@ -111,12 +141,17 @@ where
                         accepted.ok_or_else(|| io::Error::other("the endpoint accepts no connections"))?
                     }
                 };
-                let Some(handshake) = connection.handshake().map(Arc::new) else { continue };
-                let peer = Peer { connection, handshake, early: early.clone() };
-                tokio::spawn(Arc::new(peer).serve(service.clone(), is_draining.clone()));
+                start(connection, (service.clone(), &others));
             }
-            drop((endpoint, is_draining));
             draining.send_replace(true);
+            // A client in the middle of its handshake has no GOAWAY to tell it to try elsewhere.
+            let deadline = Instant::now() + LAST_HANDSHAKES;
+            while endpoint.refuse_newcomers()
+                && let Ok(Some(connection)) = timeout_at(deadline, endpoint.accept()).await
+            {
+                start(connection, (service.clone(), &others));
+            }
+            drop(endpoint);
             draining.closed().await;
             Ok(())
         })
@@ -154,6 +189,7 @@ impl Peer {
 
         let (mut requests, mut next_id, mut goaway) = (JoinSet::new(), 0, None);
         let mut was_at_rest = false;
+        let first_request_due = Instant::now() + GOAWAY_TIME;
         while goaway.is_none() || !requests.is_empty() {
             // This reads the control stream. It yields no requests, because `Transport` gives it none.
             let control = poll_fn(|cx| match h3.poll_accept_request_stream(cx) {
@@ -161,6 +197,8 @@ impl Peer {
                 _ => Poll::Pending,
             });
             let patience = unused_timeout.filter(|_| requests.is_empty());
+            let not_before = (next_id == 0).then_some(first_request_due);
+            self.connection.keep_alive(!requests.is_empty());
             tokio::select! {
                 biased;
                 _ = control => break,
@@ -177,7 +215,7 @@ impl Peer {
                     next_id = send.id() + 4;
                     requests.spawn(self.clone().take_request((send, receive), &h3, service.clone()));
                 }
-                () = time_to_leave(&mut is_draining, patience), if goaway.is_none() => {
+                () = time_to_leave(&mut is_draining, patience, not_before), if goaway.is_none() => {
                     was_at_rest = requests.is_empty() && self.connection.is_all_delivered();
                     // RFC 9114 §5.2 wants the first ID not processed; `h3`'s own call sends the last that was.
                     if Box::pin(h3.inner.shutdown(&mut goaway, stream_id(next_id))).await.is_err() {
@@ -329,8 +367,16 @@ impl Peer {
     }
 }
 
-async fn time_to_leave(is_draining: &mut watch::Receiver<bool>, patience: Option<Duration>) {
+/// `not_before` is for a new connection, whose first request is on its way.
+async fn time_to_leave(
+    is_draining: &mut watch::Receiver<bool>,
+    patience: Option<Duration>,
+    not_before: Option<Instant>,
+) {
     within(patience, async { drop(is_draining.wait_for(|draining| *draining).await) }).await;
+    if let Some(time) = not_before {
+        sleep_until(time).await;
+    }
 }
 
 /// What `future` gives, unless there is a limit and it takes longer.

@@ -15,9 +15,11 @@
 
 mod activity;
 mod connector;
+mod exchange;
 mod listener;
 mod server;
 mod stream;
+mod watched_stream;
 
 pub use connector::Connector;
 pub use listener::Listener;

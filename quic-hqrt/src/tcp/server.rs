@@ -6,15 +6,19 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::header::ALT_SVC;
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
 use tower_service::Service;
 
-use super::activity::{Activity, WatchedStream};
+use super::activity::Activity;
+use super::exchange::{Exchange, StreamExecutor};
+use super::watched_stream::WatchedStream;
 use super::{Listener, TlsStream};
 use crate::Limits;
 use crate::http3::{BoxError, RequestContext};
@@ -37,7 +41,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 /// HTTP/3 on the same port. A connection without a request ends after [`Limits::idle_timeout`].
 pub fn serve<S>(listener: Listener, service: S) -> Serve<S> {
     let http3_port = Some(listener.local_address().port());
-    Serve { listener, service, http3_port, shutdown: Box::pin(pending()) }
+    Serve { listener, service, http3_port, others: None, shutdown: Box::pin(pending()) }
 }
 
 /// An HTTP/1.1 and HTTP/2 server that is yet to be awaited.
@@ -46,13 +50,26 @@ pub struct Serve<S> {
     listener: Listener,
     service: S,
     http3_port: Option<u16>,
+    others: Option<OtherProtocols>,
     shutdown: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
+
+type OtherProtocols = Box<dyn Fn(TlsStream) -> BoxFuture<'static, ()> + Send + Sync>;
 
 impl<S> Serve<S> {
     /// Sets the UDP port that `Alt-Svc` names. With `None`, the server adds no such header.
     pub fn advertise_http3(mut self, port: Option<u16>) -> Self {
         self.http3_port = port;
+        self
+    }
+
+    /// Hands each connection whose ALPN protocol is neither `h2` nor `http/1.1`, or that has none, to
+    /// `serve`, in a task of its own. A graceful shutdown waits for those tasks, and does not tell them.
+    pub fn with_other_protocols<F: Future<Output = ()> + Send + 'static>(
+        mut self,
+        serve: impl Fn(TlsStream) -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.others = Some(Box::new(move |stream| Box::pin(serve(stream))));
         self
     }
 
@@ -79,7 +96,7 @@ where
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { mut listener, service, http3_port, mut shutdown } = self;
+        let Self { mut listener, service, http3_port, others, mut shutdown } = self;
         Box::pin(async move {
             let alt_svc = http3_port.map(|port| format!("h3=\":{port}\"; ma={ALT_SVC_LIFETIME}"));
             let alt_svc = alt_svc.and_then(|value| HeaderValue::try_from(value).ok());
@@ -90,11 +107,21 @@ where
                 alt_svc: alt_svc.clone(),
                 is_draining: draining.subscribe(),
             };
+            let start = |stream: TlsStream, service: S| {
+                let is_http = matches!(&stream.handshake().alpn[..], b"h2" | b"http/1.1");
+                match others.as_ref().filter(|_| !is_http) {
+                    Some(serve) => {
+                        let awaited = draining.subscribe();
+                        tokio::spawn(serve(stream).map(|()| drop(awaited)))
+                    }
+                    None => tokio::spawn(peer(stream).serve(service)),
+                }
+            };
             loop {
                 tokio::select! {
                     biased;
                     () = &mut shutdown => break,
-                    stream = listener.accept() => tokio::spawn(peer(stream).serve(service.clone())),
+                    stream = listener.accept() => start(stream, service.clone()),
                 };
             }
             draining.send_replace(true);
@@ -103,7 +130,7 @@ where
             while let Ok(Some(finished)) = tokio::time::timeout_at(deadline, late.join_next()).await
             {
                 if let Ok(Some(stream)) = finished {
-                    tokio::spawn(peer(stream).serve(service.clone()));
+                    start(stream, service.clone());
                 }
             }
             drop(late);
@@ -135,10 +162,11 @@ impl Peer {
         let is_http2 = context.handshake.alpn == b"h2";
         let watched = activity.clone();
         let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
-            let (exchange, mut service, alt_svc) =
-                (watched.begin_exchange(), service.clone(), alt_svc.clone());
+            let (activity, mut service, alt_svc) =
+                (watched.clone(), service.clone(), alt_svc.clone());
             request.extensions_mut().insert(context.clone());
             async move {
+                let exchange = Exchange::begin(activity);
                 let response = async {
                     poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
                     service.call(request).await.map_err(Into::<BoxError>::into)
@@ -159,11 +187,11 @@ impl Peer {
             }
         });
 
-        let io = TokioIo::new(WatchedStream { stream, activity: activity.clone() });
+        let io = TokioIo::new(WatchedStream::new(stream, activity.clone()));
         let watch = Watch { activity, limits: &limits, is_draining };
         let result = if is_http2 {
             let window = |bytes: u64| bytes.min(i32::MAX as u64) as u32;
-            let connection = http2::Builder::new(TokioExecutor::new())
+            let connection = http2::Builder::new(StreamExecutor(limits.write_timeout))
                 .max_concurrent_streams(limits.bidirectional_streams as u32)
                 .max_header_list_size(limits.header_section)
                 .initial_stream_window_size(window(limits.stream_window))
@@ -216,10 +244,8 @@ impl Watch<'_> {
         say_goodbye(connection.as_mut());
         // A request may cross the goodbye, and a client may never answer it.
         let mut limits = self.limits.clone();
-        if has_expired {
-            self.activity.restart();
-            (limits.idle_timeout, limits.head_timeout) = (FAREWELL, None);
-        }
+        (limits.idle_timeout, limits.head_timeout) = (FAREWELL, None);
+        self.activity.update(|record| record.last_progress = tokio::time::Instant::now());
         tokio::select! {
             biased;
             result = connection => Ok(result?),

@@ -21,6 +21,10 @@ use crate::{ConnectionError, Handshake};
 /// After this much silence the kernel asks whether the peer is still there.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
+/// With the megabytes that the kernel would take, a slow reader could not be told from a stalled one.
+#[cfg(target_os = "linux")]
+const UNSENT_IN_KERNEL: u32 = 128 << 10;
+
 /// A TLS connection over TCP. If the peer's side ends without TLS's `close_notify`, reading fails,
 /// so that data that was cut off never looks whole.
 pub struct TlsStream {
@@ -53,6 +57,11 @@ impl TlsStream {
         self.remote_address
     }
 
+    /// Throws away some of what the peer has sent. It fails at the end.
+    pub(super) fn poll_discard(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(self.tls.get_mut()).poll_read(cx, &mut ReadBuf::new(&mut [0; 4096]))
+    }
+
     /// Makes the drop a TCP reset, which even a peer that ignores `close_notify` takes for a failure.
     pub(super) fn reset_on_drop(&self) {
         let _ = SockRef::from(&self.tls.get_ref().0).set_linger(Some(Duration::ZERO));
@@ -63,6 +72,8 @@ impl Wire {
     pub(super) fn new(socket: TcpStream) -> Self {
         // These are improvements, and fail if the peer has already gone.
         let _ = socket.set_nodelay(true);
+        #[cfg(target_os = "linux")]
+        let _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_IN_KERNEL);
         let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
         Self(socket)
     }

@@ -8,9 +8,10 @@ use boring::nid::Nid;
 use boring::ssl::{SslContext, SslRef};
 
 use super::identity::expiry;
+use super::trust::Authorities;
 
-/// On a host's context: the fingerprint of the authorities that it trusts for clients.
-pub(super) static CLIENT_TRUST: LazyLock<Index<SslContext, String>> =
+/// On a host's context: the authorities that it trusts for clients.
+pub(super) static CLIENT_TRUST: LazyLock<Index<SslContext, Authorities>> =
     LazyLock::new(|| SslContext::new_ex_index().expect("fails only when memory runs out"));
 
 /// A client's certificate, which has been verified in this handshake or in its ticket's.
@@ -23,7 +24,7 @@ pub struct ClientCertificate {
     pub common_name: Option<String>,
     /// The end of its validity.
     pub expires: SystemTime,
-    pub(super) verified_under: Option<String>,
+    pub(super) verified_under: Authorities,
 }
 
 impl ClientCertificate {
@@ -36,7 +37,7 @@ impl ClientCertificate {
             common_name: common_name
                 .map(|entry| String::from_utf8_lossy(entry.data().as_slice()).into()),
             expires: expiry(&certificate),
-            verified_under: ssl.ssl_context().ex_data(*CLIENT_TRUST).cloned(),
+            verified_under: ssl.ssl_context().ex_data(*CLIENT_TRUST)?.clone(),
         })
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::certificates::is_host_name;
 use super::options::is_post_quantum;
+use super::trust::Authorities;
 use super::{ClientCertificate, Handshake};
 use crate::{Policy, SetupError, clock};
 
@@ -28,8 +29,7 @@ pub(super) struct Names {
 pub(super) struct Demands {
     pub(super) policy: Policy,
     pub(super) needs_certificate: bool,
-    /// Stands for the authorities that it trusts for clients.
-    pub(super) client_trust: Option<String>,
+    pub(super) client_trust: Authorities,
 }
 
 impl Hosts {
@@ -57,9 +57,10 @@ impl Demands {
             Policy::RequirePq => handshake.hqrt.is_some() || is_post_quantum(handshake.group),
             Policy::Require => handshake.hqrt.is_some(),
         };
-        // A ticket, or the connection itself, can outlast the certificate.
+        // A connection can outlast the certificate, and the trust in its issuer.
         let still_holds = |certificate: &ClientCertificate| {
-            certificate.verified_under == self.client_trust && clock::wall() <= certificate.expires
+            certificate.verified_under.is_subset(&self.client_trust)
+                && clock::wall() <= certificate.expires
         };
         is_strong_enough
             && handshake.client_certificate.as_deref().map_or(!self.needs_certificate, still_holds)
@@ -77,7 +78,8 @@ impl Names {
                 let name = normalised(given);
                 if name != "*" && !is_host_name(&name) {
                     return Err(SetupError::Setting(format!(
-                        "{given:?} is not a host name, a wildcard such as *.example.com, or *"
+                        "{given:?} is not a host name, a wildcard such as *.example.com, or *; leave \
+                         out any scheme and port, and write international names as xn--"
                     )));
                 }
                 nameless = nameless.or(name.parse::<IpAddr>().is_ok().then_some(index));

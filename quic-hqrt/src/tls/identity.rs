@@ -44,6 +44,17 @@ impl Identity {
         expiry(&self.leaf)
     }
 
+    /// Whether the leaf certificate is for this host name, wildcard or IP address.
+    pub fn covers(&self, name: &str) -> bool {
+        let name = super::canonical_host(name);
+        let covered = match name.parse::<std::net::IpAddr>() {
+            Ok(_) => self.leaf.check_ip_asc(&name),
+            // Only a wildcard covers a label that nobody would use.
+            Err(_) => self.leaf.check_host(&name.replace('*', "any-label-at-all")),
+        };
+        covered.unwrap_or(false)
+    }
+
     pub(super) fn fingerprint(&self) -> Result<Vec<u8>, ErrorStack> {
         Ok(self.leaf.digest(MessageDigest::sha256())?.to_vec())
     }

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use boring::error::ErrorStack;
-use boring::sha::sha256;
 use boring::ssl::{
     AlpnError, NameType, SniError, Ssl, SslAlert, SslContext, SslContextBuilder, SslRef,
     SslSessionCacheMode, SslVerifyMode,
@@ -110,13 +109,8 @@ impl ServerParts<'_> {
         };
         let client_trust =
             trust.map(|trust| trust.install_for_clients(&mut context)).transpose()?;
-        if let Some(fingerprint) = &client_trust {
-            // H15: a resumption shows no certificate, so its ticket must end with the trust.
-            context
-                .set_session_id_context(&sha256(fingerprint.as_bytes()))
-                .map_err(SetupError::tls)?;
-            context.set_ex_data(*CLIENT_TRUST, fingerprint.clone());
-        }
+        let client_trust = client_trust.unwrap_or_default();
+        context.set_ex_data(*CLIENT_TRUST, client_trust.clone());
         context.set_verify(verify);
         let demands = Demands {
             policy: options.hqrt.policy,

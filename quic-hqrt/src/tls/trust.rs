@@ -1,11 +1,13 @@
 //! Which certificates a peer may show.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use boring::error::ErrorStack;
-use boring::sha::Sha256;
+use boring::sha::{Sha256, sha256};
 use boring::ssl::{SslContextBuilder, SslSignatureAlgorithm, SslVerifyMode};
 use boring::x509::X509;
 use boring::x509::verify::X509VerifyFlags;
@@ -18,6 +20,9 @@ const SIGNATURE_SCHEMES: [u16; 13] = [
     0x0904, 0x0905, 0x0906, 0x0403, 0x0503, 0x0603, 0x0807, 0x0804, 0x0805, 0x0806, 0x0401, 0x0501,
     0x0601,
 ];
+
+/// The digests of the certificates that a host trusts for clients.
+pub(super) type Authorities = Arc<BTreeSet<[u8; 32]>>;
 
 const MAX_NAMED_AUTHORITIES: usize = 32;
 
@@ -55,11 +60,11 @@ impl Trust {
         Self(Anchors::Anyone)
     }
 
-    /// Like [`install`](Self::install), on a server.
+    /// Like [`install`](Self::install), on a server, whose tickets it binds to these settings.
     pub(super) fn install_for_clients(
         &self,
         context: &mut SslContextBuilder,
-    ) -> Result<String, SetupError> {
+    ) -> Result<Authorities, SetupError> {
         let Anchors::Only(authorities) = &self.0 else {
             let problem = "client certificates need a list of the authorities that issue them";
             return Err(SetupError::Setting(problem.into()));
@@ -70,7 +75,12 @@ impl Trust {
                 context.add_client_ca(authority).map_err(SetupError::tls)?;
             }
         }
-        self.install(context)
+        // H15: a resumption shows no certificate, so its ticket must end with the trust.
+        let fingerprint = sha256(self.install(context)?.as_bytes());
+        context.set_session_id_context(&fingerprint).map_err(SetupError::tls)?;
+        let digests =
+            authorities.iter().map(|authority| authority.to_der().map(|der| sha256(&der)));
+        digests.collect::<Result<_, _>>().map(Arc::new).map_err(SetupError::tls)
     }
 
     /// Returns a fingerprint of these settings. A resumption shows no certificate, so a ticket is

@@ -1,7 +1,7 @@
 //! What a server does with a datagram that belongs to no connection. It runs in the router, so it
 //! does no handshake work.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashMap;
@@ -13,6 +13,7 @@ use super::retry_tokens::{Proof, RetryTokens};
 use super::routes::{Destination, FirstId, ID_LEN, Id};
 use super::{Connection, ConnectionSlot, Datagram, HandshakeSlot, Retry, Server, ServerConfig};
 use crate::resumption::random;
+use crate::sync::lock;
 use crate::{SetupError, clock};
 
 /// 0-RTT that overtook its Initial waits for this long, from this many clients, up to a first flight.
@@ -28,9 +29,12 @@ const RESET_SIZES: (usize, usize) = (21, 43);
 /// RFC 9000 §15: offered so that clients keep ignoring versions that they do not know.
 const GREASE_VERSION: u32 = 0x1a2a_3a4a;
 
+/// The way to the application, or `None` once no new client is let in.
+pub(super) type Door = Arc<Mutex<Option<mpsc::Sender<Connection>>>>;
+
 pub(super) struct Acceptor {
     pub(super) config: ServerConfig,
-    accepted: mpsc::Sender<Connection>,
+    door: Door,
     tokens: RetryTokens,
     held: LinkedHashMap<FirstId, (Instant, Vec<Datagram>)>,
     resets: (Instant, u32),
@@ -57,13 +61,10 @@ pub(super) struct Admission {
 }
 
 impl Acceptor {
-    pub(super) fn new(
-        config: ServerConfig,
-        accepted: mpsc::Sender<Connection>,
-    ) -> Result<Self, SetupError> {
+    pub(super) fn new(config: ServerConfig, door: Door) -> Result<Self, SetupError> {
         Ok(Self {
             config,
-            accepted,
+            door,
             tokens: RetryTokens::new().map_err(SetupError::tls)?,
             held: LinkedHashMap::new(),
             resets: (clock::now(), 0),
@@ -105,9 +106,12 @@ impl Acceptor {
         let config = self.config.current();
         let (limits, occupancy) = (&config.transport.limits, &config.lasting.quic);
         // A full server says so at once, and leaves the client its token.
-        if self.accepted.is_closed() || occupancy.refuses_all(limits) {
+        let accepted = lock(&self.door).clone();
+        let Some(accepted) =
+            accepted.filter(|queue| !queue.is_closed() && !occupancy.refuses_all(limits))
+        else {
             return refusal(header, WireErrorCode::ConnectionRefused);
-        }
+        };
         let last_rtt = config.lasting.address_tokens.redeem(token, datagram.from.ip());
         if retried_from.is_none()
             && (config.retry == Retry::Always || (last_rtt.is_none() && occupancy.is_busy(limits)))
@@ -126,7 +130,7 @@ impl Acceptor {
             first_id,
             retried_from,
             last_rtt,
-            accepted: self.accepted.clone(),
+            accepted,
             connection,
             handshake,
         })

@@ -283,6 +283,14 @@ impl Connection {
         }
     }
 
+    /// Keeps a server's connection from idling out while the client waits for it.
+    pub(crate) fn keep_alive(&self, is_wanted: bool) {
+        let mut state = self.lock();
+        if !std::mem::replace(&mut state.owes_answer, is_wanted) && is_wanted {
+            state.inbox.wake_driver();
+        }
+    }
+
     /// Whether the peer has acknowledged all that was written to streams.
     pub(crate) fn is_all_delivered(&self) -> bool {
         let state = self.lock();

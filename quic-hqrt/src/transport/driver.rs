@@ -4,7 +4,7 @@ use std::future::{Future, poll_fn};
 use std::io::Write;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use boringssl_patches::{ConnectionExt, KEM_KEY_LIFETIME};
@@ -262,9 +262,10 @@ impl Driver {
         }
     }
 
-    /// A client that awaits a slow answer must not idle out. Returns when to look again.
+    /// A slow answer must not let the connection idle out. Returns when to look again.
     fn keep_alive(&mut self, state: &mut State, now: Instant) -> Option<Instant> {
-        if state.quic.is_server() || !state.streams.is_waiting_for_peer() {
+        let is_client = !state.quic.is_server();
+        if !(state.owes_answer || (is_client && state.streams.is_waiting_for_peer())) {
             return None;
         }
         let theirs = state
@@ -298,6 +299,11 @@ impl Driver {
 impl Drop for Driver {
     /// Also runs on a panic, and when the runtime stops, so that no handle waits for ever.
     fn drop(&mut self) {
+        if !std::thread::panicking() && lock(&self.state).error.is_none() {
+            // The peer would otherwise wait for its idle timeout.
+            lock(&self.state).fail(ConnectionError::LocallyClosed);
+            self.transmitter.transmit(&self.state, &mut Context::from_waker(Waker::noop()));
+        }
         let mut state = lock(&self.state);
         let error = state.error.get_or_insert(ConnectionError::LocallyClosed);
         if let Side::Server(server) = &mut self.side

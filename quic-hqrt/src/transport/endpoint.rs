@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
-use super::acceptor::{Acceptor, Admission, Decision};
+use super::acceptor::{Acceptor, Admission, Decision, Door};
 use super::inbox::Inbox;
 use super::limits::MAX_DATAGRAM_SIZE;
 use super::routes::{Destination, FirstId, Id, Routes};
@@ -46,6 +46,7 @@ pub(super) struct Hub {
 struct Shared {
     routes: Mutex<Routes>,
     open_connections: watch::Sender<usize>,
+    door: Door,
 }
 
 impl Endpoint {
@@ -87,9 +88,9 @@ impl Endpoint {
         others: Vec<Arc<dyn Socket>>,
     ) -> Result<Self, SetupError> {
         let (sender, receiver) = mpsc::channel(config.current().transport.limits.connections);
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::new(Shared { door: Arc::new(Some(sender).into()), ..Shared::default() });
         let start = |socket| {
-            let acceptor = Acceptor::new(config.clone(), sender.clone())?;
+            let acceptor = Acceptor::new(config.clone(), shared.door.clone())?;
             Ok::<_, SetupError>(Hub::start(socket, shared.clone(), Some(acceptor)))
         };
         Ok(Self {
@@ -129,6 +130,16 @@ impl Endpoint {
     /// It is `None` on a client's endpoint, and once the socket has failed.
     pub async fn accept(&self) -> Option<Connection> {
         self.accepted.as_ref()?.lock().await.recv().await
+    }
+
+    /// Unless there is another handle, refuses new clients and says so. `accept` then ends once the
+    /// handshakes in progress have.
+    pub(crate) fn refuse_newcomers(&self) -> bool {
+        let is_last = self.accepted.as_ref().is_some_and(|queue| Arc::strong_count(queue) == 1);
+        if is_last {
+            *lock(&self.hub.shared.door) = None;
+        }
+        is_last
     }
 
     /// Waits until every connection has ended and said so to its peer.
@@ -233,6 +244,7 @@ async fn route(socket: Arc<dyn Socket>, hub: Weak<Hub>, mut acceptor: Option<Acc
 }
 
 fn fail_all(hub: &Hub, error: io::Error) {
+    *lock(&hub.shared.door) = None;
     let error = Arc::new(error);
     lock(&hub.shared.routes).by_id.values().for_each(|inbox| inbox.fail(error.clone()));
 }

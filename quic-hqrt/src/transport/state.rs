@@ -43,6 +43,7 @@ pub(super) struct State {
     /// Set by the client's driver to correct what TLS alone would report.
     pub(super) early_data_withheld: bool,
     pub(super) reconnected: bool,
+    pub(super) owes_answer: bool,
     early: Early,
     watchers: Vec<Waker>,
     last_seen: Milestones,
@@ -104,6 +105,7 @@ impl State {
             ticket_hold: TicketHold::Released,
             early_data_withheld: false,
             reconnected: false,
+            owes_answer: false,
             early: Early::Settled,
             watchers: Vec::new(),
             last_seen: Milestones::default(),

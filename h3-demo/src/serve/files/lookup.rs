@@ -61,9 +61,11 @@ pub(super) enum Contents {
 }
 
 /// What is never served even though it is under a root. The paths are canonical.
-pub(super) struct Hidden {
+#[derive(Default)]
+pub(crate) struct Hidden {
     files: Vec<PathBuf>,
     state_dir: Option<PathBuf>,
+    qlog_dir: Option<PathBuf>,
 }
 
 impl Target {
@@ -92,16 +94,27 @@ impl Found {
 }
 
 impl Hidden {
-    pub(super) fn new(secrets: &[PathBuf], state_dir: &Path) -> Self {
+    pub(crate) fn new(secrets: &[PathBuf], state_dir: &Path, qlog_dir: Option<&Path>) -> Self {
         let at_top = ["ticket-keys.json", "node.json", "key.pem"].map(|name| state_dir.join(name));
         let files = secrets.iter().chain(&at_top).filter_map(|path| path.canonicalize().ok());
-        Self { files: files.collect(), state_dir: state_dir.canonicalize().ok() }
+        Self {
+            files: files.collect(),
+            state_dir: state_dir.canonicalize().ok(),
+            qlog_dir: qlog_dir.and_then(|folder| folder.canonicalize().ok()),
+        }
     }
 
     fn covers(&self, real: &Path, root: &Path) -> bool {
         // A root inside the state directory is meant to be served.
         let state_dir = self.state_dir.as_ref().filter(|folder| !root.starts_with(folder));
-        self.files.iter().any(|file| file == real)
+        // Rotated logs and editors' backups too: `name.1`, `name-20260101`, `name~`.
+        let is_copy = |file: &PathBuf| {
+            let rest = real.as_os_str().as_bytes().strip_prefix(file.as_os_str().as_bytes());
+            matches!(rest, Some([] | [b'.' | b'-' | b'~', ..])) && file.parent() == real.parent()
+        };
+        self.files.iter().any(is_copy)
+            || (real.parent() == self.qlog_dir.as_deref()
+                && real.extension() == Some("sqlog".as_ref()))
             || state_dir.is_some_and(|folder| real.starts_with(folder))
     }
 }
@@ -139,10 +152,17 @@ pub(super) fn find(target: &Target, hidden: &Hidden) -> io::Result<Found> {
             precompressed.push((coding, Representation::read(file, suffix)?));
         }
     }
-    let content_type =
-        mime_guess::from_path(&path).first_raw().unwrap_or("application/octet-stream");
-    let content_type = HeaderValue::from_static(content_type);
+    let content_type = content_type(&path, &plain.contents);
     Ok(Found::File(Resource { content_type, plain, precompressed }))
+}
+
+/// Names the charset only where it matters and is certain, since it overrides what a page declares.
+fn content_type(path: &Path, contents: &Contents) -> HeaderValue {
+    let plain = mime_guess::from_path(path).first_raw().unwrap_or("application/octet-stream");
+    let needs_charset = plain.starts_with("text/")
+        && matches!(contents, Contents::InMemory(text) if !text.is_ascii() && str::from_utf8(text).is_ok());
+    let with_charset = needs_charset.then(|| format!("{plain}; charset=utf-8").try_into().ok());
+    with_charset.flatten().unwrap_or(HeaderValue::from_static(plain))
 }
 
 struct Root<'a> {

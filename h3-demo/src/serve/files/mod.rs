@@ -5,7 +5,7 @@ mod response;
 
 use std::fmt;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -17,7 +17,8 @@ use http::{HeaderValue, Method, StatusCode};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use self::lookup::{Found, Hidden, Target};
+pub(super) use self::lookup::Hidden;
+use self::lookup::{Found, Target};
 use super::reply::{self, Response};
 
 /// Counted from before the file was read, with a margin for sending it within the second.
@@ -70,12 +71,9 @@ impl fmt::Display for Folder {
 }
 
 impl Files {
-    pub(super) fn new(secrets: &[PathBuf], state_dir: &Path, capacity: u64) -> Self {
+    pub(super) fn new(hidden: Hidden, capacity: u64) -> Self {
         let expected_entries = (capacity / 8192).clamp(1, 1 << 20) as usize;
-        Self {
-            hidden: Hidden::new(secrets, state_dir),
-            cache: Cache::with_weighter(expected_entries, capacity, BySize),
-        }
+        Self { hidden, cache: Cache::with_weighter(expected_entries, capacity, BySize) }
     }
 
     /// `rest` is the part of the request's path that follows its route's.
@@ -152,7 +150,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         std::fs::write(root.path().join("small"), [0; 1000]).unwrap();
         std::fs::write(root.path().join("large"), vec![0; 1 << 20]).unwrap();
-        let files = Arc::new(Files::new(&[], Path::new("/nonexistent"), 64 << 20));
+        let files = Arc::new(Files::new(Hidden::default(), 64 << 20));
         let target = |path| Target::new(&root.path().into(), path).unwrap();
 
         // The only blocking thread is taken, so whatever needs it cannot finish.

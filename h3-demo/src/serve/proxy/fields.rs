@@ -62,6 +62,10 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
+    if let Some(length) = headers.get(CONTENT_LENGTH).cloned() {
+        // Equal copies are allowed, and not every reader takes them.
+        headers.insert(CONTENT_LENGTH, length);
+    }
     let named = tokens(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
     // RFC 8470 §5.1: nobody removes Early-Data.
     for name in named.filter(|name| name != EARLY_DATA).collect::<Vec<_>>() {
@@ -96,7 +100,7 @@ pub(super) fn prepare_request(
     let wants_trailers = has_token(headers, TE, "trailers");
     remove_hop_by_hop(headers);
     remove_claims(headers, client.is_trusted);
-    // Our side of the connection answers it.
+    // The body is sent without waiting.
     headers.remove(EXPECT);
     if headers.contains_key(TRAILER) {
         // HTTP/1.1 has room for trailers only after chunks.

@@ -2,6 +2,7 @@
 
 mod fields;
 mod origin;
+mod tunnel;
 mod upload;
 
 use std::fmt;
@@ -20,7 +21,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::client::legacy;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use quic_hqrt::http3::{EARLY_DATA, RequestContext};
 use quic_hqrt::{ClientConfigBuilder, SetupError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -173,7 +174,7 @@ impl Proxy {
         let attempts = async {
             match (self.pool.request(Request::from_parts(head, upload)).await, spare) {
                 // RFC 9112 §9.3.1: the origin closed an idle connection just as we used it.
-                (Err(error), Some(head)) if error.connect_info().is_some_and(HasAnswered::on) => {
+                (Err(error), Some(head)) if was_closed_in_pool(&error) => {
                     metrics::count_origin_retry("connection-closed");
                     self.pool.request(Request::from_parts(head, Upload::empty())).await
                 }
@@ -237,15 +238,19 @@ impl Proxy {
         match websocket {
             Some(client) if is_switching => {
                 fields::mark_websocket(relayed.headers_mut());
-                tokio::spawn(tunnel(client, hyper::upgrade::on(response), place));
+                let idle = self.limits.transport.unused_timeout.unwrap_or(Duration::MAX);
+                tokio::spawn(
+                    tunnel::run(client, hyper::upgrade::on(response), idle).map(|()| drop(place)),
+                );
             }
             _ if status.is_informational() => return misbehaved("it switched protocols unasked"),
             _ if http_body::Body::is_end_stream(response.body()) => (),
             _ => {
                 let body = TimeoutBody::new(self.limits.origin_timeout, response.into_body());
-                *relayed.body_mut() = Body::new(body.map_frame(move |frame| {
+                *relayed.body_mut() = Body::new(body.map_err(move |error| {
                     let _until_the_body_goes = &place;
-                    frame
+                    metrics::count_origin_failure("body");
+                    error
                 }));
             }
         }
@@ -253,12 +258,12 @@ impl Proxy {
     }
 }
 
-async fn tunnel(client: OnUpgrade, origin: OnUpgrade, _place: OwnedSemaphorePermit) {
-    if let Ok((client, origin)) = tokio::try_join!(client, origin) {
-        let (mut client, mut origin) = (TokioIo::new(client), TokioIo::new(origin));
-        // However it ends, both sides learn of it when they are dropped.
-        let _ = tokio::io::copy_bidirectional(&mut client, &mut origin).await;
-    }
+fn was_closed_in_pool(error: &legacy::Error) -> bool {
+    let is_close = |cause: &(dyn std::error::Error + 'static)| {
+        cause.is::<io::Error>()
+            || cause.downcast_ref().is_some_and(hyper::Error::is_incomplete_message)
+    };
+    error.connect_info().is_some_and(HasAnswered::on) && reply::causes(error).any(is_close)
 }
 
 impl fmt::Display for Proxy {

@@ -9,7 +9,7 @@ use axum::BoxError;
 use axum::body::Body;
 use bytes::Bytes;
 use http::StatusCode;
-use http_body::Frame;
+use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -23,6 +23,10 @@ pub(super) struct Upload {
     /// Read ahead, to learn whether there is a body.
     first: Option<Frame<Bytes>>,
     rest: Option<Pin<Box<Limited<TimeoutBody<Body>>>>>,
+    /// What Content-Length still promises.
+    remaining: Option<u64>,
+    /// The piece that would complete it. It waits for the end, in case the body turns out longer.
+    last: Option<Frame<Bytes>>,
     pub(super) progress: Progress,
 }
 
@@ -38,13 +42,20 @@ enum Turn {
 impl Upload {
     pub(super) fn empty() -> Self {
         let turn = watch::Sender::new(Turn::Origin { since: Instant::now() });
-        Self { first: None, rest: None, progress: Progress(Arc::new(turn)) }
+        Self {
+            first: None,
+            rest: None,
+            remaining: None,
+            last: None,
+            progress: Progress(Arc::new(turn)),
+        }
     }
 
     pub(super) fn new(body: Body, limits: &ServerLimits) -> Self {
-        let has_more = !http_body::Body::is_end_stream(&body);
+        let has_more = !body.is_end_stream();
+        let remaining = body.size_hint().exact();
         let body = Limited::new(TimeoutBody::new(limits.body_timeout, body), limits.body_size);
-        Self { rest: has_more.then(|| Box::pin(body)), ..Self::empty() }
+        Self { rest: has_more.then(|| Box::pin(body)), remaining, ..Self::empty() }
     }
 
     /// Waits for the first piece or the end. In HTTP/3 nothing else says that there is no body.
@@ -54,6 +65,31 @@ impl Upload {
 
     pub(super) fn is_empty(&self) -> bool {
         self.first.is_none() && self.rest.is_none()
+    }
+
+    fn poll_client(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        while let Some(rest) = &mut self.rest {
+            self.progress.0.send_replace(Turn::Client);
+            let frame = ready!(rest.as_mut().poll_frame(cx)).transpose()?;
+            let size = frame.as_ref().and_then(Frame::data_ref).map(|data| data.len() as u64);
+            match (size, &mut self.remaining) {
+                (Some(0), _) => (),
+                (Some(size), Some(remaining)) if size >= *remaining => self.last = frame,
+                (Some(size), remaining) => {
+                    *remaining = remaining.map(|bytes| bytes - size);
+                    return Poll::Ready(frame.map(Ok));
+                }
+                (None, _) => {
+                    // Trailers, or nothing.
+                    (self.first, self.rest) = (frame, None);
+                    return Poll::Ready(self.last.take().or_else(|| self.first.take()).map(Ok));
+                }
+            }
+        }
+        Poll::Ready(None)
     }
 }
 
@@ -65,18 +101,14 @@ impl http_body::Body for Upload {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { first, rest, progress } = &mut *self;
-        let mut next = match (first.take(), rest.as_mut()) {
-            (Some(frame), _) => Some(Ok(frame)),
-            (None, None) => None,
-            (None, Some(rest)) => {
-                progress.0.send_replace(Turn::Client);
-                ready!(rest.as_mut().poll_frame(cx))
-            }
+        let mut next = match self.first.take() {
+            Some(frame) => Some(Ok(frame)),
+            None => ready!(self.poll_client(cx)),
         };
+        let progress = &self.progress;
         let mut turn = Turn::Origin { since: Instant::now() };
         match &mut next {
-            None => *rest = None,
+            None => (),
             Some(Ok(frame)) => {
                 frame.trailers_mut().into_iter().for_each(|all| fields::remove_claims(all, false));
             }

@@ -36,7 +36,7 @@ pub(super) struct Document {
     pub(super) replay_store: Option<Spanned<String>>,
     pub(super) replay_store_ca: Option<Spanned<PathBuf>>,
     pub(super) access_log: Option<Spanned<PathBuf>>,
-    pub(super) metrics: Option<Address>,
+    pub(super) metrics: Option<Spanned<Address>>,
     pub(super) qlog_dir: Option<Spanned<PathBuf>>,
     pub(super) trusted_proxies: Vec<Spanned<String>>,
     pub(super) limits: BTreeMap<Spanned<String>, Value>,
@@ -59,8 +59,9 @@ pub(super) struct HostTable {
     pub(super) classical_early_data: bool,
     #[serde(default)]
     pub(super) headers: BTreeMap<Spanned<String>, String>,
-    /// These four are short for a route with the path `/`.
+    /// These five are short for a route with the path `/`.
     pub(super) root: Option<Spanned<PathBuf>>,
+    pub(super) redirect: Option<Spanned<String>>,
     pub(super) proxy: Option<Spanned<String>>,
     pub(super) proxy_early_data: Option<Spanned<bool>>,
     pub(super) proxy_ca: Option<Spanned<PathBuf>>,
@@ -140,7 +141,10 @@ impl Source {
 
         // Not toml's own rendering, which quotes the line, and a line may hold a password.
         let located = |error: toml::de::Error| {
-            self.at_offset(error.span().map_or(0, |span| span.start), error.message().trim())
+            self.at_offset(
+                error.span().map_or(0, |span| span.start),
+                plainer(error.message().trim()),
+            )
         };
         let Versioned { version } = toml::from_str(&self.text).map_err(located)?;
         if let Some(version) = version.filter(|version| *version.get_ref() != VERSION) {
@@ -174,6 +178,26 @@ impl Source {
             _ => value.get_ref().clone(),
         }
     }
+}
+
+/// serde speaks of Rust's types.
+fn plainer(message: &str) -> String {
+    let words = [
+        (
+            "map, expected a sequence",
+            "one table, expected a list; write [[host]] and [[host.route]]",
+        ),
+        ("a sequence", "a list, such as [\"example.com\"]"),
+        ("a nonzero usize", "a whole number above 0"),
+        ("a nonzero u16", "a whole number from 1 to 65535"),
+        ("u16", "a whole number up to 65535"),
+        ("u32", "a whole number"),
+        ("`route`", "`route`; a top-level key must come before the first [[host]]"),
+    ];
+    let reworded = words
+        .iter()
+        .find_map(|(theirs, ours)| Some(message.strip_suffix(theirs)?.to_owned() + ours));
+    reworded.unwrap_or_else(|| message.into())
 }
 
 /// Reads UTF-8 with or without a BOM, and the UTF-16 that Windows writes. Fails with a line number.

@@ -139,6 +139,7 @@ impl Options {
             classical_early_data: self.classical_early_data,
             headers: Default::default(),
             root: root.map(given),
+            redirect: None,
             proxy: self.proxy.clone().map(given),
             proxy_early_data: self.proxy_early_data.then(|| given(true)),
             proxy_ca: self.proxy_ca.clone().map(given),
@@ -158,7 +159,7 @@ impl Options {
         set(&mut document.qlog_dir, &self.qlog_dir);
         set(&mut document.workers, &self.workers);
         document.listen = self.listen.map(Address).or(document.listen);
-        document.metrics = self.metrics.map(Address).or(document.metrics);
+        set(&mut document.metrics, &self.metrics.map(Address));
         document.tcp = self.no_tcp.then_some(false).or(document.tcp);
         document.retry |= self.retry;
         for (name, value) in &self.limit {

@@ -22,12 +22,29 @@ pub(super) struct HostReader<'a> {
     /// Gives the identity of a host that names none.
     pub(super) development: &'a mut dyn FnMut() -> anyhow::Result<Identity>,
     pub(super) secrets: &'a mut Vec<PathBuf>,
+    /// What is probably a mistake, but could be meant.
+    pub(super) doubts: Vec<anyhow::Error>,
 }
 
 impl HostReader<'_> {
     pub(super) fn read(&mut self, spanned: &Spanned<HostTable>) -> anyhow::Result<(Host, Site)> {
         let (source, table) = (self.source, spanned.get_ref());
         let (identity, policy) = (self.identity(table)?, table.policy.map(|policy| policy.0));
+        for name in
+            table.names.get_ref().iter().filter(|name| *name != "*" && !identity.covers(name))
+        {
+            let whose = if table.cert.is_some() {
+                "the certificate"
+            } else {
+                "the development certificate"
+            };
+            self.doubts.push(
+                source.at(
+                    &table.names,
+                    format!("{whose} is not for {name}, so clients will refuse it"),
+                ),
+            );
+        }
         let site = Site {
             label: table.names.get_ref().first().map_or("", String::as_str).into(),
             policy: policy.unwrap_or_default(),
@@ -105,6 +122,7 @@ impl HostReader<'_> {
         let host = spanned.get_ref();
         let shorthand = RouteTable {
             root: host.root.clone(),
+            redirect: host.redirect.clone(),
             proxy: host.proxy.clone(),
             proxy_early_data: host.proxy_early_data.clone(),
             proxy_ca: host.proxy_ca.clone(),
@@ -112,6 +130,7 @@ impl HostReader<'_> {
         };
         let has_shorthand = host.route.is_empty()
             || host.root.is_some()
+            || host.redirect.is_some()
             || host.proxy.is_some()
             || stray_proxy_key(&shorthand).is_some();
         let shorthand = has_shorthand.then(|| Spanned::new(spanned.span(), shorthand));

@@ -51,7 +51,7 @@ impl ServerLimits {
             "streams" => transport.bidirectional_streams = number(name, value, 1, 1 << 20)?,
             "header_size" => transport.header_section = number(name, value, 256, 512 << 10)?,
             "udp_payload" => transport.udp_payload = number(name, value, 1200, 9200)?,
-            "body_size" => self.body_size = number(name, value, 0, i64::MAX)?,
+            "body_size" => self.body_size = number(name, value, 0, 1 << 50)?,
             "origin_requests" => self.origin_requests = number(name, value, 1, 1 << 28)?,
             "file_cache" => self.file_cache = number(name, value, 0, 1 << 40)?,
             "idle_timeout" => transport.idle_timeout = time()?,
@@ -71,10 +71,25 @@ impl ServerLimits {
 }
 
 fn number<T: TryFrom<i64>>(name: &str, value: &Value, least: i64, most: i64) -> anyhow::Result<T> {
-    let number = value.as_integer().filter(|number| (least..=most).contains(number));
-    number
-        .and_then(|number| number.try_into().ok())
-        .with_context(|| format!("the limit {name} must be a whole number from {least} to {most}"))
+    let number = value.as_integer().or_else(|| with_unit(value.as_str()?));
+    let number = number.filter(|number| (least..=most).contains(number));
+    number.and_then(|number| number.try_into().ok()).with_context(|| {
+        format!("the limit {name} must be a whole number from {least} to {most}; a size is in bytes, or like \"10MB\"")
+    })
+}
+
+fn with_unit(text: &str) -> Option<i64> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+    let units = [
+        ("kB", 1000),
+        ("MB", 1_000_000),
+        ("GB", 1_000_000_000),
+        ("KiB", 1 << 10),
+        ("MiB", 1 << 20),
+        ("GiB", 1 << 30),
+    ];
+    let (_, factor) = units.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
+    digits.parse::<i64>().ok()?.checked_mul(factor)
 }
 
 fn time(value: &Value) -> anyhow::Result<Duration> {

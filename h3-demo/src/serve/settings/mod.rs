@@ -39,8 +39,9 @@ pub(super) struct Settings {
     pub(super) limits: ServerLimits,
     pub(super) trusted_proxies: Vec<IpNet>,
     pub(super) access_log: Option<PathBuf>,
-    /// Files and folders that are never served, wherever they are.
+    /// Files that are never served, wherever they are.
     pub(super) secrets: Vec<PathBuf>,
+    pub(super) qlog_dir: Option<PathBuf>,
     pub(super) development_ca: Option<PathBuf>,
 }
 
@@ -88,6 +89,10 @@ impl Settings {
         if let (Some(key), Some(file)) = (&document.access_log, &access_log) {
             check_log_place(file).map_err(|error| source.at(key, error))?;
         }
+        for key in [&document.state_dir, &document.qlog_dir].into_iter().flatten() {
+            check_folder_place(&source.path(key)).map_err(|error| source.at(key, error))?;
+        }
+        let qlog_dir = logs.qlog_dir.clone();
         let files = [&options.config, &fixed.ticket_keys, &access_log, &logs.key_log];
         let mut secrets: Vec<_> = files.into_iter().flatten().cloned().collect();
 
@@ -96,6 +101,7 @@ impl Settings {
             source: &source,
             limits: &limits,
             secrets: &mut secrets,
+            doubts: Vec::new(),
             development: &mut || {
                 if options.check {
                     return development::throwaway();
@@ -107,6 +113,7 @@ impl Settings {
         };
         let hosts = document.host.iter().map(|table| reader.read(table));
         let (hosts, sites): (Vec<_>, Vec<_>) = hosts.collect::<anyhow::Result<_>>()?;
+        let doubts = reader.doubts;
         let names = names_of(&hosts, &document, &source)?;
 
         let retry = if document.retry { Retry::Always } else { Retry::UnderLoad };
@@ -116,6 +123,7 @@ impl Settings {
             let keys = TicketKeys::from_fleet_file(source.path(file));
             server = server.ticket_keys(keys.map_err(|error| source.at(file, error))?);
         }
+        doubts.iter().for_each(|doubt| tracing::warn!("{doubt}"));
         let proxies = document.trusted_proxies.iter().map(|text| network(text, &source));
         Ok(Self {
             trusted_proxies: proxies.collect::<anyhow::Result<_>>()?,
@@ -127,6 +135,7 @@ impl Settings {
             limits,
             access_log,
             secrets,
+            qlog_dir,
             development_ca,
         })
     }
@@ -142,8 +151,15 @@ impl Fixed {
             Some(count) => *count.get_ref(),
             None => std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
         };
+        let listen = document.listen.map_or(DEFAULT_ADDRESS.into(), |address| address.0);
+        if let Some(metrics) = &document.metrics
+            && (metrics.get_ref().0, document.tcp.unwrap_or(true)) == (listen, true)
+            && listen.port() != 0
+        {
+            return Err(source.at(metrics, "metrics needs a port of its own"));
+        }
         Ok(Self {
-            listen: document.listen.map_or(DEFAULT_ADDRESS.into(), |address| address.0),
+            listen,
             tcp: match (document.tcp, &options.config) {
                 (Some(false), _) => Tcp::Off,
                 (None, None) => Tcp::IfFree,
@@ -151,7 +167,7 @@ impl Fixed {
             },
             alt_svc_port: document.alt_svc_port.map(Into::into),
             workers,
-            metrics: document.metrics.map(|address| address.0),
+            metrics: document.metrics.as_ref().map(|address| address.get_ref().0),
             state_dir: path(&document.state_dir).map_or_else(default_state_dir, Ok)?,
             ticket_keys: path(&document.ticket_keys),
             replay_store: document.replay_store.clone().map(Spanned::into_inner),
@@ -188,6 +204,9 @@ fn names_of(hosts: &[Host], document: &Document, source: &Source) -> anyhow::Res
 
 fn replay_store(document: &Document, source: &Source) -> anyhow::Result<Option<RedisReplayStore>> {
     let trust = document.replay_store_ca.as_ref().map(|file| source.trust(file)).transpose()?;
+    if let (Some(file), None) = (&document.replay_store_ca, &document.replay_store) {
+        return Err(source.at(file, "replay_store_ca needs replay_store"));
+    }
     let (trust, url) = (trust.unwrap_or_default(), document.replay_store.as_ref());
     let open = |url: &Spanned<String>| {
         RedisReplayStore::new(url.get_ref(), &trust).map_err(|error| source.at(url, error))
@@ -199,6 +218,14 @@ fn network(text: &Spanned<String>, source: &Source) -> anyhow::Result<IpNet> {
     let single = || text.get_ref().parse::<IpAddr>().map(IpNet::from);
     let network = text.get_ref().parse().or_else(|_| single());
     network.map_err(|_| source.at(text, "expected an address or a network, such as 10.0.0.0/8"))
+}
+
+/// The folder is made when the server starts.
+fn check_folder_place(folder: &Path) -> anyhow::Result<()> {
+    match folder.ancestors().find(|place| place.exists()) {
+        Some(file) if !file.is_dir() => anyhow::bail!("{} is not a folder", file.display()),
+        _ => Ok(()),
+    }
 }
 
 fn check_log_place(file: &Path) -> anyhow::Result<()> {

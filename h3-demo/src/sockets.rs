@@ -1,0 +1,36 @@
+//! What the servers need of the system for their sockets.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+
+use quic_hqrt::{Endpoint, ServerConfig, SetupError, tcp};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// With port 0, the port that the system picks for UDP may be taken for TCP.
+const PORT_ATTEMPTS: usize = 16;
+
+/// Listens on the same port for UDP and for TCP. The caller decides what a failure of TCP means.
+pub(crate) fn bind_both(
+    config: &ServerConfig,
+    address: SocketAddr,
+    udp_sockets: NonZeroUsize,
+) -> Result<(Endpoint, Result<tcp::Listener, SetupError>), SetupError> {
+    raise_descriptor_limit();
+    let mut attempts = 1..if address.port() == 0 { PORT_ATTEMPTS } else { 1 };
+    loop {
+        let endpoint = Endpoint::server_with_sockets(config.clone(), address, udp_sockets)?;
+        match tcp::Listener::bind(config.clone(), endpoint.local_address()) {
+            Err(_) if attempts.next().is_some() => (),
+            listener => return Ok((endpoint, listener)),
+        }
+    }
+}
+
+/// Each TCP connection, and each socket to a service, takes one, and the usual soft limit is 1,024.
+pub(crate) fn raise_descriptor_limit() {
+    // Linux's usual ceiling, for systems whose hard limit is unlimited.
+    const MOST_DESCRIPTORS: u64 = 1 << 20;
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let current = maximum.or(Some(MOST_DESCRIPTORS));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}
