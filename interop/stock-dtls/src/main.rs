@@ -72,7 +72,7 @@ impl Library for BoringSsl {
         }
         let mut stream = Stream(SslStream::new(ssl, link)?);
         let handshake = if options.is_server { SslStream::accept } else { SslStream::connect };
-        while stream.attempt(handshake)?.is_none() {}
+        while stream.attempt(handshake).map_err(describe)?.is_none() {}
         Ok(stream)
     }
 
@@ -84,6 +84,15 @@ impl Library for BoringSsl {
             }
             stream.attempt(|stream| stream.ssl_read(&mut [0; MAX_MESSAGE]))?;
         }
+    }
+}
+
+/// Gives a received alert by number, since BoringSSL has no name for some.
+fn describe(error: ssl::Error) -> String {
+    let reason = error.ssl_error().and_then(|stack| stack.errors().first());
+    match reason.map(|reason| reason.reason_code() - boring_sys::SSL_AD_REASON_OFFSET) {
+        Some(alert @ 0..) => format!("{error}; alert received: {alert}"),
+        _ => error.to_string(),
     }
 }
 
@@ -119,7 +128,7 @@ impl Connection for Stream {
                 Ok(None) => {}
                 Ok(Some(length)) => return Ok(Some(buffer[..length].to_vec())),
                 Err(error) if error.code() == ErrorCode::ZERO_RETURN => return Ok(None),
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(describe(error).into()),
             }
         }
     }

@@ -210,12 +210,12 @@ impl Stream {
                 let status = wolfSSL_set_session(self.ssl, ticket);
                 wolfSSL_SESSION_free(ticket);
                 check(status, "the ticket")?;
-                // This build cannot ask whether the ticket allows it, so the server has to refuse.
                 if options.early_data {
                     let message = &options.messages[0];
                     let (bytes, length) = (message.as_ptr().cast(), message.len().try_into()?);
                     let status = wolfSSL_write_early_data(self.ssl, bytes, length, &mut 0);
-                    check((status == length).into(), "to write early data")?;
+                    // It writes nothing if the ticket allows no early data.
+                    check((status >= 0).into(), "to write early data")?;
                 }
             }
             while self.outcome(wolfSSL_connect(self.ssl))?.is_none() {}
@@ -283,6 +283,8 @@ impl Stream {
             }
             match wolfSSL_get_error(self.ssl, status) {
                 wolfssl_sys::WOLFSSL_ERROR_WANT_READ_c_int => {
+                    // Its backoff counts ticks, and would give up long before the link does.
+                    wolfSSL_dtls_set_timeout_init(self.ssl, 1);
                     wolfSSL_dtls_got_timeout(self.ssl);
                     Ok(None)
                 }
