@@ -97,8 +97,8 @@ impl DtlsExt for SslRef {
     }
 
     fn read_epoch(&self) -> u16 {
-        // SAFETY: the connection is valid. libssl would abort if it were not DTLS.
         if is_dtls(self) {
+            // SAFETY: the connection is valid. libssl would abort if it were not DTLS.
             unsafe { boring_sys::SSL_get_dtls_read_epoch(self.as_ptr()) }
         } else {
             0

@@ -134,6 +134,20 @@ bool HasExpiredPeer(const SSLImpl *ssl, const SSLSession *session) {
          X509_cmp_time_posix(X509_get0_notAfter(peer), hqrt_now(ssl)) <= 0;
 }
 
+// ShortenChain cuts a long client chain down to its leaf. Resumption does not
+// verify it again, and a few ML-DSA certificates would push the next
+// ClientHello past the 16 kB that servers read.
+void ShortenChain(STACK_OF(CRYPTO_BUFFER) *chain) {
+  constexpr size_t kMaxWholeChain = 4096;
+  size_t len = 0;
+  for (size_t i = 0; i < sk_CRYPTO_BUFFER_num(chain); i++) {
+    len += CRYPTO_BUFFER_len(sk_CRYPTO_BUFFER_value(chain, i));
+  }
+  while (len > kMaxWholeChain && sk_CRYPTO_BUFFER_num(chain) > 1) {
+    CRYPTO_BUFFER_free(sk_CRYPTO_BUFFER_pop(chain));
+  }
+}
+
 bool SerializeForTicket(SSL_HANDSHAKE *hs, Array<uint8_t> *out,
                         const SSLSession *session) {
   UniquePtr<SSLSession> copy =
@@ -147,6 +161,7 @@ bool SerializeForTicket(SSL_HANDSHAKE *hs, Array<uint8_t> *out,
   copy->ticket_age_add_valid = session->ticket_age_add_valid;
   copy->sid_ctx.clear();  // It is in the associated data.
   hqrt_name_store(hs, &copy->hqrt);
+  ShortenChain(copy->certs.get());
 
   uint8_t *bytes;
   size_t len;

@@ -121,7 +121,10 @@ impl Client {
                 result = poll_fn(|cx| socket.poll_receive(cx, &mut received)) => {
                     result.map_err(|error| ConnectionError::Unreachable(error.into()))?;
                 }
-                Some(()) = async { Some(tokio::time::sleep_until(erase_at?.into()).await) } => {
+                Some(()) = async {
+                    tokio::time::sleep_until(erase_at?.into()).await;
+                    Some(())
+                } => {
                     // H5.
                     self.driver.session.ssl_mut().erase_kem_key();
                     self.erase_kem_key = None;

@@ -15,7 +15,7 @@ use crate::{Datagram, clock};
 /// A few retransmissions, each of which may bring another piece.
 const HOLD_TIME: Duration = Duration::from_secs(10);
 
-/// A ticket that holds a client's ML-DSA-87 chain makes a hello of 18 kB.
+/// A ticket that holds a client's ML-DSA-87 certificate makes a hello of 10 kB.
 const MAX_HELLO: usize = 32 << 10;
 
 /// For one client: its hello, and all the early data that a ticket allows.

@@ -90,9 +90,24 @@ impl Transmitter {
         batch: &mut [u8],
     ) -> Result<(Transmit<'static>, usize), Pause> {
         state.feed();
-        let size = state
-            .datagrams
-            .packet_size(state.limits.udp_payload, state.quic.max_send_udp_payload_size());
+        let usual = state.limits.udp_payload;
+        let size = state.datagrams.packet_size(usual, state.quic.max_send_udp_payload_size());
+        // The handshake must not share the fate of a message that may be too large for the path.
+        if size > usual && !state.quic.is_confirmed() {
+            match self.fill_with(usual, state, batch) {
+                Err(Pause::NothingToSend) => (),
+                filled => return filled,
+            }
+        }
+        self.fill_with(size, state, batch)
+    }
+
+    fn fill_with(
+        &mut self,
+        size: usize,
+        state: &mut State,
+        batch: &mut [u8],
+    ) -> Result<(Transmit<'static>, usize), Pause> {
         let mut limit = self.socket.max_segments().min(batch.len() / size);
         // The handshake is bounded by the initial window, and a close must not wait.
         if state.quic.is_established()

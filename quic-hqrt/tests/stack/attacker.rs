@@ -7,13 +7,48 @@ use sha2::{Digest, Sha256};
 use crate::harness::*;
 use crate::packets::*;
 
-const SECRET_MESSAGE: &[u8] = b"attack at dawn";
+pub(crate) const SECRET_MESSAGE: &[u8] = b"attack at dawn";
 
 /// One connection as the attacker has it.
-struct Recording {
-    captured: Vec<Captured>,
-    x25519_secret: Vec<u8>,
-    resumption_secret: Vec<u8>,
+pub(crate) struct Recording {
+    pub(crate) captured: Vec<Captured>,
+    pub(crate) x25519_secret: Vec<u8>,
+    pub(crate) resumption_secret: Vec<u8>,
+}
+
+impl Recording {
+    /// The log holds the traffic secrets too, and the attacker gets none of those.
+    pub(crate) fn new(captured: Vec<Captured>, key_log: &std::path::Path) -> Self {
+        let log = std::fs::read_to_string(key_log).unwrap();
+        let leaked = |label| {
+            let line = log.lines().find(|line| line.starts_with(label)).unwrap();
+            hex::decode(line.rsplit(' ').next().unwrap()).unwrap()
+        };
+        Self {
+            captured,
+            x25519_secret: leaked(CLASSICAL_SECRET),
+            resumption_secret: leaked(RESUMPTION_SECRET),
+        }
+    }
+}
+
+/// With no ML-KEM secret, leaving it out or blank is all that there is to try.
+pub(crate) fn handshake_guesses(x25519_secret: &[u8], client_random: &[u8]) -> [Vec<u8>; 4] {
+    let hqrt_salt = [b"HQRT-v1", client_random].concat();
+    [
+        x25519_secret.to_vec(),
+        [&[0; 32], x25519_secret].concat(),
+        extract(&hqrt_salt, x25519_secret),
+        extract(&hqrt_salt, &[x25519_secret, &[0; 32]].concat()),
+    ]
+}
+
+/// What a ticket's PSK could be expanded from: the RMS itself, or an HRMS.
+pub(crate) fn psk_root_guesses(rms: &[u8], nonce: u8, x25519_secret: &[u8]) -> [Vec<u8>; 4] {
+    let hrms = |ticket_secret: &[u8]| {
+        extract(&[&[nonce], &b"HRMS"[..]].concat(), &[rms, ticket_secret].concat())
+    };
+    [rms.to_vec(), hrms(&[]), hrms(&[0; 32]), hrms(x25519_secret)]
 }
 
 /// Records a first visit and two return visits, each of which sends the message as early as it can.
@@ -41,25 +76,7 @@ async fn record(change: fn(ClientConfigBuilder) -> ClientConfigBuilder) -> [Reco
         );
         leave(connection).await;
         assert_eq!(seen.take(), [(SECRET_MESSAGE.to_vec(), visit > 0)]);
-
-        // The log holds the traffic secrets too, and the attacker gets none of those.
-        let log = std::fs::read_to_string(key_log).unwrap();
-        let leaked = |label| {
-            hex::decode(
-                log.lines()
-                    .find(|line| line.starts_with(label))
-                    .unwrap()
-                    .rsplit(' ')
-                    .next()
-                    .unwrap(),
-            )
-            .unwrap()
-        };
-        recordings.push(Recording {
-            captured: world.network.captured(),
-            x25519_secret: leaked(CLASSICAL_SECRET),
-            resumption_secret: leaked(RESUMPTION_SECRET),
-        });
+        recordings.push(Recording::new(world.network.captured(), &key_log));
     }
     recordings.try_into().ok().unwrap()
 }
@@ -78,15 +95,7 @@ fn break_handshake(Recording { captured, x25519_secret, .. }: &Recording) -> Opt
     ]
     .concat();
 
-    // With no ML-KEM secret, leaving it out or blank is all that there is to try.
-    let hqrt_salt = [b"HQRT-v1", &hellos[6..38]].concat();
-    let guesses = [
-        x25519_secret.clone(),
-        [&[0; 32], &x25519_secret[..]].concat(),
-        extract(&hqrt_salt, x25519_secret),
-        extract(&hqrt_salt, &[&x25519_secret[..], &[0; 32]].concat()),
-    ];
-    guesses.iter().find_map(|shared| {
+    handshake_guesses(x25519_secret, &hellos[6..38]).iter().find_map(|shared| {
         let handshake_secret =
             extract(&derive_secret(&extract(&[0; 32], &[0; 32]), "derived", &[]), shared);
         let flight = |direction, label| {
@@ -114,22 +123,14 @@ fn reads_early_data(resumed: &Recording, resumption_secret: &[u8]) -> bool {
     let early_packets = packets(&resumed.captured, Direction::ToServer, Kind::ZeroRtt);
     assert!(!early_packets.is_empty());
     (0..4u8).any(|nonce| {
-        let hrms = |ticket_secret: &[u8]| {
-            extract(
-                &[&[nonce], &b"HRMS"[..]].concat(),
-                &[resumption_secret, ticket_secret].concat(),
-            )
-        };
-        [resumption_secret.to_vec(), hrms(&[]), hrms(&[0; 32]), hrms(&resumed.x25519_secret)]
-            .iter()
-            .any(|root| {
-                let psk = expand_label(root, "resumption", &[nonce], 32);
-                let secret = derive_secret(&extract(&[0; 32], &psk), "c e traffic", &hello);
-                let mut opened = early_packets.iter().filter_map(|packet| packet.open(&secret));
-                opened.any(|frames| {
-                    frames.windows(SECRET_MESSAGE.len()).any(|bytes| bytes == SECRET_MESSAGE)
-                })
+        psk_root_guesses(resumption_secret, nonce, &resumed.x25519_secret).iter().any(|root| {
+            let psk = expand_label(root, "resumption", &[nonce], 32);
+            let secret = derive_secret(&extract(&[0; 32], &psk), "c e traffic", &hello);
+            let mut opened = early_packets.iter().filter_map(|packet| packet.open(&secret));
+            opened.any(|frames| {
+                frames.windows(SECRET_MESSAGE.len()).any(|bytes| bytes == SECRET_MESSAGE)
             })
+        })
     })
 }
 

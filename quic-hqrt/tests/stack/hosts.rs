@@ -97,7 +97,11 @@ async fn h15_a_ticket_holds_its_client_certificate_until_that_or_its_trust_ends(
     assert_eq!(meet(&world, &endpoint, as_alice()).await, None);
     assert_eq!(config.hosts().for_request(&resumed, None), None);
 
+    config.reload(trusting(&alice)).unwrap();
+    meet(&world, &endpoint, as_alice()).await.unwrap();
     assert_eq!(before.for_request(&resumed, None), Some(0));
     sleep(hour + RTT).await;
     assert_eq!(before.for_request(&resumed, None), None);
+    // TLS judges certificates by the real clock, so the full handshake works.
+    assert_eq!(meet(&world, &endpoint, as_alice()).await.unwrap().kind, HandshakeKind::Full);
 }

@@ -3,6 +3,8 @@
 mod address_tokens;
 mod attacker;
 mod certificates;
+mod dtls;
+mod dtls_attacker;
 mod early_requests;
 mod first_flight;
 mod harness;
@@ -11,6 +13,7 @@ mod http;
 mod http_guard;
 mod key_updates;
 mod lossy_links;
+mod messages;
 mod packets;
 mod qlog_events;
 mod qlog_files;

@@ -97,9 +97,19 @@ pub(crate) fn extract(salt: &[u8], input: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn expand_label(secret: &[u8], label: &str, context: &[u8], length: u8) -> Vec<u8> {
+    expand_with_prefix(b"tls13 ", secret, label, context, length)
+}
+
+pub(crate) fn expand_with_prefix(
+    prefix: &[u8; 6],
+    secret: &[u8],
+    label: &str,
+    context: &[u8],
+    length: u8,
+) -> Vec<u8> {
     let info = [
         &[0, length, 6 + label.len() as u8],
-        &b"tls13 "[..],
+        &prefix[..],
         label.as_bytes(),
         &[context.len() as u8],
         context,

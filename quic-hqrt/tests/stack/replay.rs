@@ -16,14 +16,14 @@ async fn replay(world: &World, flight: &[Captured], port: u16) {
 }
 
 /// A store that a test has broken or slowed.
-struct Faulty {
+pub(crate) struct Faulty {
     honest: MemoryReplayStore,
     delay: Duration,
     forgets: bool,
 }
 
 impl Faulty {
-    fn new(delay_ms: u64, forgets: bool) -> Arc<Self> {
+    pub(crate) fn new(delay_ms: u64, forgets: bool) -> Arc<Self> {
         Arc::new(Self {
             honest: MemoryReplayStore::new(100),
             delay: Duration::from_millis(delay_ms),
