@@ -12,6 +12,7 @@ from typing import Any
 
 import h2.connection
 import h2.events
+import h2.settings
 from aioquic.h3.connection import H3Connection
 from aioquic.h3.events import DataReceived, HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
@@ -154,6 +155,8 @@ class Http2(Multiplexed):
         super().__init__(f"{name}:{port}")
         self.socket = tls(port, ca, name, "h2", identity)
         self.http = _Http2Connection()
+        # Streams that get no more flow control.
+        self.starved: set[int] = set()
         self.http.initiate_connection()
         self._flush()
 
@@ -171,6 +174,10 @@ class Http2(Multiplexed):
         if is_last:
             self.http.end_stream(stream)
             self._flush()
+
+    def open_windows(self, size: int) -> None:
+        self.http.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: size})
+        self.http.increment_flow_control_window(size)
 
     def abandon(self, stream: int) -> None:
         self.http.reset_stream(stream)
@@ -197,7 +204,8 @@ class Http2(Multiplexed):
             self.replies[event.stream_id].take(list(event.headers))
         elif isinstance(event, h2.events.DataReceived):
             self.replies[event.stream_id].body += event.data
-            self.http.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            if event.stream_id not in self.starved:
+                self.http.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
         elif isinstance(event, h2.events.StreamEnded | h2.events.StreamReset):
             reply = self.replies[event.stream_id]
             reply.is_whole |= isinstance(event, h2.events.StreamEnded)

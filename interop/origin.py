@@ -110,6 +110,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(_CHUNKED + b"\r\n5\r\nfirst\r\n")
             self.server.release.wait(PATIENCE)
             self.wfile.write(b"4\r\nlast\r\n0\r\n\r\n")
+        elif path == "/chunks":
+            page = self.server.pages[path].encode()
+            self.wfile.write(_CHUNKED + b"\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(page), page))
         elif path == "/endless":
             self._pour()
         elif path == "/websocket" and headers.get("upgrade") == "websocket":

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import time
 import urllib.request
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -92,10 +92,15 @@ def fetch(url: str, ca: Path, *flags: Argument) -> dict[str, Any]:
 
 
 class Server:
-    """A running `hqrt serve`."""
+    """A running `hqrt serve`, or `hqrt dgram serve`."""
 
     def __init__(
-        self, *flags: Argument, ca: Path, log: Path, env: Mapping[str, Argument] | None = None
+        self,
+        *flags: Argument,
+        ca: Path,
+        log: Path,
+        env: Mapping[str, Argument] | None = None,
+        command: Sequence[str] = ("serve",),
     ) -> None:
         self.ca = ca
         self._log = log
@@ -103,13 +108,13 @@ class Server:
         self.access_log = log.with_suffix(".access")
         with log.open("w") as stderr:
             self._process = subprocess.Popen(
-                [HQRT, "serve", "--access-log", self.access_log, *flags],
+                [HQRT, *command, "--access-log", self.access_log, *flags],
                 env=_environment(env),
                 stdin=subprocess.DEVNULL,
                 stderr=stderr,
             )
         try:
-            announcement = self.wait_for(r"Serving .* on (https://(\S+:(\d+))/)")
+            announcement = self.wait_for(r"Serving .* on (\w+://(\S+:(\d+))/?)")
         except BaseException:
             self.stop()
             raise

@@ -172,7 +172,16 @@ def test_routes(serve, connect, config, origin, certificates, page):
         assert client.request(spelling).body.decode() == page
     assert client.request("/api/docs").headers["location"] == "/api/docs/"
     assert client.request("/old/a?b").headers["location"] == "https://example.test/new/a?b"
-    for outside in ["/", "/apix", "/v2/../admin", "/v2/%2e%2e%2fadmin", "/v2/..;/admin"]:
+    for outside in [
+        "/api/docs%2fx",
+        "/api/docs;a/x",
+        "/api/%2fdocs/x",
+        "/",
+        "/apix",
+        "/v2/../admin",
+        "/v2/%2e%2e%2fadmin",
+        "/v2/..;/admin",
+    ]:
         assert client.request(outside).status == 404, outside
     assert len(origin.seen) == 2
 
@@ -195,7 +204,7 @@ proxy = "http://127.0.0.1:1"
 
 
 def check(path):
-    return hqrt("serve", "--check", "--config", path, "--state-dir", path.parent / "state")
+    return hqrt("serve", "--check", "--config", path, env={"XDG_STATE_HOME": path.parent / "state"})
 
 
 @pytest.mark.usefixtures("sites")
@@ -204,7 +213,10 @@ def check(path):
     [
         (1, "version = 2", "only version 1"),
         (1, 'listen = "443"', "an address and a port"),
-        (1, "workers = 0", "nonzero"),
+        (1, "workers = 0", "above 0"),
+        (1, 'state_dir = "both.pem/state"', "is not a folder"),
+        (1, 'metrics = "127.0.0.1:4433"', "a port of its own"),
+        (8, 'listen = "[::]:443"', "before the first [[host]]"),
         (1, 'ticket_keys = "none"', "hqrt keys new"),
         (1, 'replay_store = "http://:hunter2@store"', "another scheme"),
         (1, 'access_log = "no/such/log"', "no such folder"),
@@ -253,3 +265,26 @@ def test_check_reads_a_file_however_it_was_saved_and_writes_nothing(tmp_path, en
     assert {*tmp_path.iterdir()} == before
     path.write_text(GOOD + "oops", encoding, newline=line_end)
     assert f"{path}:15: " in check(path).stderr
+
+
+@pytest.mark.usefixtures("sites")
+def test_check_warns_of_a_certificate_for_other_names(config):
+    path = config(GOOD.replace('["a.test"]', '["a.test", "*.a.test", "c.test"]'))
+    result = check(path)
+    warnings = [line.partition("hqrt.toml:")[2] for line in result.stderr.splitlines()[:-1]]
+    assert (result.returncode, [warning.partition(",")[0] for warning in warnings]) == (
+        0,
+        [
+            "5: the certificate is not for c.test",
+            "10: the development certificate is not for b.test",
+        ],
+    )
+
+
+def test_one_more_authority_keeps_open_connections(serve, connect, any_http, alice, strangers):
+    server = serve("--client-ca", alice.ca)
+    client = connect(any_http, server, identity=alice)
+    assert client.request("/").status == 200
+    alice.ca.write_text(alice.ca.read_text() + strangers.ca.read_text())
+    server.reload()
+    assert client.request("/").status == 200

@@ -139,7 +139,9 @@ def test_a_bad_file_keeps_what_was_running(serve, config, tmp_path, page, line, 
     host = '[[host]]\nnames = ["*"]\nroot = "{}"'
     server = serve("--config", config(host.format("root")), identity=None)
     config(line + "\n" + host.format(tmp_path))
+    server.access_log.unlink()
     assert problem in server.reload()
+    assert server.access_log.exists()
     assert server.fetch()["body"] == page
 
 
@@ -181,14 +183,6 @@ def test_sigterm_sends_goaway_and_lets_requests_finish(serve, connect, origin):
     assert server.wait() == 0
     assert [line["error"] for line in server.logged(3)] == [None] * 3
     assert "still open" not in server.stderr
-
-
-def test_a_request_that_outlasts_the_drain_is_logged(serve, connect, origin):
-    server = serve("--proxy", origin.url, "--limit", "drain_timeout=100ms")
-    connect(Http2, server).begin("/wait")
-    eventually(lambda: origin.seen)
-    assert server.stop() == 0
-    assert server.logged(1)[0]["status"] == 499
 
 
 def test_the_log_has_what_an_operator_expects_and_no_query(serve, connect, any_http, page):

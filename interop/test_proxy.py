@@ -225,9 +225,26 @@ def test_https_origins_are_verified(serve, certificates, strangers):
 
 
 def test_websockets_are_tunnelled(proxy, connect):
-    client = connect(Http1, proxy("--limit", "idle_timeout=200ms"))
+    client = connect(Http1, proxy("--limit", "idle_timeout=200ms", "--limit", "unused_timeout=3s"))
     reply = client.request("/websocket", {"connection": "Upgrade", "upgrade": "websocket"})
     assert (reply.status, reply.headers["upgrade"]) == (101, "websocket")
     time.sleep(0.5)
     client.socket.sendall(b"ping")
     assert client.socket.recv(4) == b"ping"
+    assert client.socket.recv(1) == b"", "silence ends it"
+
+
+def test_a_body_longer_than_it_said_never_looks_whole(proxy, origin, connect):
+    client = connect(Http3, proxy())
+    stream = client.begin("/", {"content-length": "4\n4"}, "POST", is_all=False)
+    client.send(stream, b"1234")
+    eventually(lambda: origin.seen)
+    client.send(stream, b"more", is_last=True)
+    assert client.finish(stream).status != 200
+    assert (origin.seen[0].headers["content-length"], origin.seen[0].is_complete) == ("4", False)
+
+
+def test_garbage_on_a_pooled_connection_is_not_tried_again(proxy, origin, connect):
+    client = connect(Http1, proxy("--workers", "1"))
+    assert [client.request(path).status for path in ["/", "/garbage"]] == [200, 502]
+    assert len(origin.seen) == 2

@@ -223,8 +223,18 @@ def test_the_servers_own_files_are_hidden(serve, connect, config, certificates, 
         key = "{certificates.key}"
         root = "."
     """)
-    server = serve("--config", path)
+    server = serve("--config", path, "--qlog-dir", tmp_path)
     (tmp_path / "copy.toml").write_text(path.read_text())
+    rotated = tmp_path / f"{server.access_log.name}.1"
+    rotated.touch()
+    server.fetch()
     client = connect(Http1, server)
-    statuses = [client.request("/" + name).status for name in [path.name, server.access_log.name]]
-    assert (statuses, client.request("/copy.toml").status) == ([404, 404], 200)
+    for own in [path, server.access_log, rotated, next(tmp_path.glob("*.sqlog"))]:
+        assert client.request("/" + own.name).status == 404, own
+    assert client.request("/copy.toml").status == 200
+
+
+def test_text_that_needs_it_says_that_it_is_utf_8(client, root):
+    for encoding, expected in [("utf-8", "text/plain; charset=utf-8"), ("latin-1", "text/plain")]:
+        (root / f"{encoding}.txt").write_text("naïve", encoding)
+        assert client.request(f"/{encoding}.txt").headers["content-type"] == expected

@@ -123,9 +123,8 @@ impl Settings {
             let keys = TicketKeys::from_fleet_file(source.path(file));
             server = server.ticket_keys(keys.map_err(|error| source.at(file, error))?);
         }
-        doubts.iter().for_each(|doubt| tracing::warn!("{doubt}"));
         let proxies = document.trusted_proxies.iter().map(|text| network(text, &source));
-        Ok(Self {
+        let settings = Self {
             trusted_proxies: proxies.collect::<anyhow::Result<_>>()?,
             replay_store: replay_store(&document, &source)?,
             hosts: names,
@@ -137,7 +136,9 @@ impl Settings {
             secrets,
             qlog_dir,
             development_ca,
-        })
+        };
+        doubts.iter().for_each(|doubt| tracing::warn!("{doubt}"));
+        Ok(settings)
     }
 }
 
