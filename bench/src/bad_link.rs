@@ -55,7 +55,7 @@ async fn measure(path: &Path, size: usize) -> anyhow::Result<(f64, bool)> {
         relay.set_path(path.clone());
         relay.start_capture();
         let visit = visit(client, size).await?;
-        HQRT.check(&visit)?;
+        HQRT.check(&visit.handshake)?;
         round_trips.push(visit.last_byte.div_duration_f64(ROUND_TRIP));
         lost_any |= relay.captured().iter().any(|datagram| datagram.arrives.is_none());
     }

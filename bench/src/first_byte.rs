@@ -47,7 +47,7 @@ async fn measure(scheme: Scheme, delay: Duration, link: f64) -> anyhow::Result<(
         tokio::time::sleep(ROUND_TRIP * 3 / 2).await;
         relay.start_capture();
         let visit = visit(client.clone(), SMALL).await?;
-        scheme.check(&visit)?;
+        scheme.check(&visit.handshake)?;
         let flight = relay.captured().into_iter();
         let flight = flight.take_while(|datagram| datagram.direction == Direction::ToServer);
         datagrams = datagrams.max(flight.count());

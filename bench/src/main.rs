@@ -11,6 +11,8 @@ mod scheme;
 mod served;
 mod server_cpu;
 mod statistics;
+mod turns;
+mod wake_ups;
 
 use clap::{Parser, Subcommand};
 
@@ -32,6 +34,8 @@ enum Command {
     BadLink,
     /// The server's CPU time for one return visit, in memory
     ServerCpu,
+    /// The server's CPU time and the bytes on the air for one message, over QUIC and DTLS
+    WakeUps,
     /// The memory that an idle HTTP/3 connection takes in `hqrt serve`
     Idle,
     /// `hqrt serve` under 20,000 abandoned hellos
@@ -45,6 +49,7 @@ fn main() -> anyhow::Result<()> {
         Command::FirstByte,
         Command::BadLink,
         Command::ServerCpu,
+        Command::WakeUps,
         Command::Idle,
         Command::Flood,
     ];
@@ -57,6 +62,7 @@ fn main() -> anyhow::Result<()> {
         Command::FirstByte => first_byte::run(),
         Command::BadLink => bad_link::run(),
         Command::ServerCpu => server_cpu::run(),
+        Command::WakeUps => wake_ups::run(),
         Command::Idle => idle::run(),
         Command::Flood => flood::run(),
     })

@@ -8,7 +8,10 @@ use axum::Router;
 use axum::extract::Path;
 use axum::routing::get;
 use quic_hqrt::http3::{self, Client, ClientBuilder};
-use quic_hqrt::{Certificates, EarlyData, Endpoint, Handshake, Origin, Policy, ServerConfig};
+use quic_hqrt::{
+    Certificates, ClientConfig, EarlyData, Endpoint, Handshake, Origin, Policy, ServerConfig,
+    TicketCache,
+};
 
 pub(crate) const HOST: &str = "bench.test";
 const PAGE: &[u8] = &[b'x'; 10_000];
@@ -27,11 +30,14 @@ pub(crate) struct Scheme {
 pub(crate) const HQRT: Scheme =
     Scheme { name: "HQRT", policy: Policy::Prefer, groups: HYBRID_GROUPS, origin: Origin::Hqrt };
 
+pub(crate) const HYBRID: Scheme =
+    Scheme { name: "hybrid", policy: Policy::Off, groups: HYBRID_GROUPS, origin: Origin::Pq };
+
 const HYBRID_GROUPS: &str = "X25519MLKEM768:X25519";
 
 pub(crate) const SCHEMES: [Scheme; 3] = [
     Scheme { name: "classical", policy: Policy::Off, groups: "X25519", origin: Origin::Classical },
-    Scheme { name: "hybrid", policy: Policy::Off, groups: HYBRID_GROUPS, origin: Origin::Pq },
+    HYBRID,
     HQRT,
 ];
 
@@ -60,8 +66,15 @@ impl Scheme {
         }))
     }
 
+    /// A client of the message API that has no tickets yet.
+    pub(crate) fn sender(&self, certificates: &Certificates) -> anyhow::Result<ClientConfig> {
+        let config = ClientConfig::builder().trust(certificates.trust()?).policy(self.policy);
+        let config = config.classical_early_data(self.origin == Origin::Classical);
+        Ok(config.groups(self.groups).tickets(TicketCache::in_memory()).build()?)
+    }
+
     /// Keeps a fallback from passing for the scheme.
-    pub(crate) fn check(&self, Visit { handshake, .. }: &Visit) -> anyhow::Result<()> {
+    pub(crate) fn check(&self, handshake: &Handshake) -> anyhow::Result<()> {
         ensure!(
             handshake.early_data == EarlyData::Accepted
                 && handshake.ticket_origin == Some(self.origin),
