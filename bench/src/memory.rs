@@ -16,7 +16,8 @@ use crate::scheme::{HOST, HQRT};
 
 const CHUNK: usize = 100_000;
 
-/// The reader stops for this long halfway, so that only backpressure holds the server back.
+/// The reader stops for this long at the start and halfway, so that only backpressure holds the
+/// server back. At the start the whole window is open; later, between half and all of it is.
 const STALL: Duration = Duration::from_millis(500);
 
 #[tokio::main(flavor = "current_thread")]
@@ -36,13 +37,14 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         http3::serve(endpoint, Router::new().route("/{size}", get(respond))).into_future(),
     );
 
-    println!("\nPeak resident memory of server and client, with a reader that stalls halfway");
+    println!("\nPeak resident memory of server and client, with a reader that stalls twice");
     println!("response MB  peak MB  × the first   MB/s");
     let mut first = None;
     for size in [100_000_000, 1_000_000_000, 4_000_000_000] {
         let start = Instant::now();
         let mut response = client.get(format!("https://{HOST}/{size}")).await?;
         let mut received = 0;
+        tokio::time::sleep(STALL).await;
         while let Some(piece) = response.chunk().await? {
             if (received..received + piece.len()).contains(&(size / 2)) {
                 tokio::time::sleep(STALL).await;
@@ -51,7 +53,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         }
         ensure!(received == size, "{received} of {size} bytes arrived");
         let (peak, megabytes) = (resident::peak("self")? / 1e6, size as f64 / 1e6);
-        let speed = megabytes / (start.elapsed() - STALL).as_secs_f64();
+        let speed = megabytes / (start.elapsed() - 2 * STALL).as_secs_f64();
         let growth = peak / *first.get_or_insert(peak);
         println!("{megabytes:>11} {peak:>8.1} {growth:>12.2} {speed:>6.0}");
     }

@@ -117,10 +117,6 @@ impl Client {
             let erase_at = self.erase_kem_key;
             tokio::select! {
                 biased;
-                () = self.driver.wait() => (),
-                result = poll_fn(|cx| socket.poll_receive(cx, &mut received)) => {
-                    result.map_err(|error| ConnectionError::Unreachable(error.into()))?;
-                }
                 Some(()) = async {
                     tokio::time::sleep_until(erase_at?.into()).await;
                     Some(())
@@ -129,6 +125,11 @@ impl Client {
                     self.driver.session.ssl_mut().erase_kem_key();
                     self.erase_kem_key = None;
                 }
+                result = poll_fn(|cx| socket.poll_receive(cx, &mut received)) => {
+                    result.map_err(|error| ConnectionError::Unreachable(error.into()))?;
+                }
+                // Last, because it is always ready while the application keeps the queue full.
+                () = self.driver.wait() => (),
             }
             let server = self.server;
             for datagram in received.drain(..).filter(|datagram| datagram.from == server) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use boring::ssl::Ssl;
-use boringssl_patches::DtlsExt;
+use boringssl_patches::{ConnectionExt, DtlsExt};
 use bytes::Bytes;
 use tokio::sync::mpsc::error::TryRecvError;
 
@@ -38,6 +38,9 @@ pub(super) struct Driver {
     limits: Limits,
     /// What may still be sent to an address that is not proved.
     pub(super) allowance: Option<usize>,
+    flight_size: usize,
+    /// Messages leave this much of the allowance, once the client has shown that it lacks the flight.
+    reserve: usize,
     /// The first flight waits until then for a message that can share its datagram.
     corked_until: Option<Instant>,
     /// A message that has been taken from the queue, and cannot go yet.
@@ -51,6 +54,8 @@ pub(super) struct Driver {
     records_under_key: u64,
     handshake_deadline: Instant,
     last_message: Instant,
+    /// When the peer last sent a message, or was asked for a sign of life.
+    last_contact: Instant,
     closing_since: Option<Instant>,
 }
 
@@ -68,6 +73,8 @@ impl Driver {
             envelope,
             limits: limits.clone(),
             allowance: None,
+            flight_size: 0,
+            reserve: 0,
             corked_until: None,
             next: None,
             early_messages: Vec::new(),
@@ -77,6 +84,7 @@ impl Driver {
             records_under_key: 0,
             handshake_deadline: clock::now() + limits.handshake_timeout,
             last_message: clock::now(),
+            last_contact: clock::now(),
             closing_since: None,
         })
     }
@@ -97,12 +105,14 @@ impl Driver {
     }
 
     pub(super) fn receive(&mut self, datagram: &[u8]) {
-        self.credit(datagram.len());
         let is_server = self.session.ssl().is_server();
         for record in records(datagram) {
-            // A server has its hello already. Another is a copy, or is for a new association.
-            if !(is_server && matches!(record.kind, Kind::PlainHandshake(_))) {
-                self.session.receive(record);
+            match record.kind {
+                // A server has its hello already. Another is a copy, or is for a new association.
+                Kind::PlainHandshake(_) if is_server => self.reserve = self.flight_size,
+                // Anyone could forge an alert, and lose early data that the client takes for accepted.
+                Kind::OtherPlain if is_server && self.session.ssl().in_early_data() => (),
+                _ => self.session.receive(record),
             }
         }
     }
@@ -113,7 +123,8 @@ impl Driver {
         while let Some(event) = self.session.next_event()? {
             match event {
                 Event::Message(message) => {
-                    (has_message, self.last_message) = (true, clock::now());
+                    has_message = true;
+                    (self.last_message, self.last_contact) = (clock::now(), clock::now());
                     // A full queue loses it, as a socket's would.
                     let _ = self.ends.inbox.try_send((message, !self.session.is_established()));
                 }
@@ -143,6 +154,9 @@ impl Driver {
         self.corked_until = None;
 
         let mut outgoing = self.session.take_outgoing();
+        if self.flight_size == 0 {
+            self.flight_size = outgoing.iter().map(Bytes::len).sum();
+        }
         if self.session.ssl().next_timer().is_some_and(|time| time.is_zero()) {
             self.session.ssl_mut().handle_timers().map_err(|_| self.timeout_error())?;
             self.has_retransmitted = true;
@@ -232,8 +246,8 @@ impl Driver {
 
     fn seal_next(&mut self) -> Result<Option<Bytes>, ConnectionError> {
         self.fetch_next();
-        let fits =
-            |message: &&Bytes| self.allowance.is_none_or(|bytes| message.len() + OVERHEAD <= bytes);
+        let room = self.allowance.map_or(usize::MAX, |bytes| bytes.saturating_sub(self.reserve));
+        let fits = |message: &&Bytes| message.len() + OVERHEAD <= room;
         let Some(message) = self.next.as_ref().filter(fits) else { return Ok(None) };
         let Some(record) = self.session.seal(message)? else { return Ok(None) };
         let message = self.next.take().unwrap_or_default();
@@ -248,12 +262,18 @@ impl Driver {
                 self.early_bytes += message.len() as u64;
                 self.early_messages.push(message);
             }
-        } else if self.records_under_key >= self.limits.packets_per_key {
+        } else if self.records_under_key >= self.limits.packets_per_key || self.peer_may_be_gone() {
             // RFC 9147 §4.5.3. If the peer never acknowledges it, the timers end the association.
-            self.records_under_key = 0;
+            (self.records_under_key, self.last_contact) = (0, clock::now());
             self.session.ssl_mut().update_keys().map_err(|_| ConnectionError::KeyLimit)?;
         }
         Ok(Some(record))
+    }
+
+    /// Messages are not acknowledged, so a server that keeps sending would never find out.
+    fn peer_may_be_gone(&self) -> bool {
+        self.session.ssl().is_server()
+            && clock::now() >= self.last_contact + self.limits.idle_timeout
     }
 
     /// Puts as many records in each datagram as the limit allows.

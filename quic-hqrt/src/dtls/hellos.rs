@@ -18,8 +18,11 @@ const HOLD_TIME: Duration = Duration::from_secs(10);
 /// A ticket that holds a client's ML-DSA-87 certificate makes a hello of 10 kB.
 const MAX_HELLO: usize = 32 << 10;
 
-/// For one client: its hello, and all the early data that a ticket allows.
+/// For one client's hello, and again for its early data, so that neither can shut out the other.
 const MAX_BYTES_EACH: usize = 64 << 10;
+
+/// Parts of one hello with gaps between them. The largest hello has under 32 datagrams.
+const MAX_PARTS: usize = 64;
 
 /// For all. The client that was heard longest ago makes room.
 const MAX_BYTES: usize = 16 << 20;
@@ -50,7 +53,7 @@ pub(super) struct Flight {
     pub(super) name: HelloName,
     pub(super) hello: Vec<Bytes>,
     pub(super) early_data: Vec<Bytes>,
-    /// The bytes of all the datagrams that these came in.
+    /// Bytes received from its address that nothing else has been credited with.
     pub(super) received: usize,
 }
 
@@ -59,27 +62,30 @@ struct Gathering {
     total: usize,
     /// Sorted and apart.
     covered: Vec<Range<usize>>,
+    hello_cost: usize,
+    early_cost: usize,
     heard: Instant,
-    cost: usize,
 }
 
 impl Hellos {
-    pub(super) fn add(&mut self, datagram: &Datagram) -> Option<Flight> {
+    /// `credit` is added to the flight's `received`.
+    pub(super) fn add(&mut self, datagram: &Datagram, credit: usize) -> Option<Flight> {
         let is_wanted = |record: &Record<'_>| {
             record.is_early_data() || record.hello_fragments().any(|piece| piece.total <= MAX_HELLO)
         };
         let mut wanted = records(&datagram.payload).filter(is_wanted).peekable();
         wanted.peek()?;
         self.forget_old();
-        let mut gathering = self.gathering.remove(&datagram.from).unwrap_or_else(Gathering::new);
-        self.bytes -= gathering.cost;
-        gathering.flight.received += datagram.payload.len();
+        let known = self.gathering.remove(&datagram.from);
+        self.bytes -= known.as_ref().map_or(0, Gathering::cost);
+        let mut gathering = known.unwrap_or_else(Gathering::new);
+        gathering.flight.received += credit;
         wanted.for_each(|record| gathering.add(record));
         if gathering.is_whole() {
             return Some(gathering.flight);
         }
-        (gathering.heard, gathering.cost) = (clock::now(), CLIENT_COST + gathering.size());
-        self.bytes += gathering.cost;
+        gathering.heard = clock::now();
+        self.bytes += gathering.cost();
         self.gathering.insert(datagram.from, gathering);
         None
     }
@@ -89,7 +95,7 @@ impl Hellos {
         while let Some((_, oldest)) = self.gathering.front()
             && (self.bytes > MAX_BYTES || oldest.heard + HOLD_TIME < now)
         {
-            self.bytes -= oldest.cost;
+            self.bytes -= oldest.cost();
             self.gathering.pop_front();
         }
     }
@@ -101,14 +107,15 @@ impl Gathering {
             flight: Flight::default(),
             total: 0,
             covered: Vec::new(),
+            hello_cost: 0,
+            early_cost: 0,
             heard: clock::now(),
-            cost: 0,
         }
     }
 
-    fn size(&self) -> usize {
-        let Flight { hello, early_data, .. } = &self.flight;
-        hello.iter().chain(early_data).map(|record| RECORD_COST + record.len()).sum()
+    fn cost(&self) -> usize {
+        let parts = self.covered.capacity() * size_of::<Range<usize>>();
+        CLIENT_COST + parts + self.hello_cost + self.early_cost
     }
 
     fn is_whole(&self) -> bool {
@@ -116,18 +123,30 @@ impl Gathering {
     }
 
     fn add(&mut self, record: Record<'_>) {
-        if self.size() + record.bytes.len() > MAX_BYTES_EACH {
-            return;
-        }
+        let cost = RECORD_COST + record.bytes.len();
         // A copy, or a small record would pin its whole datagram.
         let copy = || Bytes::copy_from_slice(record.bytes);
         if record.is_early_data() {
-            if !self.flight.early_data.iter().any(|known| known == record.bytes) {
+            if self.early_cost + cost <= MAX_BYTES_EACH
+                && !self.flight.early_data.iter().any(|known| known == record.bytes)
+            {
+                self.early_cost += cost;
                 self.flight.early_data.push(copy());
             }
-        } else if record.hello_fragments().filter(|piece| self.cover(piece)).count() > 0 {
+            return;
+        }
+        if self.hello_cost + cost > MAX_BYTES_EACH {
+            self.forget_hello();
+        }
+        if record.hello_fragments().filter(|piece| self.cover(piece)).count() > 0 {
+            self.hello_cost += cost;
             self.flight.hello.push(copy());
         }
+    }
+
+    /// Frees the memory too, which `clear` would keep.
+    fn forget_hello(&mut self) {
+        (self.covered, self.flight.hello, self.hello_cost) = Default::default();
     }
 
     /// Says whether the piece has anything new. One of another hello starts that hello.
@@ -137,12 +156,12 @@ impl Gathering {
         let has_start = self.covered.first().is_some_and(|first| first.start == 0);
         if (piece.sequence, piece.total) != (name.sequence, self.total)
             || (has_start && random.is_some_and(|random| random != name.random))
+            || self.covered.len() >= MAX_PARTS
         {
             (name.sequence, self.total) = (piece.sequence, piece.total);
-            self.covered.clear();
-            self.flight.hello.clear();
+            self.forget_hello();
         }
-        random.into_iter().for_each(|random| name.random.copy_from_slice(random));
+        random.into_iter().for_each(|random| self.flight.name.random.copy_from_slice(random));
 
         let mut new = piece.offset..piece.offset + piece.body.len();
         if new.is_empty()
@@ -178,32 +197,58 @@ mod tests {
     fn a_hello_is_whole_when_its_pieces_cover_it_in_any_order() {
         let mut hellos = Hellos::default();
         for range in [200..300, 0..50, 200..300, 40..120] {
-            assert!(hellos.add(&piece(1, 300, range, 7)).is_none());
+            assert!(hellos.add(&piece(1, 300, range, 7), 0).is_none());
         }
-        assert!(hellos.add(&piece(2, 300, 100..220, 7)).is_none(), "that is another client's");
-        assert_eq!(hellos.add(&piece(1, 300, 100..220, 7)).unwrap().hello.len(), 4);
+        assert!(hellos.add(&piece(2, 300, 100..220, 7), 0).is_none(), "that is another client's");
+        assert_eq!(hellos.add(&piece(1, 300, 100..220, 7), 0).unwrap().hello.len(), 4);
     }
 
     #[test]
     fn pieces_of_two_hellos_are_not_joined() {
         let mut hellos = Hellos::default();
         for (range, fill) in [(0..100, 1), (100..200, 1), (0..100, 2), (200..300, 2)] {
-            assert!(hellos.add(&piece(1, 300, range, fill)).is_none());
+            assert!(hellos.add(&piece(1, 300, range, fill), 0).is_none());
         }
-        assert!(hellos.add(&piece(1, 300, 100..200, 2)).is_some());
+        assert!(hellos.add(&piece(1, 300, 100..200, 2), 0).is_some());
     }
 
     #[test]
     fn strangers_hold_a_bounded_number_of_bytes() {
         let mut hellos = Hellos::default();
         for port in 0..20_000 {
-            hellos.add(&piece(port, 3000, 0..1150, 0));
+            hellos.add(&piece(port, 3000, 0..1150, 0), 0);
         }
-        let held: usize = hellos.gathering.values().map(Gathering::size).sum();
+        let held: usize = hellos.gathering.values().map(allocated).sum();
         assert!((MAX_BYTES / 2..MAX_BYTES).contains(&held), "{held}");
-        for start in (0..MAX_HELLO).step_by(2) {
-            hellos.add(&piece(0, MAX_HELLO, start..start + 1, 0));
+    }
+
+    fn allocated(Gathering { flight, covered, .. }: &Gathering) -> usize {
+        let records = flight.hello.iter().chain(&flight.early_data).map(Bytes::len).sum::<usize>();
+        let slots = flight.hello.capacity() + flight.early_data.capacity();
+        records + slots * size_of::<Bytes>() + covered.capacity() * size_of::<Range<usize>>()
+    }
+
+    #[test]
+    fn tiny_pieces_and_abandoned_hellos_cost_what_they_allocate() {
+        let mut hellos = Hellos::default();
+        let pieces = (0..MAX_HELLO).step_by(2).map(|at| piece(0, MAX_HELLO, at..at + 1, 0));
+        for datagram in pieces.chain([piece(0, 300, 0..1, 0)]) {
+            hellos.add(&datagram, 0);
+            let held = allocated(hellos.gathering.back().unwrap().1);
+            assert!(held <= hellos.bytes && hellos.bytes < 16 << 10, "{held} {}", hellos.bytes);
         }
-        assert!(hellos.gathering.back().unwrap().1.size() <= MAX_BYTES_EACH + RECORD_COST);
+    }
+
+    #[test]
+    fn junk_from_a_clients_address_does_not_shut_its_hello_out() {
+        let mut hellos = Hellos::default();
+        for number in 0..2000_u16 {
+            let early_record = [&[0x21, 0][..], &number.to_be_bytes()].concat();
+            hellos.add(&Datagram::new(([192, 0, 2, 1], 1).into(), &early_record), 0);
+            let at = usize::from(number);
+            hellos.add(&piece(1, MAX_HELLO, at..at + 1, 0), 0);
+        }
+        assert!(hellos.bytes <= 2 * MAX_BYTES_EACH + 2 * CLIENT_COST);
+        assert!(hellos.add(&piece(1, 300, 0..300, 7), 0).is_some());
     }
 }

@@ -12,6 +12,7 @@ use zeroize::Zeroizing;
 
 use super::Association;
 use super::hellos::{HelloName, Hellos};
+use super::records::records;
 use super::server::{self, Arrival};
 use crate::resumption::random;
 use crate::sync::lock;
@@ -47,7 +48,13 @@ pub(super) struct Hub {
 
 struct Route {
     hello: HelloName,
-    mailbox: mpsc::Sender<Bytes>,
+    mailbox: mpsc::Sender<Mail>,
+}
+
+pub(super) struct Mail {
+    pub(super) datagram: Bytes,
+    /// Received bytes that count towards this association's amplification limit, and no other's.
+    pub(super) credit: usize,
 }
 
 /// An association's route, which lasts until this is dropped.
@@ -56,7 +63,7 @@ pub(super) struct Registration {
     pub(super) peer: SocketAddr,
     hello: HelloName,
     /// It closes when a newer association has taken over the address.
-    pub(super) mailbox: mpsc::Receiver<Bytes>,
+    pub(super) mailbox: mpsc::Receiver<Mail>,
 }
 
 impl Listener {
@@ -108,12 +115,23 @@ impl Hub {
         if datagram.payload.len() > MAX_DATAGRAM_SIZE {
             return;
         }
-        let flight = hellos.add(&datagram);
+        let (mut routes, size) = (lock(&self.routes), datagram.payload.len());
+        let known = routes.get(&datagram.from).map_or(&[][..], Vec::as_slice);
+        // A hello's bytes follow that hello, and others go to the newest association.
+        let is_hellos = known.is_empty()
+            || records(&datagram.payload).any(|record| record.hello_fragments().next().is_some());
+        let flight = hellos.add(&datagram, if is_hellos { size } else { 0 });
         let Datagram { from: peer, to: local_ip, payload } = datagram;
-        let (mut routes, payload) = (lock(&self.routes), payload.freeze());
-        let known = routes.get(&peer).map_or(&[][..], Vec::as_slice);
-        // Only its keys tell whose a record is. A full mailbox is a loss.
-        known.iter().for_each(|route| drop(route.mailbox.try_send(payload.clone())));
+        let payload = payload.freeze();
+        for (index, route) in known.iter().enumerate() {
+            let credit = match &flight {
+                Some(flight) if flight.name == route.hello => flight.received,
+                _ if !is_hellos && index + 1 == known.len() => size,
+                _ => 0,
+            };
+            // Only its keys tell whose a record is. A full mailbox is a loss.
+            drop(route.mailbox.try_send(Mail { datagram: payload.clone(), credit }));
+        }
 
         let Some(flight) = flight else { return };
         if self.accepted.is_closed()

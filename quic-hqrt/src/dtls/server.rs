@@ -171,8 +171,10 @@ impl ServerSide {
             tokio::select! {
                 biased;
                 () = evicted => return Err(ConnectionError::HandshakeTimeout),
-                datagram = self.registration.mailbox.recv() => {
-                    self.driver.receive(&datagram.ok_or(ConnectionError::Reset)?);
+                mail = self.registration.mailbox.recv() => {
+                    let mail = mail.ok_or(ConnectionError::Reset)?;
+                    self.driver.credit(mail.credit);
+                    self.driver.receive(&mail.datagram);
                 }
                 () = self.driver.wait() => (),
             }

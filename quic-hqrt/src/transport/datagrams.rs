@@ -18,6 +18,7 @@ pub(super) struct Datagrams {
     /// The largest that quiche has been given since its queue was last empty.
     largest_queued: usize,
     pub(super) early_bytes: u64,
+    pub(super) has_sent_one: bool,
 }
 
 impl Datagrams {
@@ -61,6 +62,7 @@ impl Datagrams {
         {
             // It fails only if the limit has shrunk since, and then it is lost like any datagram.
             let _ = quic.dgram_send(&datagram);
+            self.has_sent_one = true;
             self.largest_queued = self.largest_queued.max(datagram.len());
             if let Some(journal) = &mut self.journal {
                 self.early_bytes += datagram.len() as u64;

@@ -330,9 +330,11 @@ impl State {
         let progress = || Progress {
             established_at: self.established_at,
             rtt: rtt_of(&self.quic),
-            has_responded: self.streams.has_ended_one,
+            has_responded: self.streams.has_ended_one || self.datagrams.has_sent_one,
             has_spoken,
-            has_unsent_data: self.streams.has_backlog() || self.quic.stream_bytes_buffered() > 0,
+            has_unsent_data: self.streams.has_backlog()
+                || self.quic.stream_bytes_buffered() > 0
+                || self.quic.dgram_send_queue_len() > 0,
         };
         self.ticket_hold.update(progress, clock::now());
         self.quic.hold_tickets(!matches!(self.ticket_hold, TicketHold::Released));

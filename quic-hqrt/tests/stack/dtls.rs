@@ -2,11 +2,14 @@
 
 use std::net::SocketAddr;
 
+use futures_util::FutureExt;
 use quic_hqrt::messages::Transport::Dtls;
-use quic_hqrt::messages::{Channel, Dialing};
+use quic_hqrt::messages::{Channel, Dialing, Listener};
 
 use crate::harness::*;
 use crate::messages::Heard;
+
+const FORGED_ALERT: &[u8] = &[21, 0xfe, 0xfd, 0, 0, 0, 0, 0, 0, 0, 9, 0, 2, 2, 40];
 
 fn forged(port: u16) -> SocketAddr {
     ([192, 0, 2, 99], port).into()
@@ -85,6 +88,80 @@ async fn a_ticket_from_a_forged_address_gets_at_most_three_times_its_bytes() {
         let answer = bytes(&world.network.captured(), Direction::ToClient);
         let limit = 3 * flight[0].payload.len();
         assert!((limit / 2..=limit).contains(&answer), "{request}: {answer} of {limit}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn several_handshakes_from_one_forged_address_share_that_limit() {
+    let (world, _, _) = returning(|server| server).await;
+    let mut hellos = Vec::new();
+    for _ in 0..4 {
+        let tickets = TicketCache::in_memory();
+        let client = || world.client_config().tickets(tickets.clone());
+        world.wake(Dtls, client(), b"first").await;
+        let dialing = Dialing::new(Dtls, &client().build().unwrap(), HOST, 443);
+        world.network.start_capture();
+        // To nowhere, so that the hello stays unused.
+        let channel = dialing.through(world.network.client_socket(), forged(9)).early().await;
+        let channel = channel.unwrap().assume_replay_safe();
+        channel.send("600 bytes").await.unwrap();
+        sleep(RTT / 4).await;
+        hellos.push(world.network.captured().remove(0).payload);
+    }
+    world.network.start_capture();
+    hellos.iter().for_each(|hello| world.network.inject(forged(1), hello));
+    sleep(Duration::from_secs(14)).await;
+    let mut captured = world.network.captured();
+    captured.retain(|one| one.client == forged(1));
+    let (answer, limit) =
+        (bytes(&captured, Direction::ToClient), 3 * bytes(&captured, Direction::ToServer));
+    assert!((limit / 2..=limit).contains(&answer), "{answer} of {limit}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_replies_leave_room_to_repeat_a_lost_flight() {
+    let (world, config, _) = returning(|server| server).await;
+    let listener = Listener::on(Dtls, config, world.network.server_socket()).unwrap();
+    tokio::spawn(async move {
+        let channel = listener.accept().await.unwrap();
+        while channel.send(pattern(50)).await.is_ok()
+            && channel.established().now_or_never().is_none()
+        {}
+        channel.closed().await
+    });
+    world.lose(Direction::ToClient, [0]);
+    let (start, channel) = (Instant::now(), world.open(Dtls, world.client_config()).await);
+    channel.send("subscribe").await.unwrap();
+    assert_eq!(channel.established().await.unwrap().early_data, EarlyData::Accepted);
+    assert_eq!(start.elapsed(), Duration::from_millis(400) + RTT, "at the first timer");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forged_alert_does_not_lose_accepted_early_data() {
+    let (world, config, _) = returning(|server| server).await;
+    let listener = Listener::on(Dtls, config, world.network.server_socket()).unwrap();
+    let channel = world.open(Dtls, world.client_config()).await;
+    channel.send("pay").await.unwrap();
+    let accepted = listener.accept().await.unwrap();
+    world.network.inject(accepted.remote_address(), FORGED_ALERT);
+    assert_eq!(accepted.recv().await.unwrap().confirmed().await.unwrap(), "pay");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_keeps_sending_keeps_a_silent_client_and_drops_a_dead_one() {
+    let (world, config, _) = returning(|server| server).await;
+    let listener = Listener::on(Dtls, config.clone(), world.network.server_socket()).unwrap();
+    let _client = world.dial(Dtls, world.client_config()).await.unwrap();
+    let accepted = listener.accept().await.unwrap();
+    tokio::spawn(async move {
+        while accepted.send("news").await.is_ok() {
+            sleep(Duration::from_secs(5)).await;
+        }
+    });
+    for connections in [1, 0] {
+        sleep(Duration::from_secs(450)).await;
+        assert_eq!(config.dtls_load().connections, connections);
+        world.lose(Direction::ToServer, 0..1000);
     }
 }
 
@@ -176,7 +253,7 @@ async fn a_client_that_restarts_on_its_port_takes_over_and_a_forged_hello_does_n
     let before = dial().await.unwrap();
     sleep(2 * RTT).await;
     world.network.inject(address, &someone_elses.payload);
-    world.network.inject(address, &[21, 0xfe, 0xfd, 0, 0, 0, 0, 0, 0, 0, 9, 0, 2, 2, 40]);
+    world.network.inject(address, FORGED_ALERT);
     sleep(Duration::from_secs(20)).await;
     before.send("still here").await.unwrap();
     assert_eq!(before.recv().await.unwrap().assume_replay_safe(), "still here");

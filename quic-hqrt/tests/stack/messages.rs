@@ -113,6 +113,20 @@ async fn a_return_visit_is_one_datagram_out_and_the_reply_after_one_round_trip()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rekey_keeps_the_sender_awake_for_two_round_trips() {
+    for transport in TRANSPORTS {
+        let world = World::new();
+        world.echo_messages(transport, world.server().compact_hops(0));
+        world.wake(transport, world.client_config(), b"first").await;
+        let (start, channel) = (Instant::now(), world.open(transport, world.client_config()).await);
+        channel.send("again").await.unwrap();
+        assert!(channel.wait_for_tickets().await);
+        assert_eq!(channel.handshake().unwrap().hqrt, Some(Mode::Kem));
+        assert_eq!(round_trips_since(start), 2.0, "{transport}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn h16_a_replayed_flight_delivers_its_message_once() {
     // A slow store is waited for. The control is a store that forgets.
     for (delay_ms, forgets, deliveries) in [(0, false, 1), (20, false, 1), (0, true, 4)] {
