@@ -113,7 +113,8 @@ static IDENTITY: LazyLock<(X509, PKey<Private>)> = LazyLock::new(|| {
     let mut certificate = X509::builder().unwrap();
     certificate.set_pubkey(&key).unwrap();
     certificate.set_not_before(&Asn1Time::days_from_now(0).unwrap()).unwrap();
-    certificate.set_not_after(&Asn1Time::days_from_now(1).unwrap()).unwrap();
+    // Tickets end with the client's certificate, and they go by the tests' clock.
+    certificate.set_not_after(&Asn1Time::from_str_x509("99991231235959Z").unwrap()).unwrap();
     certificate.sign(&key, MessageDigest::sha256()).unwrap();
     (certificate.build(), key)
 });
