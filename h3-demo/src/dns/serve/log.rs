@@ -1,13 +1,13 @@
 //! What is noted about one query, for the access log and `-v`, however it ends.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use quic_hqrt::Handshake;
 use serde::Serialize;
 
 use super::forwarder::{Client, Request};
-use crate::access_log::AccessLog;
+use crate::access_log::{self, AccessLog};
 use crate::dns::message::Message;
 use crate::dns::names;
 
@@ -106,15 +106,13 @@ fn line<'a>(
     client: SocketAddr,
     query: Outcome<'a>,
 ) -> Line<'a> {
-    let certificate = handshake.client_certificate.as_deref();
     Line {
-        time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+        time: access_log::now(),
         event,
         client_ip: client.ip().to_canonical(),
         client_port: client.port(),
         handshake,
-        client_certificate: certificate
-            .map(|certificate| certificate.common_name.as_deref().unwrap_or_default()),
+        client_certificate: access_log::client_name(handshake),
         query,
     }
 }
