@@ -4,9 +4,12 @@ Each command acts as a container of the QUIC Interop Runner does: it takes its r
 requests from the environment, and exits with 127 for a case that it lacks.
 """
 
+import hashlib
 import os
+import re
 import shutil
 import subprocess
+import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -23,6 +26,8 @@ class Peer(ABC):
     name: str
     # Whether it offers and accepts X25519MLKEM768.
     post_quantum: bool
+    # In `connectionmigration` a client is only told "transfer", so it cannot exit with 127.
+    follows_preferred_address: bool
 
     @abstractmethod
     def install(self) -> None:
@@ -50,16 +55,22 @@ class Peer(ABC):
         return done.stdout
 
 
+def _find(pattern: str, file: Path) -> str:
+    """The first group of the first match in one of the repository's files."""
+    found: list[str] = re.findall(pattern, file.read_text(), re.MULTILINE)
+    return found[0]
+
+
 class Hqrt(Peer):
     name = "hqrt"
     post_quantum = True
+    follows_preferred_address = True
 
     def install(self) -> None:
         """`make` builds it, with the rest of the workspace."""
 
     def version(self) -> str:
-        manifest = (REPOSITORY / "Cargo.toml").read_text().splitlines()
-        return next(line.split('"')[1] for line in manifest if line.startswith("version = "))
+        return _find(r'^version = "(.+)"', REPOSITORY / "Cargo.toml")
 
     def command(self, role: str) -> list[str]:
         program = os.environ.get("HQRT_INTEROP") or REPOSITORY / "target/debug/hqrt-interop"
@@ -69,6 +80,7 @@ class Hqrt(Peer):
 class QuicGo(Peer):
     name = "quic-go"
     post_quantum = True
+    follows_preferred_address = False
     _VERSION = "0.67.0"
     _FOLDER = TOOLS / f"quic-go-{_VERSION}"
 
@@ -86,4 +98,89 @@ class QuicGo(Peer):
         return [str(SOURCES / "quic-go" / "endpoint"), str(self._FOLDER)]
 
 
-PEERS: dict[str, Peer] = {peer.name: peer for peer in (Hqrt(), QuicGo())}
+class Aioquic(Peer):
+    name = "aioquic"
+    post_quantum = True
+    follows_preferred_address = True
+    _REQUIREMENTS = REPOSITORY / "interop" / "requirements.txt"
+    _VENV = TOOLS / "python"
+    _PYTHON = _VENV / "bin" / "python"
+
+    def install(self) -> None:
+        # The Makefile keeps the same environment, and the same record of what is in it.
+        installed = self._VENV / "requirements.txt"
+        if installed.exists() and installed.read_text() == self._REQUIREMENTS.read_text():
+            return
+        if not self._PYTHON.exists():
+            self._run(sys.executable, "-m", "venv", self._VENV)
+        self._run(self._PYTHON, "-m", "pip", "install", "--requirement", self._REQUIREMENTS)
+        shutil.copyfile(self._REQUIREMENTS, installed)
+
+    def version(self) -> str:
+        return _find(r"^aioquic==(.+)", self._REQUIREMENTS)
+
+    def command(self, role: str) -> list[str]:
+        module = [str(self._PYTHON), "-m", "aioquic_endpoint"]
+        return ["/usr/bin/env", f"PYTHONPATH={SOURCES}", *module]
+
+
+class Ngtcp2(Peer):
+    name = "ngtcp2"
+    # Its programs run on Debian's GnuTLS, with classical groups.
+    post_quantum = False
+    follows_preferred_address = True
+    _VERSION = "1.11.0"
+    _RECIPE = SOURCES / "ngtcp2"
+    _FOLDER = TOOLS / f"ngtcp2-{_VERSION}"
+
+    def install(self) -> None:
+        inputs = sorted(file for file in self._RECIPE.iterdir() if file.name != "endpoint")
+        recipe = hashlib.sha256(b"".join(file.read_bytes() for file in inputs))
+        built = self._FOLDER / f"built-{recipe.hexdigest()[:16]}"
+        if built.exists():
+            return
+        self._check_tools()
+        shutil.rmtree(self._FOLDER, ignore_errors=True)
+        self._FOLDER.mkdir(parents=True)
+        self._run(self._RECIPE / "fetch", self._VERSION, cwd=self._FOLDER)
+        makefile, jobs = self._RECIPE / "programs.mk", f"-j{os.cpu_count() or 1}"
+        self._run("make", "--silent", jobs, "-f", makefile, cwd=self._FOLDER, MAKEFLAGS="")
+        built.touch()
+
+    def _check_tools(self) -> None:
+        self._require("apt-get", "Its source comes from Debian's archive.")
+        advice = "Run: apt-get install build-essential cmake libev-dev libgnutls28-dev xz-utils"
+        for program in ("make", "g++", "cmake", "xz"):
+            self._require(program, advice)
+        for header in ("ev.h", "gnutls/gnutls.h"):
+            if not Path("/usr/include", header).exists():
+                raise InstallError(f"{self.name} needs the header {header}. {advice}")
+
+    def version(self) -> str:
+        return self._VERSION
+
+    def command(self, role: str) -> list[str]:
+        return [str(self._RECIPE / "endpoint"), str(self._FOLDER)]
+
+
+class Quinn(Peer):
+    name = "quinn"
+    post_quantum = True
+    follows_preferred_address = False
+    _WORKSPACE = SOURCES / "quinn"
+    _FOLDER = TOOLS / "quinn"
+
+    def install(self) -> None:
+        cargo = self._require("cargo", "Install Rust with rustup.")
+        self._run(cargo, "build", "--locked", "--target-dir", self._FOLDER, cwd=self._WORKSPACE)
+
+    def version(self) -> str:
+        return _find(r'^name = "quinn"\nversion = "(.+)"', self._WORKSPACE / "Cargo.lock")
+
+    def command(self, role: str) -> list[str]:
+        return [str(self._FOLDER / "debug" / "quinn-interop")]
+
+
+PEERS: dict[str, Peer] = {
+    peer.name: peer for peer in (Hqrt(), QuicGo(), Aioquic(), Ngtcp2(), Quinn())
+}

@@ -1,0 +1,1 @@
+"""An endpoint for the QUIC Interop Runner on aioquic."""
