@@ -1,14 +1,21 @@
 //! One model of a bad link, with delay, rate, queue, loss, duplication, corruption, reordering and
 //! scripted drops. [`Relay`] puts it between UDP sockets. `Network`, with the feature `network`, puts
-//! it between endpoints in memory, in real or virtual time.
+//! it between endpoints in memory, in real or virtual time. [`IpPath`] carries whole IP packets
+//! over it, which the program `tun-link` takes from two TUN devices.
 
+mod flight;
+mod ip_packet;
+mod ip_path;
 mod link;
+mod nat;
 #[cfg(feature = "network")]
 mod network;
 mod relay;
 mod wire;
 
+pub use ip_path::{IpPath, Sighting};
 pub use link::{Link, Path};
+pub use nat::Rebinding;
 #[cfg(feature = "network")]
 pub use network::{Network, NetworkSocket};
 pub use relay::Relay;

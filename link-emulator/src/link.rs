@@ -1,10 +1,11 @@
 //! What a link does to each datagram. It reads no clock and touches no socket.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// The IPv4 and UDP headers, which take up the rate too.
-const HEADER_BYTES: u64 = 28;
+const HEADER_BYTES: usize = 28;
 
 /// One direction of a path. The default is perfect. Chances are from 0 to 1.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +25,13 @@ pub struct Link {
     pub reordering: (f64, Duration),
     /// Datagrams that are lost in any case, counting from 0.
     pub drops: Vec<u64>,
+    /// The most datagrams in a row that `loss` and `corruption` may hit.
+    pub longest_burst: Option<u32>,
+    /// Keeps corruption to this many leading bytes, where the headers are. Each bit there has its
+    /// own meaning, so the byte then takes any other value, and not a fixed pattern.
+    pub corruption_reach: Option<usize>,
+    /// A time in which nothing arrives, counted from the link's first datagram.
+    pub blackhole: Option<Range<Duration>>,
 }
 
 /// A link each way.
@@ -52,62 +60,117 @@ impl Path {
     }
 }
 
+/// What becomes of a packet that found room in the queue.
+pub(crate) struct Passage {
+    /// When its turn comes, and its first bit leaves.
+    pub(crate) start: Instant,
+    /// When it and its duplicate arrive, if they do.
+    pub(crate) arrivals: [Option<Instant>; 2],
+}
+
 /// A [`Link`] in use.
 pub(crate) struct ActiveLink {
     link: Link,
     random: fastrand::Rng,
     count: u64,
+    hit_in_a_row: u32,
+    first_use: Option<Instant>,
     /// When each datagram that is still at the bottleneck will have left it.
     departures: VecDeque<Instant>,
 }
 
 impl ActiveLink {
     pub(crate) fn new(link: Link, seed: u64) -> Self {
-        Self { link, random: fastrand::Rng::with_seed(seed), count: 0, departures: VecDeque::new() }
+        Self {
+            link,
+            random: fastrand::Rng::with_seed(seed),
+            count: 0,
+            hit_in_a_row: 0,
+            first_use: None,
+            departures: VecDeque::new(),
+        }
     }
 
     /// When the datagram and its duplicate arrive, if they do.
     pub(crate) fn carry(&mut self, payload: &mut [u8], now: Instant) -> [Option<Instant>; 2] {
+        let size = payload.len() + HEADER_BYTES;
+        self.carry_datagram(payload, size, now).map_or([None; 2], |passage| passage.arrivals)
+    }
+
+    /// Carries a datagram that takes `size` bytes of the rate. Only `exposed` can be corrupted.
+    pub(crate) fn carry_datagram(
+        &mut self,
+        exposed: &mut [u8],
+        size: usize,
+        now: Instant,
+    ) -> Option<Passage> {
         // The same draws for every datagram, so that one setting does not shift another's luck.
         let [loss, duplication, corruption, place, reordering, lateness] =
             [(); 6].map(|()| self.random.f64());
         self.count += 1;
-        let Some(departure) = self.queue(payload.len(), now) else { return [None; 2] };
+        let mut passage = self.carry_unharmed(size, now)?;
         let link = &self.link;
-        if loss < link.loss || link.drops.contains(&(self.count - 1)) {
-            return [None; 2];
+        let may_hit = link.longest_burst.is_none_or(|longest| self.hit_in_a_row < longest);
+        let is_lost = may_hit && loss < link.loss;
+        let is_corrupted = may_hit && corruption < link.corruption && !exposed.is_empty();
+        self.hit_in_a_row =
+            if is_lost || is_corrupted { self.hit_in_a_row.saturating_add(1) } else { 0 };
+        if is_lost || link.drops.contains(&(self.count - 1)) {
+            passage.arrivals = [None; 2];
+            return Some(passage);
         }
-        if corruption < link.corruption && !payload.is_empty() {
-            payload[(place * payload.len() as f64) as usize] ^= 0x55;
+        if is_corrupted {
+            corrupt(exposed, place, link.corruption_reach);
         }
         let extra = if reordering < link.reordering.0 {
             link.reordering.1.mul_f64(lateness)
         } else {
             Duration::ZERO
         };
-        let arrival = departure + link.delay + extra;
-        [Some(arrival), (duplication < link.duplication).then_some(arrival)]
+        let arrival = passage.arrivals[0].map(|arrival| arrival + extra);
+        passage.arrivals = [arrival, arrival.filter(|_| duplication < link.duplication)];
+        Some(passage)
     }
 
-    fn queue(&mut self, size: usize, now: Instant) -> Option<Instant> {
-        let Some((bits_per_second, capacity)) = self.link.bottleneck else { return Some(now) };
+    /// Carries a packet that meets only the queue, the delay and the blackhole.
+    pub(crate) fn carry_unharmed(&mut self, size: usize, now: Instant) -> Option<Passage> {
+        let first_use = *self.first_use.get_or_insert(now);
+        let sending = self.queue(size, now)?;
+        let arrival = sending.end + self.link.delay;
+        let age = arrival.saturating_duration_since(first_use);
+        let is_swallowed = self.link.blackhole.as_ref().is_some_and(|time| time.contains(&age));
+        Some(Passage { start: sending.start, arrivals: [(!is_swallowed).then_some(arrival), None] })
+    }
+
+    /// The time that a packet spends being sent, unless the queue is full.
+    fn queue(&mut self, size: usize, now: Instant) -> Option<Range<Instant>> {
+        let Some((bits_per_second, capacity)) = self.link.bottleneck else { return Some(now..now) };
         while self.departures.front().is_some_and(|departure| *departure <= now) {
             self.departures.pop_front();
         }
         if self.departures.len() > capacity {
             return None;
         }
-        let on_the_wire = Duration::from_nanos(
-            (size as u64 + HEADER_BYTES) * 8_000_000_000 / bits_per_second.max(1),
-        );
-        let departure = *self.departures.back().unwrap_or(&now) + on_the_wire;
-        self.departures.push_back(departure);
-        Some(departure)
+        let on_the_wire =
+            Duration::from_nanos(size as u64 * 8_000_000_000 / bits_per_second.max(1));
+        let start = *self.departures.back().unwrap_or(&now);
+        self.departures.push_back(start + on_the_wire);
+        Some(start..start + on_the_wire)
     }
+}
+
+/// Changes one byte. `place` is from 0 to 1.
+fn corrupt(bytes: &mut [u8], place: f64, reach: Option<usize>) {
+    let position = place * reach.map_or(bytes.len(), |reach| reach.clamp(1, bytes.len())) as f64;
+    // The fraction is as random as the whole, and costs no further draw.
+    let change = if reach.is_some() { 1 + (position.fract() * 255.0) as u8 } else { 0x55 };
+    bytes[position as usize] ^= change;
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     /// Milliseconds until each of `count` datagrams of 1,222 bytes, all sent at once, arrives.
@@ -163,5 +226,45 @@ mod tests {
         ActiveLink::new(Link { corruption: 1.0, ..Link::default() }, 1)
             .carry(&mut payload, Instant::now());
         assert_eq!(payload.iter().filter(|byte| **byte != 0).count(), 1);
+    }
+
+    #[test]
+    fn a_burst_of_loss_ends_at_its_limit() {
+        let link = Link { loss: 1.0, longest_burst: Some(3), ..Link::default() };
+        let passed: Vec<_> = arrivals(link, 0, 8).iter().map(|fate| fate[0].is_some()).collect();
+        assert_eq!(passed, [false, false, false, true, false, false, false, true]);
+    }
+
+    #[test]
+    fn corruption_keeps_to_its_reach_and_its_burst() {
+        let link = Link {
+            corruption: 1.0,
+            corruption_reach: Some(51),
+            longest_burst: Some(3),
+            ..Link::default()
+        };
+        let mut link = ActiveLink::new(link, 1);
+        let (mut places, mut values) = (BTreeSet::new(), BTreeSet::new());
+        for count in 1..=8_000 {
+            let mut payload = [0; 100];
+            link.carry(&mut payload, Instant::now());
+            let place = payload.iter().position(|byte| *byte != 0);
+            assert_eq!(place.is_none(), count % 4 == 0);
+            places.extend(place);
+            values.extend(place.map(|place| payload[place]));
+        }
+        assert_eq!(places, (0..51).collect());
+        assert_eq!(values, (1..=255).collect());
+    }
+
+    #[test]
+    fn a_blackhole_swallows_what_would_arrive_in_its_time() {
+        let second = Duration::from_secs(1);
+        let link =
+            Link { delay: second, blackhole: Some(3 * second..5 * second), ..Link::default() };
+        let (mut link, start) = (ActiveLink::new(link, 0), Instant::now());
+        let passed =
+            [0, 1, 2, 3, 4].map(|at| link.carry(&mut [0], start + at * second)[0].is_some());
+        assert_eq!(passed, [true, true, false, false, true]);
     }
 }
