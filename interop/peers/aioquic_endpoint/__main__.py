@@ -6,14 +6,14 @@ import os
 import sys
 
 from . import client, server
-from .settings import CLIENT_CASES, SERVER_CASES
+from .settings import CASES
 
 UNSUPPORTED = 127
 
 
 def main() -> int:
     case, is_server = os.environ["TESTCASE"], os.environ["ROLE"] == "server"
-    if case not in (SERVER_CASES if is_server else CLIENT_CASES):
+    if case not in CASES:
         return UNSUPPORTED
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     urls = os.environ.get("REQUESTS", "").split()

@@ -9,9 +9,11 @@ from aioquic.asyncio.protocol import QuicConnectionProtocol
 from aioquic.asyncio.server import serve
 from aioquic.h3.connection import H3Connection
 from aioquic.h3.events import HeadersReceived
+from aioquic.quic.connection import QuicConnection
 from aioquic.quic.events import ProtocolNegotiated, QuicEvent
 from aioquic.tls import SessionTicket
 
+from . import preferred_address
 from .settings import Http, configure, http_over
 
 WWW = Path("/www")
@@ -48,9 +50,16 @@ class FileServer(QuicConnectionProtocol):
         http.send_data(request.stream_id, body, end_stream=True)
 
 
+class MovingFileServer(FileServer):
+    def __init__(self, quic: QuicConnection, **options: Any) -> None:
+        preferred_address.announce(quic)
+        super().__init__(quic, **options)
+
+
 async def run(case: str) -> None:
     stopped = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+    moves = case == "connectionmigration"
     tickets: dict[bytes, SessionTicket] = {}
     with configure(case, is_client=False) as configuration:
         configuration.load_cert_chain("/certs/cert.pem", "/certs/priv.key")
@@ -58,10 +67,12 @@ async def run(case: str) -> None:
             "::",
             443,
             configuration=configuration,
-            create_protocol=FileServer,
+            create_protocol=MovingFileServer if moves else FileServer,
             retry=case == "retry",
             session_ticket_fetcher=lambda label: tickets.pop(label, None),
             session_ticket_handler=lambda ticket: tickets.update({ticket.ticket: ticket}),
         )
+        if moves:
+            await preferred_address.listen(server)
         await stopped.wait()
         server.close()

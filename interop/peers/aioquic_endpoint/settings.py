@@ -12,9 +12,10 @@ from aioquic.quic.logger import QuicFileLogger
 from aioquic.quic.packet import QuicProtocolVersion
 from aioquic.tls import CipherSuite
 
-# aioquic has no ECN, and its server cannot announce a preferred address.
-SERVER_CASES = {
+# aioquic has no ECN.
+CASES = {
     "chacha20",
+    "connectionmigration",
     "handshake",
     "http3",
     "keyupdate",
@@ -25,7 +26,6 @@ SERVER_CASES = {
     "v2",
     "zerortt",
 }
-CLIENT_CASES = SERVER_CASES | {"connectionmigration"}
 
 # Outlasts the back-off of a run of lost probes.
 IDLE_TIMEOUT = 120.0
