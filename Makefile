@@ -5,13 +5,17 @@
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 HQRT := $(TARGET)/debug/hqrt
+HQRT_INTEROP ?= $(TARGET)/debug/hqrt-interop
+PROGRAMS := HQRT="$(HQRT)" HQRT_INTEROP="$(HQRT_INTEROP)" TUN_LINK="$(TARGET)/debug/tun-link"
 RELEASE := -p hqrt -p hqrt-bench
 VENV := target/tools/python
 # A workspace of its own, whose Cargo settings apply only from inside its folder.
 IN_WOLFSSL := cd interop/wolfssl-dtls && CARGO_TARGET_DIR=../../target/tools/wolfssl
-SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/*)
+SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/* \
+    interop/endpoint/* interop/peers/*/*)
 
-.PHONY: demo test lint bench deb build wolfssl-peer build-tools test-tools
+.PHONY: demo test lint interop bench deb build wolfssl-peer
+.PHONY: build-tools python-tools interop-tools test-tools
 .NOTPARALLEL:
 
 demo: build
@@ -23,7 +27,7 @@ test: lint build wolfssl-peer
 	    CADDY=$$(tools/find-program caddy 2.11 target/tools/caddy) && \
 	    export OPENSSL VALKEY CADDY && \
 	    cargo test --workspace --locked && \
-	    HQRT="$(HQRT)" $(VENV)/bin/python -m pytest
+	    $(PROGRAMS) $(VENV)/bin/python -m pytest
 
 lint: test-tools $(VENV)/requirements.txt
 	cargo fmt --all --check
@@ -35,6 +39,11 @@ lint: test-tools $(VENV)/requirements.txt
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(IN_WOLFSSL) cargo fmt --check
 	$(IN_WOLFSSL) cargo clippy --locked -- -D warnings
+	cargo fmt --check --manifest-path interop/peers/quinn/Cargo.toml
+
+# For one case or one pair, see `make interop ARGS=--help`.
+interop: interop-tools build $(VENV)/requirements.txt
+	$(PROGRAMS) PYTHONPATH=interop $(VENV)/bin/python -m runner $(ARGS)
 
 bench: build-tools
 	cargo build --release --locked $(RELEASE)
@@ -50,11 +59,11 @@ build: build-tools
 wolfssl-peer: test-tools
 	$(IN_WOLFSSL) cargo build --locked
 
-build-tools test-tools:
+build-tools python-tools interop-tools test-tools:
 	@tools/dependencies $(@:-tools=)
 
 # The copy is made last, so that an interrupted installation is tried again.
-$(VENV)/requirements.txt: interop/requirements.txt | test-tools
+$(VENV)/requirements.txt: interop/requirements.txt | python-tools
 	python3 -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	cp $< $@

@@ -1,0 +1,1 @@
+"""A QUIC Interop Runner that needs no Docker. Run it with `make interop`."""
