@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use boring::error::ErrorStack;
+use boring::sha::sha256;
 use boring::ssl::{SslRef, SslSession, SslSessionRef};
 use foreign_types::{ForeignType, ForeignTypeRef};
 
@@ -39,6 +40,10 @@ pub trait ConnectionExt: Sealed {
 
     /// Binds a QUIC server's early data to `context`, which stands for its limits and settings (H15).
     fn set_quic_early_data_context(&mut self, context: &[u8]) -> Result<(), ErrorStack>;
+
+    /// Makes a server's tickets good only on connections that are bound to the same `label`. It adds
+    /// to the session ID context, so call it after any change of that.
+    fn bind_tickets_to(&mut self, label: &[u8]) -> Result<(), ErrorStack>;
 
     /// The peer's QUIC transport parameters as it sent them.
     fn peer_quic_transport_params(&self) -> &[u8];
@@ -131,6 +136,20 @@ impl ConnectionExt for SslRef {
                 context.as_ptr(),
                 context.len(),
             )
+        })
+    }
+
+    fn bind_tickets_to(&mut self, label: &[u8]) -> Result<(), ErrorStack> {
+        let mut len = 0;
+        // SAFETY: the bytes belong to the connection, and are not used after it has changed.
+        let present = unsafe {
+            let start = boring_sys::SSL_get0_session_id_context(self.as_ptr(), &mut len);
+            if len == 0 { &[] } else { std::slice::from_raw_parts(start, len) }
+        };
+        let context = sha256(&[&sha256(label), present].concat());
+        // SAFETY: the pointers are valid for the call, and libssl copies the bytes.
+        ffi::check(unsafe {
+            boring_sys::SSL_set_session_id_context(self.as_ptr(), context.as_ptr(), context.len())
         })
     }
 

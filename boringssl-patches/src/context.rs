@@ -25,6 +25,9 @@ pub trait ContextExt: sealed::Sealed {
     /// Lets a client offer, and a server accept, early data.
     fn set_early_data_enabled(&mut self, enabled: bool);
 
+    /// Sets the TLS 1.3 cipher suites by their codes, best first.
+    fn set_tls13_cipher_suites(&mut self, codes: &[u16]) -> Result<(), ErrorStack>;
+
     /// Sets for how long a TLS 1.3 ticket may be resumed.
     fn set_ticket_lifetime(&mut self, lifetime: Duration);
 
@@ -65,6 +68,14 @@ impl ContextExt for SslContextBuilder {
     fn set_early_data_enabled(&mut self, enabled: bool) {
         // SAFETY: the context is valid.
         unsafe { boring_sys::SSL_CTX_set_early_data_enabled(self.as_ptr(), enabled.into()) }
+    }
+
+    fn set_tls13_cipher_suites(&mut self, codes: &[u16]) -> Result<(), ErrorStack> {
+        let (context, no_flags) = (self.as_ptr(), std::ptr::null());
+        // SAFETY: the pointers are valid for the call, and libssl copies the list.
+        ffi::check(unsafe {
+            boring_sys::SSL_CTX_set1_tls13_ciphers(context, codes.as_ptr(), no_flags, codes.len())
+        })
     }
 
     fn set_ticket_lifetime(&mut self, lifetime: Duration) {

@@ -1,13 +1,13 @@
 //! A path between endpoints in memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 
-use quic_hqrt::{Datagram, Socket, Transmit};
+use quic_hqrt::{Datagram, Ecn, Socket, Transmit};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::wire::{Schedule, Wire};
@@ -22,12 +22,14 @@ struct State {
     hosts: HashMap<SocketAddr, Host>,
     /// The address that the server sees for a client, where that is not its own.
     translations: HashMap<SocketAddr, SocketAddr>,
+    server_addresses: HashSet<SocketAddr>,
     sockets_made: u64,
 }
 
 #[derive(Default)]
 struct Host {
-    schedule: Schedule,
+    /// With each datagram, its sender and its ECN field.
+    schedule: Schedule<(SocketAddr, Ecn)>,
     receiver: Option<Waker>,
     socket: u64,
 }
@@ -50,6 +52,7 @@ impl Network {
             wire: Wire::new(path),
             hosts: HashMap::new(),
             translations: HashMap::new(),
+            server_addresses: [Self::SERVER].into(),
             sockets_made: 0,
         };
         Self(Arc::new(Mutex::new(state)))
@@ -65,6 +68,12 @@ impl Network {
     /// The server's socket. It cuts off any earlier one, as a crash and a restart would.
     pub fn server_socket(&self) -> NetworkSocket {
         self.socket(Self::SERVER)
+    }
+
+    /// A further socket of the server's, as for a preferred address.
+    pub fn server_socket_at(&self, address: SocketAddr) -> NetworkSocket {
+        lock(&self.0).server_addresses.insert(address);
+        self.socket(address)
     }
 
     /// A socket for a client, on a new port of the one client host.
@@ -89,12 +98,12 @@ impl Network {
 
     /// Sends a datagram to the server as if from `client`.
     pub fn inject(&self, client: SocketAddr, payload: &[u8]) {
-        lock(&self.0).send(client, Self::SERVER, payload);
+        lock(&self.0).send(client, Self::SERVER, Ecn::NotEct, payload);
     }
 
     /// Sends a datagram to `client` as if from the server.
     pub fn inject_to_client(&self, client: SocketAddr, payload: &[u8]) {
-        lock(&self.0).send(Self::SERVER, client, payload);
+        lock(&self.0).send(Self::SERVER, client, Ecn::NotEct, payload);
     }
 
     /// Changes the path, and counts datagrams from 0 again.
@@ -114,8 +123,8 @@ impl Network {
 }
 
 impl State {
-    fn send(&mut self, from: SocketAddr, to: SocketAddr, payload: &[u8]) {
-        let (direction, client, host) = if from == Network::SERVER {
+    fn send(&mut self, from: SocketAddr, to: SocketAddr, ecn: Ecn, payload: &[u8]) {
+        let (direction, client, host) = if self.server_addresses.contains(&from) {
             let behind_nat = self
                 .translations
                 .iter()
@@ -131,7 +140,9 @@ impl State {
         };
         let mut nobody = Host::default();
         let host = host.and_then(|address| self.hosts.get_mut(&address)).unwrap_or(&mut nobody);
-        self.wire.carry(direction, client, payload, Instant::now().into_std(), &mut host.schedule);
+        let sender = if direction == Direction::ToServer { client } else { from };
+        let now = Instant::now().into_std();
+        self.wire.carry(direction, client, (sender, ecn), payload, now, &mut host.schedule);
         if let Some(receiver) = host.receiver.take() {
             receiver.wake();
         }
@@ -156,13 +167,11 @@ impl Socket for NetworkSocket {
             let mut state = lock(&self.network.0);
             let Some(host) = state.host_of(self) else { return Poll::Pending };
             let now = Instant::now().into_std();
-            received.extend(std::iter::from_fn(|| host.schedule.pop_due(now)).map(|datagram| {
-                let from = if datagram.direction == Direction::ToServer {
-                    datagram.client
-                } else {
-                    Network::SERVER
-                };
-                Datagram::new(from, &datagram.payload)
+            received.extend(std::iter::from_fn(|| host.schedule.pop_due(now)).map(|due| {
+                let (sender, ecn) = due.headers;
+                let mut datagram = Datagram::new(sender, &due.payload);
+                datagram.ecn = ecn;
+                datagram
             }));
             if !received.is_empty() {
                 return Poll::Ready(Ok(()));
@@ -181,7 +190,7 @@ impl Socket for NetworkSocket {
         if state.host_of(self).is_some() {
             transmit
                 .datagrams()
-                .for_each(|datagram| state.send(self.address, transmit.to, datagram));
+                .for_each(|datagram| state.send(self.address, transmit.to, transmit.ecn, datagram));
         }
         Ok(())
     }

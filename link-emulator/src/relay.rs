@@ -35,7 +35,7 @@ struct Shared {
 
 struct State {
     wire: Wire,
-    schedule: Schedule,
+    schedule: Schedule<()>,
     /// A socket towards the server for each client, and when that client last spoke.
     backs: HashMap<SocketAddr, (Arc<UdpSocket>, Instant)>,
     stopped: bool,
@@ -148,7 +148,7 @@ impl Shared {
 
     fn carry(&self, direction: Direction, client: SocketAddr, payload: &[u8], now: Instant) {
         let state = &mut *lock(&self.state);
-        state.wire.carry(direction, client, payload, now, &mut state.schedule);
+        state.wire.carry(direction, client, (), payload, now, &mut state.schedule);
         self.changed.notify_one();
     }
 
@@ -156,7 +156,8 @@ impl Shared {
         let mut state = lock(&self.state);
         while !state.stopped {
             let now = Instant::now();
-            let Some(InFlight { direction, client, payload }) = state.schedule.pop_due(now) else {
+            let Some(InFlight { direction, client, payload, .. }) = state.schedule.pop_due(now)
+            else {
                 let wait =
                     state.schedule.next_arrival().map_or(CLIENT_IDLE_TIME, |arrival| arrival - now);
                 state = self

@@ -61,13 +61,14 @@ impl Wire {
     }
 
     /// Puts what survives of a datagram on `schedule`.
-    pub(crate) fn carry(
+    pub(crate) fn carry<H: Clone>(
         &mut self,
         direction: Direction,
         client: SocketAddr,
+        headers: H,
         payload: &[u8],
         now: Instant,
-        schedule: &mut Schedule,
+        schedule: &mut Schedule<H>,
     ) {
         let mut carried = payload.to_vec();
         let arrivals = self.links[direction as usize].carry(&mut carried, now);
@@ -81,7 +82,7 @@ impl Wire {
                 payload: payload.into(),
             });
         }
-        let datagram = InFlight { direction, client, payload: carried };
+        let datagram = InFlight { direction, client, headers, payload: carried };
         if let Some(again) = arrivals[1] {
             schedule.add(again, datagram.clone());
         }
@@ -96,21 +97,28 @@ fn links(path: Path) -> [ActiveLink; 2] {
 }
 
 #[derive(Clone)]
-pub(crate) struct InFlight {
+pub(crate) struct InFlight<H> {
     pub(crate) direction: Direction,
     pub(crate) client: SocketAddr,
+    /// Whatever else the receiver is to be told.
+    pub(crate) headers: H,
     pub(crate) payload: Vec<u8>,
 }
 
 /// Datagrams by their time of arrival, and then in the order of sending.
-#[derive(Default)]
-pub(crate) struct Schedule {
-    datagrams: BTreeMap<(Instant, u64), InFlight>,
+pub(crate) struct Schedule<H> {
+    datagrams: BTreeMap<(Instant, u64), InFlight<H>>,
     added: u64,
 }
 
-impl Schedule {
-    fn add(&mut self, arrival: Instant, datagram: InFlight) {
+impl<H> Default for Schedule<H> {
+    fn default() -> Self {
+        Self { datagrams: BTreeMap::new(), added: 0 }
+    }
+}
+
+impl<H> Schedule<H> {
+    fn add(&mut self, arrival: Instant, datagram: InFlight<H>) {
         if self.datagrams.len() < MAX_IN_FLIGHT {
             self.added += 1;
             self.datagrams.insert((arrival, self.added), datagram);
@@ -121,7 +129,7 @@ impl Schedule {
         self.datagrams.first_key_value().map(|((arrival, _), _)| *arrival)
     }
 
-    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<InFlight> {
+    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<InFlight<H>> {
         self.datagrams
             .first_entry()
             .filter(|entry| entry.key().0 <= now)

@@ -33,6 +33,7 @@ pub mod clock;
 mod dtls;
 pub mod http3;
 pub mod messages;
+mod quic_version;
 mod resumption;
 mod secret_file;
 mod setup_error;
@@ -44,17 +45,19 @@ mod transport;
 pub use boringssl_patches::{
     EarlyDataReason, Mode, Origin, Policy, StoreIdentity, UnknownPolicy, Verdict,
 };
+pub use quic_version::QuicVersion;
 #[cfg(feature = "redis")]
 pub use resumption::RedisReplayStore;
 pub use resumption::{HelloId, MemoryReplayStore, Recording, ReplayStore, TicketCache, TicketKeys};
 pub use resumption::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
 pub use setup_error::SetupError;
 pub use tls::{
-    Algorithm, CertificateRequest, Certificates, ClientAuth, ClientCertificate, EarlyData,
-    Handshake, HandshakeKind, Host, Hosts, Identity, Trust,
+    Algorithm, CertificateRequest, Certificates, CipherSuite, ClientAuth, ClientCertificate,
+    EarlyData, Handshake, HandshakeKind, Host, Hosts, Identity, Trust,
 };
 pub use transport::{
     ClientConfig, ClientConfigBuilder, Connecting, Connection, ConnectionError, Datagram,
-    DatagramError, Endpoint, Limits, Load, Logs, MaybeReplayed, RecvStream, Retry, SendStream,
-    ServerConfig, ServerConfigBuilder, Socket, Stats, StreamError, Transmit,
+    DatagramError, Ecn, EcnState, Endpoint, Limits, Load, Logs, MaybeReplayed, MigrationError,
+    RecvStream, Retry, SendStream, ServerConfig, ServerConfigBuilder, Socket, Stats, StreamError,
+    Transmit,
 };

@@ -12,7 +12,7 @@ use boringssl_patches::{ConnectionExt, DtlsExt, KEM_KEY_LIFETIME};
 use super::Association;
 use super::driver::{Driver, RETRANSMIT_TIME};
 use crate::tls::{ClientTls, Offer, take_new_tickets};
-use crate::{ClientConfig, ConnectionError, Handshake, Socket, Transmit, clock};
+use crate::{ClientConfig, ConnectionError, Handshake, QuicVersion, Socket, Transmit, clock};
 
 struct Client {
     driver: Driver,
@@ -41,7 +41,7 @@ pub(crate) async fn connect(
     let (tls, limits) =
         config.for_dtls().map_err(|error| ConnectionError::Tls(error.to_string()))?;
     let cache_key = tls.cache_key(&host, port);
-    let offer = tls.offer(&cache_key).await;
+    let offer = tls.offer(&cache_key, &[QuicVersion::default()]).await;
     let (association, ends) = Association::new(server, limits);
     let ssl = ssl_for(&tls, &host, &offer, send_early)?;
     let mut driver = Driver::new(ssl, ends, (socket, Transmit::new(server, &[])), limits)?;
@@ -174,7 +174,7 @@ impl Client {
             let (rtt, now) = (self.unsaved_rtt.take(), clock::posix_seconds());
             let saved = self.tls.tickets.update(&self.cache_key, move |server| {
                 server.add_tickets(tickets.clone());
-                server.path.learn(&[], rtt, now);
+                server.path.learn(&[], QuicVersion::default(), rtt, now);
             });
             saved.await;
         }
@@ -194,7 +194,8 @@ impl Client {
             .tickets
             .update(&self.cache_key, move |server| server.record_downgrade(expires))
             .await;
-        self.driver.restart(ssl_for(&self.tls, &self.host, &self.tls.after_downgrade(), false)?)?;
+        let offer = self.tls.without_ticket(QuicVersion::default(), true);
+        self.driver.restart(ssl_for(&self.tls, &self.host, &offer, false)?)?;
         self.driver.session.start()
     }
 }

@@ -121,7 +121,7 @@ impl Hub {
         let is_hellos = known.is_empty()
             || records(&datagram.payload).any(|record| record.hello_fragments().next().is_some());
         let flight = hellos.add(&datagram, if is_hellos { size } else { 0 });
-        let Datagram { from: peer, to: local_ip, payload } = datagram;
+        let Datagram { from: peer, to: local_ip, payload, .. } = datagram;
         let payload = payload.freeze();
         for (index, route) in known.iter().enumerate() {
             let credit = match &flight {

@@ -6,20 +6,29 @@ use serde::{Deserialize, Serialize};
 
 use super::TICKET_LIFETIME;
 use super::stored::Blob;
+use crate::QuicVersion;
 
 /// One for each ticket that the cache keeps. The newest are kept.
 const MAX_TOKENS: usize = 8;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct PathMemory {
-    tokens: Vec<Expiring<Blob>>,
-    rtt_micros: Option<Expiring<u64>>,
+    tokens: Vec<Token>,
+    rtt_micros: Option<Rtt>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Expiring<T> {
-    value: T,
+struct Token {
+    value: Blob,
     /// POSIX seconds. A token does not say how long it lasts, so it gets as long as our tickets.
+    expires: u64,
+    #[serde(default, skip_serializing_if = "QuicVersion::is_default")]
+    version: QuicVersion,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Rtt {
+    value: u64,
     expires: u64,
 }
 
@@ -32,20 +41,30 @@ pub(crate) struct KnownPath {
 
 impl PathMemory {
     /// Spends the newest token. RFC 9000 §8.1.3: using one twice would link two connections.
-    pub(crate) fn take(&mut self) -> KnownPath {
+    pub(crate) fn take(&mut self, version: QuicVersion) -> KnownPath {
+        let newest = self.tokens.iter().rposition(|token| token.version == version);
         KnownPath {
-            token: self.tokens.pop().map(|token| token.value),
+            token: newest.map(|index| self.tokens.remove(index).value),
             rtt: self.rtt_micros.as_ref().map(|rtt| Duration::from_micros(rtt.value)),
         }
     }
 
-    pub(crate) fn learn(&mut self, tokens: &[Vec<u8>], rtt: Option<Duration>, now: u64) {
+    pub(crate) fn learn(
+        &mut self,
+        tokens: &[Vec<u8>],
+        version: QuicVersion,
+        rtt: Option<Duration>,
+        now: u64,
+    ) {
         let expires = now + TICKET_LIFETIME.as_secs();
-        self.tokens
-            .extend(tokens.iter().map(|token| Expiring { value: token[..].into(), expires }));
+        self.tokens.extend(tokens.iter().map(|token| Token {
+            value: token[..].into(),
+            expires,
+            version,
+        }));
         self.tokens.drain(..self.tokens.len().saturating_sub(MAX_TOKENS));
         if let Some(rtt) = rtt {
-            self.rtt_micros = Some(Expiring { value: rtt.as_micros() as u64, expires });
+            self.rtt_micros = Some(Rtt { value: rtt.as_micros() as u64, expires });
         }
     }
 

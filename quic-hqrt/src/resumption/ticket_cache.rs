@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::cache_file::CacheFile;
 use super::path_memory::PathMemory;
 use super::stored::Blob;
-use crate::clock;
 use crate::sync::lock;
+use crate::{QuicVersion, clock};
 
 const MAX_SERVERS: usize = 1024;
 
@@ -22,7 +22,8 @@ const MAX_TICKETS_PER_SERVER: usize = 8;
 /// Where a client keeps its tickets: 8 for each of 1,024 servers, with as many address tokens and
 /// the last round trip. Clones share them.
 ///
-/// A ticket is used once, and only for the host name, port, ALPN and trust settings that got it.
+/// A ticket is used once, and only for the host name, port, ALPN, trust settings, cipher suites and
+/// QUIC version that got it.
 #[derive(Clone)]
 pub struct TicketCache(Arc<Backing>);
 
@@ -56,6 +57,8 @@ pub(crate) struct Ticket {
     #[serde(default)]
     pub(crate) root_group: Option<u16>,
     pub(crate) expires: u64,
+    #[serde(default, skip_serializing_if = "QuicVersion::is_default")]
+    pub(crate) version: QuicVersion,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -131,10 +134,12 @@ impl Server {
         &mut self,
         settings: &mut Settings,
         groups: &[u16],
+        versions: &[QuicVersion],
     ) -> Option<Ticket> {
         settings.refuse_classical |= self.refuse_classical_until != 0;
         let (best, _) = (self.tickets.iter().enumerate())
             .filter(|(_, ticket)| settings.resumes(ticket.origin) && ticket.suits(groups))
+            .filter(|(_, ticket)| versions.contains(&ticket.version))
             .max_by_key(|(place, ticket)| (ticket.origin != Origin::Classical, *place))?;
         Some(self.tickets.remove(best))
     }
@@ -186,6 +191,7 @@ impl fmt::Debug for TicketCache {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::QuicVersion::V1;
 
     const HYBRID: u16 = 0x11ec;
 
@@ -195,6 +201,7 @@ mod tests {
             transport_parameters: Blob::default(),
             origin: Origin::Hqrt,
             root_group: Some(HYBRID),
+            version: V1,
             expires,
         }
     }
@@ -203,7 +210,8 @@ mod tests {
     fn the_newest_tickets_are_kept_and_each_is_given_out_once() {
         let mut server = Server::default();
         server.add_tickets((1..=10).map(ticket).collect());
-        let spent = std::iter::from_fn(|| server.take_ticket(&mut Settings::default(), &[HYBRID]));
+        let spent =
+            std::iter::from_fn(|| server.take_ticket(&mut Settings::default(), &[HYBRID], &[V1]));
         assert_eq!(
             spent.map(|ticket| ticket.expires).collect::<Vec<_>>(),
             [10, 9, 8, 7, 6, 5, 4, 3]
@@ -224,7 +232,7 @@ mod tests {
             let mut settings = Settings::default();
             assert!(
                 servers
-                    .update("a", now, |server| server.take_ticket(&mut settings, &[HYBRID]))
+                    .update("a", now, |server| server.take_ticket(&mut settings, &[HYBRID], &[V1]))
                     .is_none()
             );
             assert_eq!(settings.refuse_classical, refuses);

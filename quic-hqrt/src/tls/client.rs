@@ -14,7 +14,7 @@ use boringssl_patches::{ConnectionExt, SessionExt, Settings};
 
 use super::{Identity, TlsOptions, Trust};
 use crate::resumption::{Blob, KnownPath, Ticket};
-use crate::{SetupError, TicketCache};
+use crate::{QuicVersion, SetupError, TicketCache};
 
 /// More tickets than this from one flight would only push each other out of the cache.
 const MAX_UNSAVED_TICKETS: usize = 16;
@@ -39,6 +39,8 @@ pub(crate) struct Offer {
     pub(crate) settings: Settings,
     pub(crate) ticket: Option<Ticket>,
     pub(crate) path: KnownPath,
+    /// The version to start in, which is that of the ticket and the token.
+    pub(crate) version: QuicVersion,
 }
 
 impl ClientTls {
@@ -65,6 +67,11 @@ impl ClientTls {
             let ours = identity.fingerprint().map_err(SetupError::tls)?;
             scope += &format!(" identity={}", BASE64_URL_SAFE_NO_PAD.encode(&ours[..18]));
         }
+        if let Some(mut codes) = options.cipher_suite_codes() {
+            // Early data goes under the ticket's suite, whatever the hello offers.
+            codes.sort_unstable();
+            scope += &format!(" suites={codes:x?}");
+        }
         Ok(Self {
             context: context.build(),
             settings: options.hqrt.clone(),
@@ -80,23 +87,28 @@ impl ClientTls {
         format!("{} {host} {port} {}", self.transport, self.scope)
     }
 
-    /// Spends a ticket and an address token, if there are any.
-    pub(crate) async fn offer(&self, cache_key: &str) -> Offer {
+    /// Spends a ticket and an address token of one of `versions`, if there are any.
+    pub(crate) async fn offer(&self, cache_key: &str, versions: &[QuicVersion]) -> Offer {
+        // Every server has version 1, and one that prefers 2 can switch for free.
+        let usual =
+            versions.iter().copied().min_by_key(|version| version.code()).unwrap_or_default();
+        let versions = versions.to_vec();
         let (settings, groups) = (self.settings.clone(), self.post_quantum_groups.clone());
         let taken = self.tickets.update(cache_key, move |server| {
             let mut settings = settings.clone();
-            let (ticket, path) = (server.take_ticket(&mut settings, &groups), server.path.take());
-            Some(Offer { settings, ticket, path })
+            let ticket = server.take_ticket(&mut settings, &groups, &versions);
+            let version = ticket.as_ref().map_or(usual, |ticket| ticket.version);
+            Some(Offer { settings, ticket, path: server.path.take(version), version })
         });
         // If the cache's task was lost, so was any record of a downgrade.
-        taken.await.unwrap_or_else(|| self.after_downgrade())
+        taken.await.unwrap_or_else(|| self.without_ticket(usual, true))
     }
 
-    /// H13.
-    pub(crate) fn after_downgrade(&self) -> Offer {
+    /// For a second attempt (H13).
+    pub(crate) fn without_ticket(&self, version: QuicVersion, refuse_classical: bool) -> Offer {
         let mut settings = self.settings.clone();
-        settings.refuse_classical = true;
-        Offer { settings, ..Offer::default() }
+        settings.refuse_classical |= refuse_classical;
+        Offer { settings, version, ..Offer::default() }
     }
 
     pub(crate) fn connect(
@@ -133,6 +145,7 @@ fn keep_ticket(ssl: &mut SslRef, session: SslSession) {
         session: Blob(der.into()),
         transport_parameters: ssl.peer_quic_transport_params().into(),
         origin: info.origin,
+        version: QuicVersion::default(),
         root_group: Some(info.root_group).filter(|group| *group != 0),
         expires: session.time() + u64::from(session.timeout()),
     };

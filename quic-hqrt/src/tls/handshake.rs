@@ -9,6 +9,7 @@ use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::ClientCertificate;
 use super::server::requested_name;
+use crate::QuicVersion;
 
 /// What a connection negotiated, and why early data was or was not used.
 ///
@@ -43,7 +44,10 @@ pub struct Handshake {
     pub hello_retry_request: bool,
     /// Whether the server sent a QUIC Retry.
     pub retry: bool,
-    /// Whether the client refused a downgrade and connected again (H13).
+    /// The version of QUIC, which is `None` over TCP and DTLS.
+    pub quic_version: Option<QuicVersion>,
+    /// Whether the client gave up its ticket and connected again, having refused a downgrade (H13) or
+    /// been told to use another version.
     pub reconnected: bool,
     /// On a server, the certificate that the client showed.
     pub client_certificate: Option<Arc<ClientCertificate>>,
@@ -115,6 +119,7 @@ impl Handshake {
             server_name: requested_name(ssl).map(Into::into),
             hello_retry_request: ssl.used_hello_retry_request(),
             retry: false,
+            quic_version: None,
             reconnected: false,
             client_certificate: ClientCertificate::of(ssl).map(Arc::new),
         }

@@ -1,6 +1,7 @@
 //! Identities, trust and policy, and the TLS objects that follow from them.
 
 mod certificates;
+mod cipher_suite;
 mod client;
 mod client_certificate;
 mod handshake;
@@ -12,8 +13,10 @@ mod pem_file;
 mod replay_check;
 mod server;
 mod trust;
+mod version_binding;
 
 pub use certificates::{Algorithm, CertificateRequest, Certificates};
+pub use cipher_suite::CipherSuite;
 pub(crate) use client::{ClientTls, Offer, take_new_tickets};
 pub use client_certificate::ClientCertificate;
 pub use handshake::{EarlyData, Handshake, HandshakeKind};

@@ -7,6 +7,7 @@ use boring::ssl::{SslContextBuilder, SslMethod, SslMode, SslVersion};
 use boringssl_patches::{ContextExt, Policy, Settings};
 use zeroize::Zeroizing;
 
+use super::CipherSuite;
 use crate::clock::TlsClock;
 use crate::{SetupError, secret_file};
 
@@ -43,6 +44,8 @@ pub(super) fn is_post_quantum(group: &str) -> bool {
 pub(crate) struct TlsOptions {
     pub(crate) hqrt: Settings,
     pub(crate) groups: String,
+    /// `None` leaves the choice to libssl, which goes by the processor.
+    pub(crate) cipher_suites: Option<Vec<CipherSuite>>,
     pub(crate) alpn: Vec<Vec<u8>>,
     pub(crate) early_data: bool,
     pub(crate) is_dtls: bool,
@@ -53,6 +56,7 @@ impl Default for TlsOptions {
         Self {
             hqrt: Settings::default(),
             groups: DEFAULT_GROUPS.into(),
+            cipher_suites: None,
             alpn: vec![b"h3".into()],
             early_data: true,
             is_dtls: false,
@@ -78,6 +82,13 @@ impl TlsOptions {
         context.set_min_proto_version(Some(oldest)).map_err(SetupError::tls)?;
         context.set_max_proto_version(self.is_dtls.then_some(oldest)).map_err(SetupError::tls)?;
         context.set_cipher_list(TLS12_CIPHERS).map_err(SetupError::tls)?;
+        if let Some(codes) = self.cipher_suite_codes() {
+            // To libssl an empty list means all.
+            if codes.is_empty() {
+                return Err(SetupError::Setting("at least one cipher suite is needed".into()));
+            }
+            context.set_tls13_cipher_suites(&codes).map_err(SetupError::tls)?;
+        }
         context.set_clock::<TlsClock>();
         // What `AsyncWrite` allows its callers.
         context.set_mode(SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE);
@@ -93,6 +104,10 @@ impl TlsOptions {
             });
         }
         Ok(context)
+    }
+
+    pub(super) fn cipher_suite_codes(&self) -> Option<Vec<u16>> {
+        Some(self.cipher_suites.as_ref()?.iter().map(|suite| *suite as u16).collect())
     }
 
     /// The protocols in ALPN's wire format.

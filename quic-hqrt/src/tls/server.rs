@@ -13,6 +13,7 @@ use boringssl_patches::ContextExt;
 use super::client_certificate::CLIENT_TRUST;
 use super::hosts::{Demands, Hosts, Names};
 use super::replay_check::StoreHook;
+use super::version_binding::{self, Negotiation};
 use super::{ClientAuth, Host, TlsOptions};
 use crate::resumption::TICKET_LIFETIME;
 use crate::{ReplayStore, SetupError, TicketKeys};
@@ -23,10 +24,13 @@ pub(crate) struct ServerTls {
 }
 
 /// What all of a server's contexts have in common.
+#[derive(Clone, Copy)]
 pub(crate) struct ServerParts<'a> {
     pub(crate) key_log: Option<&'a Path>,
     pub(crate) keys: &'a TicketKeys,
     pub(crate) store: &'a Arc<dyn ReplayStore>,
+    /// Only QUIC has versions.
+    pub(crate) negotiate_version: Option<Negotiation>,
 }
 
 /// A host's context, and what a connection does not take over when it is moved there.
@@ -76,6 +80,7 @@ pub(super) fn requested_name(ssl: &SslRef) -> Option<&str> {
 impl Site {
     fn adopt(&self, ssl: &mut SslRef) -> Result<(), ErrorStack> {
         ssl.set_ssl_context(&self.context)?;
+        version_binding::apply(ssl)?;
         ssl.set_verify(self.verify);
         ssl.set_curves_list(&self.groups)
     }
@@ -88,6 +93,10 @@ impl ServerParts<'_> {
         context.set_ticket_lifetime(TICKET_LIFETIME);
         context.set_ticket_keys(self.keys.source()).map_err(SetupError::tls)?;
         context.set_replay_hook(StoreHook(self.store.clone())).map_err(SetupError::tls)?;
+
+        if let Some(negotiate) = self.negotiate_version {
+            version_binding::install(&mut context, negotiate);
+        }
 
         let ours = options.alpn_list()?;
         context.set_alpn_select_callback(move |_, offered| {

@@ -14,7 +14,7 @@ use super::routes::{Destination, FirstId, ID_LEN, Id};
 use super::{Connection, ConnectionSlot, Datagram, HandshakeSlot, Retry, Server, ServerConfig};
 use crate::resumption::random;
 use crate::sync::lock;
-use crate::{SetupError, clock};
+use crate::{QuicVersion, SetupError, clock};
 
 /// 0-RTT that overtook its Initial waits for this long, from this many clients, up to a first flight.
 const HOLD_TIME: Duration = Duration::from_secs(2);
@@ -74,9 +74,13 @@ impl Acceptor {
     pub(super) fn decide(&mut self, datagram: &mut Datagram) -> Decision {
         let size = datagram.payload.len();
         let Some(destination) = Destination::of(&datagram.payload) else { return Decision::Ignore };
-        match destination.version {
-            None => self.stateless_reset(destination.id, size),
-            Some(quiche::PROTOCOL_VERSION) => {
+        let Some(code) = destination.version else {
+            return self.stateless_reset(destination.id, size);
+        };
+        let config = self.config.current();
+        let versions = &config.transport.versions;
+        match versions.iter().copied().find(|version| version.code() == code) {
+            Some(version) => {
                 match Header::from_slice(&mut datagram.payload, ID_LEN) {
                     // RFC 9000 §14.1, §7.2.
                     Ok(header)
@@ -84,26 +88,31 @@ impl Acceptor {
                             && size >= MIN_DATAGRAM_SIZE
                             && header.dcid.len() >= 8 =>
                     {
-                        self.initial(&header, datagram)
+                        self.initial(&header, version, datagram, config)
                     }
                     Ok(header) if header.ty == Type::ZeroRTT => self.hold(&header, datagram),
                     _ => Decision::Ignore,
                 }
             }
             // RFC 9000 §6.1, §5.2.2: not for Version Negotiation itself, nor for a small datagram.
-            Some(version) if version == 0 || size < MIN_DATAGRAM_SIZE => Decision::Ignore,
-            Some(_) => Decision::Reply(version_negotiation(destination)),
+            None if code == 0 || size < MIN_DATAGRAM_SIZE => Decision::Ignore,
+            None => Decision::Reply(version_negotiation(destination, versions)),
         }
     }
 
-    fn initial(&mut self, header: &Header<'_>, datagram: &Datagram) -> Decision {
+    fn initial(
+        &mut self,
+        header: &Header<'_>,
+        version: QuicVersion,
+        datagram: &Datagram,
+        config: Arc<Server>,
+    ) -> Decision {
         let token = header.token.as_deref().unwrap_or_default();
-        let retried_from = match self.tokens.check(token, datagram.from, &header.dcid) {
+        let retried_from = match self.tokens.check(token, datagram.from, version, &header.dcid) {
             Proof::Retried { original_id } => Some(original_id),
             Proof::ExpiredRetry => return refusal(header, WireErrorCode::InvalidToken),
             Proof::None => None,
         };
-        let config = self.config.current();
         let (limits, occupancy) = (&config.transport.limits, &config.lasting.quic);
         // A full server says so at once, and leaves the client its token.
         let accepted = lock(&self.door).clone();
@@ -112,12 +121,12 @@ impl Acceptor {
         else {
             return refusal(header, WireErrorCode::ConnectionRefused);
         };
-        let last_rtt = config.lasting.address_tokens.redeem(token, datagram.from.ip());
+        let last_rtt = config.lasting.address_tokens.redeem(token, datagram.from.ip(), version);
         if retried_from.is_none()
             && (config.retry == Retry::Always || (last_rtt.is_none() && occupancy.is_busy(limits)))
         {
             occupancy.count_retry();
-            return self.retry(header, datagram).map_or(Decision::Ignore, Decision::Reply);
+            return self.retry(header, version, datagram).map_or(Decision::Ignore, Decision::Reply);
         }
         let Some((connection, handshake)) = occupancy.admit(limits) else {
             return refusal(header, WireErrorCode::ConnectionRefused);
@@ -136,9 +145,14 @@ impl Acceptor {
         })
     }
 
-    fn retry(&mut self, header: &Header<'_>, datagram: &Datagram) -> Option<Vec<u8>> {
+    fn retry(
+        &mut self,
+        header: &Header<'_>,
+        version: QuicVersion,
+        datagram: &Datagram,
+    ) -> Option<Vec<u8>> {
         let retry_id: Id = random();
-        let token = self.tokens.for_retry(datagram.from, &header.dcid, &retry_id)?;
+        let token = self.tokens.for_retry(datagram.from, version, &header.dcid, &retry_id)?;
         let new_id = ConnectionId::from_ref(&retry_id);
         written(|out| {
             quiche::retry(&header.scid, &header.dcid, &new_id, &token, header.version, out)
@@ -180,13 +194,13 @@ impl Acceptor {
 }
 
 /// Ours, because quiche's parser stops at version 1's limit on the length of an ID.
-fn version_negotiation(destination: Destination<'_>) -> Vec<u8> {
+fn version_negotiation(destination: Destination<'_>, versions: &[QuicVersion]) -> Vec<u8> {
     let mut packet = vec![random::<1>()[0] | 0xc0, 0, 0, 0, 0];
     for id in [destination.source_id, destination.id] {
         packet.push(id.len() as u8);
         packet.extend(id);
     }
-    let offered = [quiche::PROTOCOL_VERSION, GREASE_VERSION].into_iter();
+    let offered = versions.iter().map(|version| version.code()).chain([GREASE_VERSION]);
     // A client discards a list that has the version which it tried.
     packet.extend(
         offered.filter(|version| Some(*version) != destination.version).flat_map(u32::to_be_bytes),

@@ -1,7 +1,8 @@
 //! The tokens of NEW_TOKEN frames, with which a returning client proves its address at once.
 //!
 //! A token is a type byte, a nonce that starts with a ticket key's name, and then, sealed, when it
-//! was issued and the round trip of that visit. The client's IP address is the associated data.
+//! was issued and the round trip of that visit. The client's IP address and the QUIC version are
+//! the associated data.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -15,7 +16,7 @@ use zeroize::Zeroizing;
 
 use crate::resumption::{TICKET_LIFETIME, random};
 use crate::sync::lock;
-use crate::{TicketKeys, clock};
+use crate::{QuicVersion, TicketKeys, clock};
 
 /// The first byte. RFC 9000 §8.1.1: it differs from a Retry token's.
 const NEW_TOKEN: u8 = 0x4e;
@@ -46,24 +47,38 @@ impl AddressTokens {
         Self { keys, spent: Mutex::new(Spent::new(MAX_SPENT)) }
     }
 
-    pub(super) fn issue(&self, client: IpAddr, rtt: Duration) -> Option<Vec<u8>> {
+    pub(super) fn issue(
+        &self,
+        client: IpAddr,
+        version: QuicVersion,
+        rtt: Duration,
+    ) -> Option<Vec<u8>> {
         let key = self.keys.source().sealing_key()?;
         let mut nonce = random::<NONCE_LEN>();
         nonce[..key.name.len()].copy_from_slice(&key.name);
         let micros = u32::try_from(rtt.as_micros()).unwrap_or(u32::MAX);
         let mut contents = [now(), micros].map(u32::to_be_bytes).concat();
         let mut tag = [0; TAG_LEN];
-        cipher(&key)?.seal_in_place_mut(&nonce, &mut contents, &mut tag, &octets(client)).ok()?;
+        cipher(&key)?
+            .seal_in_place_mut(&nonce, &mut contents, &mut tag, &binding(client, version))
+            .ok()?;
         Some([&[NEW_TOKEN][..], &nonce, &contents, &tag].concat())
     }
 
-    /// Spends a token, if it is ours, for this address, fresh and unspent. Gives its round trip.
-    pub(super) fn redeem(&self, token: &[u8], client: IpAddr) -> Option<Duration> {
+    /// Spends a token, if it is ours, for this address and version, fresh and unspent. Gives its round trip.
+    pub(super) fn redeem(
+        &self,
+        token: &[u8],
+        client: IpAddr,
+        version: QuicVersion,
+    ) -> Option<Duration> {
         let (nonce, rest) = token.strip_prefix(&[NEW_TOKEN])?.split_first_chunk::<NONCE_LEN>()?;
         let (sealed, tag) = rest.split_last_chunk::<TAG_LEN>()?;
         let mut contents = <[u8; CONTENTS_LEN]>::try_from(sealed).ok()?;
         let key = self.keys.source().opening_key(nonce.first_chunk()?)?;
-        cipher(&key)?.open_in_place_mut(nonce, &mut contents, tag, &octets(client)).ok()?;
+        cipher(&key)?
+            .open_in_place_mut(nonce, &mut contents, tag, &binding(client, version))
+            .ok()?;
         let issued = u32::from_be_bytes(*contents.first_chunk()?);
         let rtt = Duration::from_micros(u32::from_be_bytes(*contents.last_chunk()?).into());
         lock(&self.spent).spend(issued, *nonce.last_chunk()?, now()).then_some(rtt)
@@ -103,6 +118,10 @@ fn cipher(key: &TicketKey) -> Option<AeadCtx> {
     AeadCtx::new_default_tag(&Algorithm::xchacha20_poly1305(), &*secret).ok()
 }
 
+fn binding(client: IpAddr, version: QuicVersion) -> Vec<u8> {
+    [&octets(client), version.binding()].concat()
+}
+
 /// The same for an IPv4 client whichever kind of socket it reaches.
 pub(crate) fn octets(address: IpAddr) -> [u8; 16] {
     match address {
@@ -114,6 +133,7 @@ pub(crate) fn octets(address: IpAddr) -> [u8; 16] {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::QuicVersion::{V1, V2};
 
     #[test]
     fn a_full_table_forgets_no_token_that_it_would_still_take() {
@@ -132,13 +152,14 @@ mod tests {
     fn a_token_with_any_byte_changed_or_missing_is_worth_nothing() {
         let (tokens, client) = (AddressTokens::new(TicketKeys::in_memory()), [192, 0, 2, 7].into());
         let rtt = Duration::from_micros(40_123);
-        let token = tokens.issue(client, rtt).unwrap();
+        let token = tokens.issue(client, V1, rtt).unwrap();
         for index in 0..token.len() {
             let mut changed = token.clone();
             changed[index] ^= 1;
-            assert_eq!(tokens.redeem(&changed, client), None);
-            assert_eq!(tokens.redeem(&token[..index], client), None);
+            assert_eq!(tokens.redeem(&changed, client, V1), None);
+            assert_eq!(tokens.redeem(&token[..index], client, V1), None);
         }
-        assert_eq!((token.len(), tokens.redeem(&token, client)), (49, Some(rtt)));
+        assert_eq!(tokens.redeem(&token, client, V2), None);
+        assert_eq!((token.len(), tokens.redeem(&token, client, V1)), (49, Some(rtt)));
     }
 }

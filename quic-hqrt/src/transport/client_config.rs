@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::config::{Common, Transport, common_setters};
 use super::{Limits, Logs};
 use crate::tls::ClientTls;
-use crate::{Identity, Policy, SetupError, TicketCache, Trust};
+use crate::{Identity, Policy, QuicVersion, SetupError, TicketCache, Trust};
 
 /// A client's settings. Clones share the ticket cache.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub(super) struct Client {
     pub(super) transport: Transport,
     pub(super) tls: ClientTls,
     pub(super) spare_first_datagram: bool,
+    pub(super) follows_preferred_address: bool,
     /// Made on first use, because reading the system's roots again takes milliseconds.
     dtls: OnceLock<Arc<ClientTls>>,
     settings: ClientConfigBuilder,
@@ -31,6 +32,7 @@ pub struct ClientConfigBuilder {
     identity: Option<Identity>,
     tickets: Option<TicketCache>,
     spare_first_datagram: bool,
+    ignores_preferred_address: bool,
 }
 
 impl ClientConfig {
@@ -81,15 +83,22 @@ impl ClientConfigBuilder {
         self
     }
 
+    /// Moves to a server's preferred address, if it names one and answers there. It is on.
+    pub fn follow_preferred_address(mut self, enabled: bool) -> Self {
+        self.ignores_preferred_address = !enabled;
+        self
+    }
+
     /// Checks the settings, and opens the files that they name.
     pub fn build(mut self) -> Result<ClientConfig, SetupError> {
-        let transport = self.common.transport()?;
+        let transport = self.common.transport(&[QuicVersion::V1])?;
         self.tickets.get_or_insert_with(TicketCache::in_memory);
         let (tls, spare_first_datagram) = (self.tls()?, self.spare_first_datagram);
         Ok(ClientConfig(Arc::new(Client {
             transport,
             tls,
             spare_first_datagram,
+            follows_preferred_address: !self.ignores_preferred_address,
             dtls: OnceLock::new(),
             settings: self,
         })))

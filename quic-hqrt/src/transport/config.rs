@@ -1,26 +1,62 @@
 //! The settings that a server and a client have in common.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::{Limits, Logs};
-use crate::SetupError;
 use crate::tls::TlsOptions;
+use crate::{QuicVersion, SetupError};
 
 pub(crate) struct Transport {
     pub(super) quiche: quiche::Config,
     pub(crate) limits: Limits,
     pub(super) qlog_dir: Option<PathBuf>,
+    /// Best first, and never empty.
+    pub(super) versions: Vec<QuicVersion>,
+    ecn: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Common {
     pub(crate) tls: TlsOptions,
     pub(super) limits: Limits,
     pub(crate) logs: Logs,
+    pub(super) versions: Option<Vec<QuicVersion>>,
+    pub(super) ecn: bool,
+}
+
+impl Default for Common {
+    fn default() -> Self {
+        let (tls, limits, logs) = Default::default();
+        Self { tls, limits, logs, versions: None, ecn: true }
+    }
+}
+
+impl Transport {
+    /// Sets what quiche takes for each connection. `last_rtt` is from the last visit.
+    pub(super) fn apply(
+        &self,
+        quic: &mut quiche::Connection,
+        last_rtt: Option<Duration>,
+    ) -> quiche::Result<()> {
+        self.limits.apply(quic, last_rtt);
+        quic.tend_paths();
+        if self.ecn {
+            quic.enable_ecn();
+        }
+        quic.set_versions(&self.versions.iter().map(|version| version.code()).collect::<Vec<_>>())
+    }
 }
 
 impl Common {
-    pub(super) fn transport(&self) -> Result<Transport, SetupError> {
+    pub(super) fn transport(
+        &self,
+        default_versions: &[QuicVersion],
+    ) -> Result<Transport, SetupError> {
+        let versions = self.versions.clone().unwrap_or_else(|| default_versions.into());
+        if versions.is_empty() {
+            return Err(SetupError::Setting("at least one QUIC version is needed".into()));
+        }
         if self.tls.alpn.is_empty() {
             return Err(SetupError::Setting("QUIC needs at least one ALPN protocol".into()));
         }
@@ -29,8 +65,21 @@ impl Common {
             quiche: self.limits.to_quiche()?,
             limits: self.limits.clone(),
             qlog_dir: self.logs.qlog_dir.clone(),
+            versions,
+            ecn: self.ecn,
         })
     }
+}
+
+/// The first of each, in order.
+pub(super) fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut list = Vec::new();
+    for item in items {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+    list
 }
 
 macro_rules! common_setters {
@@ -51,6 +100,30 @@ macro_rules! common_setters {
         /// Sets the key exchange groups. The default is `X25519MLKEM768:X25519:P-256:P-384`.
         pub fn groups(mut self, groups: impl Into<String>) -> Self {
             self.common.tls.groups = groups.into();
+            self
+        }
+
+        /// Sets the TLS 1.3 cipher suites, best first. The default is all three, with ChaCha20 first
+        /// where the processor lacks AES instructions.
+        pub fn cipher_suites(
+            mut self,
+            suites: impl IntoIterator<Item = $crate::CipherSuite>,
+        ) -> Self {
+            self.common.tls.cipher_suites = Some(super::config::distinct(suites));
+            self
+        }
+
+        /// Sets the QUIC versions, best first. The default is 1 for a client, and 1 and 2 for a server.
+        ///
+        /// A server that lists 2 first moves the clients that offer it there, at no cost in round trips.
+        pub fn versions(mut self, versions: impl IntoIterator<Item = $crate::QuicVersion>) -> Self {
+            self.common.versions = Some(super::config::distinct(versions));
+            self
+        }
+
+        /// Turns ECN marks on or off. They are on. The peer's marks are reported to it either way.
+        pub fn ecn(mut self, enabled: bool) -> Self {
+            self.common.ecn = enabled;
             self
         }
 

@@ -1,7 +1,7 @@
 //! How a client starts a connection, and keeps its tickets.
 
 use std::future::{Future, IntoFuture};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::Context;
 
@@ -10,13 +10,15 @@ use quiche::{Addresses, ConnectionId};
 use super::client_config::ClientConfig;
 use super::dial::Dialer;
 use super::driver::{Driver, Side};
-use super::endpoint::Registration;
 use super::logs::QlogFile;
+use super::migration::Migration;
+use super::registration::Registration;
 use super::state::State;
+use super::udp::as_seen_from;
 use super::{Connection, ConnectionError, Endpoint, MaybeReplayed};
-use crate::clock;
 use crate::resumption::Server;
 use crate::tls::{Offer, canonical_host, take_new_tickets};
+use crate::{Origin, QuicVersion, clock};
 
 /// A connection that is yet to start. Await it for an ordinary handshake, or call
 /// [`early`](Self::early) to write before the handshake.
@@ -39,9 +41,13 @@ enum Route {
 /// A client's part of the driver.
 pub(super) struct ClientSide {
     pub(super) config: ClientConfig,
+    pub(super) migration: Migration,
     host: String,
     cache_key: String,
     offered_ticket_expires: u64,
+    offered_origin: Option<Origin>,
+    /// The version of the first attempt, if Version Negotiation has ended that.
+    abandoned_version: Option<u32>,
     /// The server's past makes us refuse classical keys, whatever the policy (H13).
     was_downgraded: bool,
     reconnect: Reconnect,
@@ -69,11 +75,8 @@ impl Connecting {
     }
 
     /// Uses `endpoint`'s socket, and `address` whatever the host and port.
-    pub(crate) fn through(self, endpoint: &Endpoint, mut address: SocketAddr) -> Self {
-        // That is how a socket for both families reports the peer.
-        if let (IpAddr::V4(ip), true) = (address.ip(), endpoint.local_address().is_ipv6()) {
-            address.set_ip(ip.to_ipv6_mapped().into());
-        }
+    pub(crate) fn through(self, endpoint: &Endpoint, address: SocketAddr) -> Self {
+        let address = as_seen_from(endpoint.local_address(), address);
         Self { route: Route::Endpoint(endpoint.clone(), address), ..self }
     }
 
@@ -105,10 +108,13 @@ impl Connecting {
         let (endpoint, peer) = route.open(&host, port).await?;
         let tls = &config.0.tls;
         let cache_key = tls.cache_key(&host, port);
-        let offer = tls.offer(&cache_key).await;
+        let offer = tls.offer(&cache_key, &config.0.transport.versions).await;
         let early_data_withheld = tls.early_data && !send_early && offer.ticket.is_some();
         let client = ClientSide {
             offered_ticket_expires: offer.ticket.as_ref().map_or(0, |ticket| ticket.expires),
+            offered_origin: offer.ticket.as_ref().map(|ticket| ticket.origin),
+            abandoned_version: None,
+            migration: Migration::new(config.0.follows_preferred_address),
             was_downgraded: offer.settings.refuse_classical,
             reconnect: Reconnect::NotNeeded,
             has_saved_rtt: false,
@@ -119,7 +125,7 @@ impl Connecting {
         };
 
         let mut registration = Registration::new(&endpoint.hub, (peer, Vec::new()));
-        let addresses = Addresses { local: endpoint.local_address(), peer };
+        let addresses = Addresses { local: endpoint.hub.local, peer };
         let (quic, qlog) = client.first_flight(&mut registration, addresses, &offer, send_early)?;
         let mut state =
             State::new(quic, addresses, &config.0.transport.limits, registration.inbox.clone());
@@ -182,7 +188,10 @@ impl ClientSide {
             &transport.quiche,
         )
         .map_err(|error| failed(&error))?;
-        transport.limits.apply(&mut quic, offer.path.rtt);
+        transport
+            .apply(&mut quic, offer.path.rtt)
+            .and_then(|()| quic.start_in_version(offer.version.code(), self.abandoned_version))
+            .map_err(|error| failed(&error))?;
         if let Some(token) = &offer.path.token {
             quic.present_address_token(&token.0);
         }
@@ -200,8 +209,9 @@ impl ClientSide {
         Ok((quic, qlog))
     }
 
-    /// H13: hides the first downgrade from the handles, because a second attempt follows.
-    pub(super) fn intercept_downgrade(&mut self, state: &mut State) {
+    /// Hides the first downgrade (H13) or Version Negotiation from the handles, because a second
+    /// attempt follows.
+    pub(super) fn intercept_first_failure(&mut self, state: &mut State) {
         match state.error {
             Some(ConnectionError::Downgrade) if self.reconnect == Reconnect::NotNeeded => {
                 state.error = None;
@@ -219,6 +229,18 @@ impl ClientSide {
                     0
                 }));
             }
+            Some(ConnectionError::VersionMismatch)
+                if self.reconnect == Reconnect::NotNeeded
+                    && state.quic.suggested_version().is_some() =>
+            {
+                state.error = None;
+                state.early_data_refused();
+                (self.reconnect, self.abandoned_version) =
+                    (Reconnect::Due, Some(state.quic.version()));
+                // H13: anyone can forge that packet, so it must not lead to weaker keys than the ticket's.
+                self.was_downgraded |=
+                    matches!(self.offered_origin, Some(Origin::Pq | Origin::Hqrt));
+            }
             Some(ConnectionError::PeerIsClassical) if self.was_downgraded => {
                 (state.error, self.reconnect) = (Some(ConnectionError::Downgrade), Reconnect::Done);
             }
@@ -230,7 +252,7 @@ impl ClientSide {
         self.reconnect == Reconnect::Due
     }
 
-    /// H13: starts over under the same handles, with no ticket and no classical keys.
+    /// Starts over under the same handles, with no ticket.
     pub(super) fn reconnect(
         &mut self,
         state: &mut State,
@@ -239,10 +261,15 @@ impl ClientSide {
         self.reconnect = Reconnect::Done;
         registration.remove_id(&state.quic.source_id());
         state.inbox.wake_driver();
-        let offer = self.config.0.tls.after_downgrade();
+        let suggested = state.quic.suggested_version().and_then(QuicVersion::from_code);
+        let offer = self
+            .config
+            .0
+            .tls
+            .without_ticket(suggested.unwrap_or(state.version()), self.was_downgraded);
         match self.first_flight(registration, state.addresses, &offer, false) {
             Ok((quic, qlog)) => {
-                (state.quic, state.reconnected) = (quic, true);
+                (state.quic, state.reconnected) = (quic, self.offered_origin.is_some());
                 qlog
             }
             Err(error) => {
@@ -260,7 +287,8 @@ impl ClientSide {
                 state.tickets.saved += count;
                 self.saving = None;
             }
-            let tickets = take_new_tickets(state.quic.as_mut());
+            let (mut tickets, version) = (take_new_tickets(state.quic.as_mut()), state.version());
+            tickets.iter_mut().for_each(|ticket| ticket.version = version);
             let tokens: Vec<_> = std::iter::from_fn(|| state.quic.take_address_token()).collect();
             let is_measured = state.quic.is_confirmed() && !self.has_saved_rtt;
             let rtt = is_measured.then(|| state.rtt());
@@ -273,7 +301,7 @@ impl ClientSide {
                 let now = clock::posix_seconds();
                 let keep = move |server: &mut Server| {
                     server.add_tickets(tickets.clone());
-                    server.path.learn(&tokens, rtt, now);
+                    server.path.learn(&tokens, version, rtt, now);
                 };
                 config.0.tls.tickets.update(&key, keep).await;
                 count

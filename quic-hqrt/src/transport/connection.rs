@@ -5,18 +5,21 @@ use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use boringssl_patches::ConnectionExt;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
 
-use super::endpoint::Registration;
+use super::migration::Request;
+use super::registration::Registration;
 use super::state::State;
 use super::streams::StreamRef;
+use super::udp::canonical;
 use super::{
-    Confirms, ConnectionError, DatagramError, Direction, Limits, MaybeReplayed, RecvStream,
-    SendStream, Socket,
+    Confirms, ConnectionError, DatagramError, Direction, Endpoint, Limits, MaybeReplayed,
+    MigrationError, RecvStream, SendStream, Socket, Stats,
 };
 use crate::Handshake;
 use crate::sync::lock;
@@ -31,31 +34,11 @@ struct Handle {
     socket: std::sync::Weak<dyn Socket>,
 }
 
-/// Counters of a connection so far.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Stats {
-    /// When the handshake finished.
-    pub established_at: Option<Instant>,
-    /// The smoothed round-trip time.
-    pub rtt: Duration,
-    /// QUIC packets sent. A datagram can hold several.
-    pub packets_sent: u64,
-    /// QUIC packets received.
-    pub packets_received: u64,
-    /// QUIC packets declared lost.
-    pub packets_lost: u64,
-    /// This side's KEM key generations, encapsulations and decapsulations.
-    pub kem_operations: u32,
-    /// Key updates, whichever side started them.
-    pub key_updates: u64,
-}
-
 impl Connection {
     pub(super) fn new(state: State, registration: &Registration) -> Self {
         Self(Arc::new(Handle {
             state: Arc::new(Mutex::new(state)),
-            socket: Arc::downgrade(&registration.hub.socket),
+            socket: Arc::downgrade(&registration.hub().socket),
         }))
     }
 
@@ -259,28 +242,36 @@ impl Connection {
     /// The peer's present address.
     pub fn remote_address(&self) -> SocketAddr {
         let state = self.lock();
-        let active = || state.quic.path_stats().find(|path| path.active).map(|path| path.peer_addr);
-        let dialled = self.0.socket.upgrade().and_then(|socket| socket.connected_peer());
-        let address = dialled.or_else(active).unwrap_or(state.addresses.peer);
-        match address.ip().to_canonical() {
-            ip if ip.is_ipv4() => SocketAddr::new(ip, address.port()),
-            _ => address,
+        let active = state.active_addresses();
+        let first_socket =
+            self.0.socket.upgrade().filter(|_| active.local == state.addresses.local);
+        canonical(first_socket.and_then(|socket| socket.connected_peer()).unwrap_or(active.peer))
+    }
+
+    /// Moves a client's connection to `endpoint`'s socket, as after a change of network (RFC 9000 §9).
+    ///
+    /// It waits for the handshake, proves the new path and then switches, with new connection IDs.
+    /// The old path need not work any more. Dropping the future does not stop the move.
+    pub async fn migrate(&self, endpoint: &Endpoint) -> Result<(), MigrationError> {
+        let (reply, outcome) = oneshot::channel();
+        {
+            let mut state = self.lock();
+            match &state.error {
+                Some(error) => return Err(error.clone().into()),
+                None if state.quic.is_server() => return Err(MigrationError::NotClient),
+                None if state.requested_move.is_some() => return Err(MigrationError::InProgress),
+                None => state.requested_move = Some(Request { hub: endpoint.hub.clone(), reply }),
+            }
+            state.uncork();
+            state.inbox.wake_driver();
         }
+        let ended = |_| Err(self.close_reason().unwrap_or(ConnectionError::LocallyClosed).into());
+        outcome.await.unwrap_or_else(ended)
     }
 
     /// Counters so far.
     pub fn stats(&self) -> Stats {
-        let mut state = self.lock();
-        let totals = state.quic.stats();
-        Stats {
-            established_at: state.established_at,
-            rtt: state.rtt(),
-            packets_sent: totals.sent as u64,
-            packets_received: totals.recv as u64,
-            packets_lost: totals.lost as u64,
-            kem_operations: state.quic.as_mut().hqrt_status().kem_operations,
-            key_updates: state.quic.key_update_count(),
-        }
+        Stats::of(&mut self.lock())
     }
 
     /// Keeps a server's connection from idling out while the client waits for it.

@@ -8,13 +8,13 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use boringssl_patches::{ConnectionExt, KEM_KEY_LIFETIME};
-use quiche::{Backlog, ConnectionId};
+use quiche::{Backlog, ConnectionId, PathEvent};
 use tokio::time::{Sleep, sleep_until};
 
 use super::ConnectionError;
 use super::connecting::ClientSide;
-use super::endpoint::Registration;
 use super::logs::QlogFile;
+use super::registration::Registration;
 use super::serving::ServerSide;
 use super::state::State;
 use super::transmitter::{Pause, Transmitter};
@@ -62,7 +62,7 @@ impl Driver {
         let spare = matches!(&side, Side::Client(client) if client.config.0.spare_first_datagram);
         Self {
             state,
-            transmitter: Transmitter::new(registration.hub.socket.clone(), spare),
+            transmitter: Transmitter::new(spare),
             registration,
             side,
             qlog,
@@ -116,8 +116,10 @@ impl Driver {
             let _ = accepted.try_send(handle);
         }
 
-        let pause =
-            corked_until.map_or_else(|| self.transmitter.transmit(&shared, cx), Pause::PacedUntil);
+        let pause = corked_until.map_or_else(
+            || self.transmitter.transmit(&shared, &self.registration, cx),
+            Pause::PacedUntil,
+        );
 
         let mut state = lock(&shared);
         if corked_until.is_none() && !matches!(pause, Pause::Busy) {
@@ -146,6 +148,10 @@ impl Driver {
         }
         state.close_if_delivered();
         if let Side::Client(client) = &mut self.side {
+            // A move waits for our new connection IDs to have left.
+            if client.migration.advance(&mut state, &mut self.registration) {
+                cx.waker().wake_by_ref();
+            }
             client.poll_cache(&mut state, cx);
             if client.must_reconnect() {
                 self.qlog = client.reconnect(&mut state, &mut self.registration);
@@ -195,13 +201,14 @@ impl Driver {
             }
         }
         if let Side::Client(client) = &mut self.side {
-            client.intercept_downgrade(state);
+            client.intercept_first_failure(state);
         }
         state.advance();
         if state.quic.is_confirmed() && state.error.is_none() {
             self.renew_ids(state);
-            if let Side::Server(server) = &mut self.side {
-                server.give_address_tokens(state);
+            match &mut self.side {
+                Side::Server(server) => server.give_address_tokens(state),
+                Side::Client(client) => _ = client.migration.advance(state, &mut self.registration),
             }
         }
     }
@@ -225,10 +232,10 @@ impl Driver {
                 self.registration.remove_id(&id);
             }
         }
-        let result = state.quic.forget_old_path();
-        state.check(result);
-        // Nobody else reads these, and the queue has no limit.
-        while state.quic.path_event_next().is_some() {}
+        // The queue has no limit, so all must be read.
+        while let Some(event) = state.quic.path_event_next() {
+            state.migrations += u64::from(matches!(event, PathEvent::PeerMigrated(..)));
+        }
     }
 
     fn track_phase(&mut self, state: &mut State, wake_at: &mut Vec<Instant>) {
@@ -302,7 +309,11 @@ impl Drop for Driver {
         if !std::thread::panicking() && lock(&self.state).error.is_none() {
             // The peer would otherwise wait for its idle timeout.
             lock(&self.state).fail(ConnectionError::LocallyClosed);
-            self.transmitter.transmit(&self.state, &mut Context::from_waker(Waker::noop()));
+            self.transmitter.transmit(
+                &self.state,
+                &self.registration,
+                &mut Context::from_waker(Waker::noop()),
+            );
         }
         let mut state = lock(&self.state);
         let error = state.error.get_or_insert(ConnectionError::LocallyClosed);
@@ -313,7 +324,7 @@ impl Drop for Driver {
             unfinished.fail(&error);
             tracing::debug!("no connection with {}: {error}", state.addresses.peer);
         }
-        state.closed = true;
+        (state.closed, state.requested_move) = (true, None);
         state.wake_watchers();
     }
 }

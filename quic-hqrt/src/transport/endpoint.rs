@@ -12,9 +12,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
 use super::acceptor::{Acceptor, Admission, Decision, Door};
-use super::inbox::Inbox;
 use super::limits::MAX_DATAGRAM_SIZE;
-use super::routes::{Destination, FirstId, Id, Routes};
+use super::preferred::Preferences;
+use super::registration::Registration;
+use super::routes::{Destination, Routes};
 use super::serving;
 use super::udp::Udp;
 use super::{ClientConfig, Connecting, Connection, Datagram, ServerConfig, Socket, Transmit};
@@ -30,22 +31,26 @@ const KEY_MAINTENANCE_PERIOD: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Endpoint {
     pub(super) hub: Arc<Hub>,
-    _other_sockets: Arc<[Arc<Hub>]>,
+    other_sockets: Arc<[Arc<Hub>]>,
+    config: Option<ServerConfig>,
     accepted: Option<Arc<tokio::sync::Mutex<mpsc::Receiver<Connection>>>>,
 }
 
 /// One socket and its router.
 pub(super) struct Hub {
     pub(super) socket: Arc<dyn Socket>,
-    shared: Arc<Shared>,
+    /// The socket's address when it was opened, by which connections know it.
+    pub(super) local: SocketAddr,
+    pub(super) shared: Arc<Shared>,
     router: AbortHandle,
 }
 
 /// What an endpoint's sockets share. A client that changes its address may arrive on another.
 #[derive(Default)]
-struct Shared {
-    routes: Mutex<Routes>,
-    open_connections: watch::Sender<usize>,
+pub(super) struct Shared {
+    pub(super) routes: Mutex<Routes>,
+    pub(super) open_connections: watch::Sender<usize>,
+    pub(super) preferences: Mutex<Preferences>,
     door: Door,
 }
 
@@ -95,9 +100,50 @@ impl Endpoint {
         };
         Ok(Self {
             hub: start(first)?,
-            _other_sockets: others.into_iter().map(start).collect::<Result<_, _>>()?,
+            other_sockets: others.into_iter().map(start).collect::<Result<_, _>>()?,
+            config: Some(config),
             accepted: Some(Arc::new(receiver.into())),
         })
+    }
+
+    /// Makes a server listen on `address` too, and ask its clients to move there after the handshake
+    /// (RFC 9000 §9.6). There can be one for IPv4 and one for IPv6.
+    ///
+    /// `[::]` or `0.0.0.0` stands for whichever address a client has reached, with the new port.
+    pub fn with_preferred_address(self, address: SocketAddr) -> Result<Self, SetupError> {
+        let bound = self.hub.local;
+        let is_covered = bound.ip().is_unspecified() && (bound.is_ipv6() || address.is_ipv4());
+        if is_covered && bound.port() == address.port() {
+            return self.prefer(None, address);
+        }
+        let socket = bind(address)?;
+        let address = socket.local_address();
+        self.prefer(Some(Arc::new(socket)), address)
+    }
+
+    /// Like [`with_preferred_address`](Self::with_preferred_address), on a socket of the caller's that
+    /// clients reach at `advertised`.
+    pub fn with_preferred_socket(
+        self,
+        socket: impl Socket,
+        advertised: SocketAddr,
+    ) -> Result<Self, SetupError> {
+        self.prefer(Some(Arc::new(socket)), advertised)
+    }
+
+    fn prefer(
+        mut self,
+        socket: Option<Arc<dyn Socket>>,
+        advertised: SocketAddr,
+    ) -> Result<Self, SetupError> {
+        let not_a_server = || SetupError::Setting("only a server has a preferred address".into());
+        let (config, shared) = (self.config.clone().ok_or_else(not_a_server)?, &self.hub.shared);
+        let acceptor = Acceptor::new(config, shared.door.clone())?;
+        let start = |socket| Hub::start(socket, shared.clone(), Some(acceptor));
+        let hub = socket.map_or_else(|| self.hub.clone(), start);
+        lock(&shared.preferences).add(advertised, [&self.hub, &hub])?;
+        self.other_sockets = self.other_sockets.iter().cloned().chain([hub]).collect();
+        Ok(self)
     }
 
     /// Opens a socket for outgoing connections, such as `0.0.0.0:0` or `[::]:0`.
@@ -112,7 +158,7 @@ impl Endpoint {
 
     pub(crate) fn client_on_shared(socket: Arc<dyn Socket>) -> Self {
         let hub = Hub::start(socket, Arc::default(), None);
-        Self { hub, _other_sockets: Arc::default(), accepted: None }
+        Self { hub, other_sockets: Arc::default(), config: None, accepted: None }
     }
 
     /// The address that the socket is bound to.
@@ -167,12 +213,14 @@ impl Hub {
                 }
             }
         });
-        let hub = Arc::new(Self { socket, shared, router: router.abort_handle() });
+        let local = socket.local_address();
+        let hub = Arc::new(Self { socket, local, shared, router: router.abort_handle() });
         let _ = tell_router.send(Arc::downgrade(&hub));
         hub
     }
 
     fn dispatch(self: &Arc<Self>, mut datagram: Datagram, acceptor: Option<&mut Acceptor>) {
+        datagram.socket = Some(self.local);
         let Some(destination) = Destination::of(&datagram.payload) else { return };
         if datagram.payload.len() > MAX_DATAGRAM_SIZE {
             return;
@@ -247,55 +295,6 @@ fn fail_all(hub: &Hub, error: io::Error) {
     *lock(&hub.shared.door) = None;
     let error = Arc::new(error);
     lock(&hub.shared.routes).by_id.values().for_each(|inbox| inbox.fail(error.clone()));
-}
-
-/// A connection's entries in its endpoint's routes, which last until this is dropped.
-pub(super) struct Registration {
-    pub(super) hub: Arc<Hub>,
-    pub(super) inbox: Arc<Inbox>,
-    ids: Vec<Id>,
-    first_id: FirstId,
-    open: bool,
-}
-
-impl Registration {
-    /// For a client, `first_id` is the server's address and no ID.
-    pub(super) fn new(hub: &Arc<Hub>, first_id: FirstId) -> Self {
-        let inbox = Arc::<Inbox>::default();
-        lock(&hub.shared.routes).add_first(&first_id, &inbox);
-        hub.shared.open_connections.send_modify(|open| *open += 1);
-        Self { hub: hub.clone(), inbox, ids: Vec::new(), first_id, open: true }
-    }
-
-    pub(super) fn add_id(&mut self) -> Id {
-        let id = lock(&self.hub.shared.routes).add(&self.inbox);
-        self.ids.push(id);
-        id
-    }
-
-    pub(super) fn remove_id(&mut self, retired: &[u8]) {
-        for id in self.ids.extract_if(.., |id| id == retired) {
-            lock(&self.hub.shared.routes).by_id.remove(&id);
-        }
-    }
-
-    /// The connection has said its last, though its routes stay to absorb late packets.
-    pub(super) fn mark_closed(&mut self) {
-        if std::mem::take(&mut self.open) {
-            self.hub.shared.open_connections.send_modify(|open| *open -= 1);
-        }
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.mark_closed();
-        let mut routes = lock(&self.hub.shared.routes);
-        routes.remove_first(&self.first_id, &self.inbox);
-        for id in &self.ids {
-            routes.by_id.remove(id);
-        }
-    }
 }
 
 impl fmt::Debug for Endpoint {

@@ -29,7 +29,7 @@ pub enum ConnectionError {
     #[error("the peer stopped answering")]
     IdleTimeout,
     /// The server speaks no QUIC version of ours.
-    #[error("the server does not support QUIC version 1")]
+    #[error("the server supports no QUIC version that is enabled here")]
     VersionMismatch,
     /// The server takes no more connections.
     #[error("the server refused the connection; it is full or shutting down")]
@@ -124,6 +124,33 @@ pub enum DatagramError {
     /// It does not fit in a packet.
     #[error("the datagram is larger than the limit of {0} bytes")]
     TooLarge(usize),
+    /// The connection ended.
+    #[error(transparent)]
+    Connection(#[from] ConnectionError),
+}
+
+/// Why a connection did not move. Unless it has ended, it goes on where it was.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum MigrationError {
+    /// This is a server's connection.
+    #[error("only a client can move a connection")]
+    NotClient,
+    /// The server sent `disable_active_migration`.
+    #[error("the server does not let its clients move")]
+    Disabled,
+    /// The socket cannot send to the server's address.
+    #[error("the server has an IPv6 address, and the new socket is for IPv4")]
+    AddressFamily,
+    /// One move is under way and another waits for it.
+    #[error("another move is waiting already")]
+    InProgress,
+    /// An old ID on a new path would let an observer link the two.
+    #[error("the server has given no unused connection ID")]
+    NoConnectionId,
+    /// The new path did not pass validation.
+    #[error("the server did not answer on the new path")]
+    Unanswered,
     /// The connection ended.
     #[error(transparent)]
     Connection(#[from] ConnectionError),

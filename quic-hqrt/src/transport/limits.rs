@@ -42,6 +42,9 @@ pub struct Limits {
     /// The largest UDP payload for a DATAGRAM frame or a DTLS message that needs more than
     /// `udp_payload`: 1,200. On a path that is too small for it, only such messages are lost.
     pub message_payload: usize,
+    /// Datagrams that are handed to the kernel in one piece (GSO): 64. Set it to 1 ahead of a network
+    /// emulator, which would drop them together.
+    pub datagrams_per_send: usize,
     /// The size of an HTTP/3 header section, counted as RFC 9114 §4.2.2 does: 64 KiB.
     pub header_section: u32,
     /// A server's connections: 100,000. More get `CONNECTION_REFUSED`.
@@ -75,6 +78,7 @@ impl Default for Limits {
             datagram_queue: 256,
             udp_payload: MIN_DATAGRAM_SIZE,
             message_payload: MIN_DATAGRAM_SIZE,
+            datagrams_per_send: 64,
             header_section: 64 << 10,
             connections: 100_000,
             handshakes: 4096,
@@ -131,7 +135,6 @@ impl Limits {
         self.udp_payload.max(self.message_payload)
     }
 
-    /// Sets what quiche takes for each connection. `last_rtt` is from the last visit.
     pub(super) fn apply(&self, quic: &mut quiche::Connection, last_rtt: Option<Duration>) {
         quic.set_packets_per_key(self.packets_per_key);
         quic.repeat_whole_flights();
@@ -167,6 +170,7 @@ impl Limits {
                 MIN_DATAGRAM_SIZE as u64,
                 MAX_DATAGRAM_SIZE as u64,
             ),
+            ("datagrams_per_send", self.datagrams_per_send as u128, 1, 64),
             // The `http` crate panics beyond 24,576 fields, and a field counts as 32 bytes or more.
             ("header_section", self.header_section.into(), 256, 512 << 10),
             ("connections", self.connections as u128, 1, 1 << 28),

@@ -7,8 +7,8 @@ use boring::error::ErrorStack;
 use zeroize::Zeroizing;
 
 use super::address_tokens::octets;
-use crate::clock;
 use crate::resumption::random;
+use crate::{QuicVersion, clock};
 
 /// The first byte of a Retry token.
 const RETRY: u8 = 0x52;
@@ -43,6 +43,7 @@ impl RetryTokens {
     pub(super) fn for_retry(
         &mut self,
         client: SocketAddr,
+        version: QuicVersion,
         original_id: &[u8],
         retry_id: &[u8],
     ) -> Option<Vec<u8>> {
@@ -50,7 +51,7 @@ impl RetryTokens {
         let (nonce, mut tag) = (random::<NONCE_LEN>(), [0; TAG_LEN]);
         let mut sealed = [&expires.to_be_bytes(), original_id].concat();
         self.aead
-            .seal_in_place_mut(&nonce, &mut sealed, &mut tag, &binding(client, retry_id))
+            .seal_in_place_mut(&nonce, &mut sealed, &mut tag, &binding(client, version, retry_id))
             .ok()?;
         Some([&[RETRY][..], &nonce, &sealed, &tag].concat())
     }
@@ -59,9 +60,10 @@ impl RetryTokens {
         &mut self,
         token: &[u8],
         client: SocketAddr,
+        version: QuicVersion,
         destination_id: &[u8],
     ) -> Proof {
-        let opened = self.open(token, &binding(client, destination_id));
+        let opened = self.open(token, &binding(client, version, destination_id));
         match opened.as_deref().and_then(<[u8]>::split_first_chunk) {
             Some((expires, _)) if u64::from_be_bytes(*expires) < clock::posix_seconds() => {
                 Proof::ExpiredRetry
@@ -80,6 +82,12 @@ impl RetryTokens {
     }
 }
 
-fn binding(client: SocketAddr, retry_id: &[u8]) -> Vec<u8> {
-    [&octets(client.ip())[..], &client.port().to_be_bytes(), retry_id].concat()
+fn binding(client: SocketAddr, version: QuicVersion, retry_id: &[u8]) -> Vec<u8> {
+    [
+        &octets(client.ip())[..],
+        &client.port().to_be_bytes(),
+        &version.code().to_be_bytes(),
+        retry_id,
+    ]
+    .concat()
 }

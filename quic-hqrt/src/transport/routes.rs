@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::inbox::Inbox;
-use crate::resumption::random;
 
 /// Random, so that an ID can be neither guessed nor linked to another; 96 bits never collide.
 pub(super) const ID_LEN: usize = 12;
@@ -24,12 +23,6 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    pub(super) fn add(&mut self, inbox: &Arc<Inbox>) -> Id {
-        let id = random();
-        self.by_id.insert(id, inbox.clone());
-        id
-    }
-
     pub(super) fn find(
         &self,
         destination: Destination<'_>,

@@ -9,14 +9,17 @@ use std::time::Duration;
 use super::address_tokens::AddressTokens;
 use super::config::{Common, Transport, common_setters};
 use super::occupancy::{Load, Occupancy};
+use super::serving::negotiate_version;
 use super::{Limits, Logs};
 use crate::resumption::Node;
 use crate::sync::lock;
 use crate::tls::{ServerParts, ServerTls, TlsOptions};
 use crate::{
-    Handshake, Host, Hosts, Identity, MemoryReplayStore, Policy, ReplayStore, SetupError,
-    TicketKeys, secret_file,
+    Handshake, Host, Hosts, Identity, MemoryReplayStore, Policy, QuicVersion, ReplayStore,
+    SetupError, TicketKeys, secret_file,
 };
+
+const DEFAULT_VERSIONS: &[QuicVersion] = &[QuicVersion::V1, QuicVersion::V2];
 
 /// A server's settings. Clones share ticket keys, the replay store and the limits, and all follow
 /// a [`reload`](Self::reload).
@@ -101,7 +104,8 @@ impl ServerConfig {
     /// Open connections go on, and tickets keep their early data. To that end the state directory,
     /// the ticket keys and the replay store stay, whatever `settings` says of them.
     pub fn reload(&self, settings: ServerConfigBuilder) -> Result<(), SetupError> {
-        let next = settings.finish(settings.common.transport()?, self.current().lasting.clone())?;
+        let next = settings
+            .finish(settings.common.transport(DEFAULT_VERSIONS)?, self.current().lasting.clone())?;
         *lock(&self.0) = next;
         Ok(())
     }
@@ -182,7 +186,7 @@ impl ServerConfigBuilder {
 
     /// Checks the settings, and opens the files that they name.
     pub fn build(self) -> Result<ServerConfig, SetupError> {
-        let transport = self.common.transport()?;
+        let transport = self.common.transport(DEFAULT_VERSIONS)?;
         Ok(ServerConfig(Arc::new(self.finish(transport, self.lasting()?.into())?.into())))
     }
 
@@ -215,17 +219,19 @@ impl ServerConfigBuilder {
         transport: Transport,
         lasting: Arc<Lasting>,
     ) -> Result<Arc<Server>, SetupError> {
-        let Common { tls, limits, logs } = &self.common;
+        let Common { tls, limits, logs, .. } = &self.common;
         let parts = ServerParts {
             key_log: logs.key_log.as_deref(),
             keys: &lasting.keys,
             store: &lasting.store,
+            negotiate_version: None,
         };
+        let for_quic = ServerParts { negotiate_version: Some(negotiate_version), ..parts };
         let for_tcp =
             |options| TlsOptions { alpn: self.tcp_alpn.clone(), early_data: false, ..options };
         Ok(Arc::new(Server {
             transport,
-            tls: ServerTls::new(tls, |options| options, &self.hosts, &parts)?,
+            tls: ServerTls::new(tls, |options| options, &self.hosts, &for_quic)?,
             tcp_tls: ServerTls::new(tls, for_tcp, &self.hosts, &parts)?,
             dtls_tls: ServerTls::new(tls, TlsOptions::for_dtls, &self.hosts, &parts)?,
             retry: self.retry,

@@ -4,16 +4,19 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::task::Context;
 
+use boring::ssl::ClientHello;
 use boringssl_patches::ConnectionExt;
 use quiche::{Addresses, ConnectionId, RetryConnectionIds, WireErrorCode};
 use tokio::sync::mpsc;
 
 use super::acceptor::Admission;
 use super::driver::{Driver, Side};
-use super::endpoint::Registration;
 use super::logs::QlogFile;
+use super::registration::Registration;
 use super::state::State;
 use super::{Connection, ConnectionSlot, HandshakeSlot, Server};
+use crate::QuicVersion;
+use crate::sync::lock;
 
 pub(super) struct ServerSide {
     pub(super) config: Arc<Server>,
@@ -53,7 +56,7 @@ fn start(
         ..
     } = admission;
     let server = &*config;
-    let bound = registration.hub.socket.local_address();
+    let bound = registration.hub().local;
     let addresses =
         Addresses { local: local_ip.map_or(bound, |ip| SocketAddr::new(ip, bound.port())), peer };
     let id = registration.add_id();
@@ -77,6 +80,8 @@ fn start(
         .ok()?;
         // H15. quiche has just set a constant.
         quic.as_mut().set_quic_early_data_context(&server.early_data_context).ok()?;
+        server.transport.apply(&mut quic, last_rtt).ok()?;
+        name_preferred_address(&mut quic, addresses.local, &mut registration, server).ok()?;
         Some(quic)
     });
     let Some(mut quic) = quic else {
@@ -84,7 +89,6 @@ fn start(
         return None;
     };
 
-    server.transport.limits.apply(&mut quic, last_rtt);
     if last_rtt.is_some() {
         quic.mark_address_validated();
     }
@@ -108,6 +112,26 @@ fn start(
     Some(Driver::new(state, registration, Side::Server(side), qlog))
 }
 
+fn name_preferred_address(
+    quic: &mut quiche::Connection,
+    local: SocketAddr,
+    registration: &mut Registration,
+    server: &Server,
+) -> quiche::Result<()> {
+    let preferences = lock(&registration.hub().shared.preferences);
+    let (hubs, address) = (preferences.hubs(), preferences.for_client_at(local));
+    drop(preferences);
+    hubs.into_iter().for_each(|hub| registration.also_send_from(hub));
+    let Some(address) = address else { return Ok(()) };
+    let id = registration.add_id();
+    let reset_token = u128::from_be_bytes(server.lasting.node.reset_token(&id));
+    quic.set_preferred_address(address, &ConnectionId::from_ref(&id), reset_token)
+}
+
+pub(super) fn negotiate_version(hello: &mut ClientHello<'_>) -> Option<QuicVersion> {
+    QuicVersion::from_code(quiche::Connection::negotiate_version_in_handshake(hello).ok()?)
+}
+
 impl ServerSide {
     /// Ends a handshake that has had to make room, and says whether it has.
     pub(super) fn heed_eviction(&mut self, state: &mut State, cx: &mut Context<'_>) -> bool {
@@ -128,8 +152,11 @@ impl ServerSide {
         let (after_full, after_resumption) = self.config.tickets_issued;
         for _ in 0..if state.quic.is_resumed() { after_resumption } else { after_full } {
             // The handshake has proved this address, and no other that the client may have by now.
-            let token =
-                self.config.lasting.address_tokens.issue(state.addresses.peer.ip(), state.rtt());
+            let token = self.config.lasting.address_tokens.issue(
+                state.addresses.peer.ip(),
+                state.version(),
+                state.rtt(),
+            );
             token.into_iter().for_each(|token| state.quic.send_address_token(token));
         }
     }

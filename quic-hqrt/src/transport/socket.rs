@@ -40,6 +40,20 @@ pub trait Socket: Send + Sync + 'static {
     }
 }
 
+/// The ECN field of an IP header (RFC 3168). A socket that ignores it only turns ECN off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ecn {
+    /// The sender does not use ECN.
+    #[default]
+    NotEct,
+    /// It does, with the usual mark.
+    Ect0,
+    /// It does, with the other mark.
+    Ect1,
+    /// A router was congested.
+    Ce,
+}
+
 /// A datagram that has arrived.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -50,12 +64,16 @@ pub struct Datagram {
     pub to: Option<IpAddr>,
     /// Its contents.
     pub payload: BytesMut,
+    /// Its ECN field.
+    pub ecn: Ecn,
+    /// Which of a connection's sockets it came in on. The router fills this in.
+    pub(super) socket: Option<SocketAddr>,
 }
 
 impl Datagram {
     /// A datagram for a socket that has one address.
     pub fn new(from: SocketAddr, payload: &[u8]) -> Self {
-        Self { from, to: None, payload: payload.into() }
+        Self { from, to: None, payload: payload.into(), ecn: Ecn::NotEct, socket: None }
     }
 }
 
@@ -71,12 +89,14 @@ pub struct Transmit<'a> {
     pub contents: &'a [u8],
     /// The size of each but the last, which may be shorter.
     pub segment_size: usize,
+    /// The ECN field of each.
+    pub ecn: Ecn,
 }
 
 impl<'a> Transmit<'a> {
     /// One datagram.
     pub fn new(to: SocketAddr, contents: &'a [u8]) -> Self {
-        Self { to, from: None, contents, segment_size: contents.len().max(1) }
+        Self { to, from: None, contents, segment_size: contents.len().max(1), ecn: Ecn::NotEct }
     }
 
     /// Each datagram.

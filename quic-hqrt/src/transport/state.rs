@@ -12,10 +12,11 @@ use quiche::{Addresses, RecvInfo};
 use super::datagrams::Datagrams;
 use super::inbox::Inbox;
 use super::limits::MIN_DATAGRAM_SIZE;
+use super::migration;
 use super::stream_table::StreamTable;
 use super::ticket_hold::{Progress, TicketHold};
-use super::{ConnectionError, Datagram, Limits};
-use crate::{Handshake, Mode, clock};
+use super::{ConnectionError, Datagram, Ecn, Limits};
+use crate::{Handshake, Mode, QuicVersion, clock};
 
 /// How long the first flight waits for the request, or the response, that can share its datagram.
 pub(crate) const CORK_TIME: Duration = Duration::from_millis(1);
@@ -44,6 +45,8 @@ pub(super) struct State {
     pub(super) early_data_withheld: bool,
     pub(super) reconnected: bool,
     pub(super) owes_answer: bool,
+    pub(super) requested_move: Option<migration::Request>,
+    pub(super) migrations: u64,
     early: Early,
     watchers: Vec<Waker>,
     last_seen: Milestones,
@@ -106,6 +109,8 @@ impl State {
             early_data_withheld: false,
             reconnected: false,
             owes_answer: false,
+            requested_move: None,
+            migrations: 0,
             early: Early::Settled,
             watchers: Vec::new(),
             last_seen: Milestones::default(),
@@ -150,7 +155,7 @@ impl State {
         // RFC 9000 §14.1: a server discards an Initial packet in a datagram that is too small.
         while self.quic.is_server()
             && payload.len() < MIN_DATAGRAM_SIZE
-            && payload.first().is_some_and(|first| first & 0xb0 == 0x80)
+            && quiche::packet_type(payload) == quiche::Type::Initial
         {
             let length = quiche::long_packet_len(payload).unwrap_or(payload.len());
             payload.advance(length);
@@ -158,14 +163,21 @@ impl State {
         if payload.is_empty() {
             return;
         }
-        let local = self.addresses.local;
+        let local = datagram.socket.unwrap_or(self.addresses.local);
         let to = datagram
             .to
             .filter(|_| self.quic.is_server())
             .map_or(local, |ip| SocketAddr::new(ip, local.port()));
         self.streams.note_early_flight(&self.quic);
         let was_retried = self.quic.was_retried();
-        let result = self.quic.recv(&mut datagram.payload, RecvInfo { from: datagram.from, to });
+        let mark = match datagram.ecn {
+            Ecn::NotEct => quiche::Ecn::NotEct,
+            Ecn::Ect0 => quiche::Ecn::Ect0,
+            Ecn::Ect1 => quiche::Ecn::Ect1,
+            Ecn::Ce => quiche::Ecn::Ce,
+        };
+        let info = RecvInfo { from: datagram.from, to };
+        let result = self.quic.recv_marked(&mut datagram.payload, info, mark);
         if self.quic.was_retried() && !was_retried {
             self.datagrams.retried(&mut self.quic);
         }
@@ -285,6 +297,7 @@ impl State {
     pub(super) fn describe_handshake(&mut self) -> Handshake {
         let mut report = Handshake::of(self.quic.as_mut());
         report.retry = self.quic.was_retried();
+        report.quic_version = Some(self.version());
         report.early_bytes = self.streams.early_bytes + self.datagrams.early_bytes;
         report.early_bytes_sent = self.streams.early_bytes_sent + self.datagrams.early_bytes;
         report.correct_for_client(self.early_data_withheld, self.reconnected);
@@ -338,6 +351,19 @@ impl State {
         };
         self.ticket_hold.update(progress, clock::now());
         self.quic.hold_tickets(!matches!(self.ticket_hold, TicketHold::Released));
+    }
+
+    pub(super) fn version(&self) -> QuicVersion {
+        QuicVersion::from_code(self.quic.version()).unwrap_or_default()
+    }
+
+    /// The ends of the path in use. `addresses` are those of the handshake.
+    pub(super) fn active_addresses(&self) -> Addresses {
+        let active = self.quic.path_stats().find(|path| path.active);
+        active.map_or(self.addresses, |path| Addresses {
+            local: path.local_addr,
+            peer: path.peer_addr,
+        })
     }
 
     /// The smoothed round-trip time.

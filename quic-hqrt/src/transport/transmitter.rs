@@ -9,8 +9,9 @@ use std::task::Context;
 use std::time::Instant;
 
 use super::pacer::{Pacer, Path};
+use super::registration::Registration;
 use super::state::State;
-use super::{Socket, Transmit};
+use super::{Ecn, Socket, Transmit};
 use crate::clock;
 use crate::sync::lock;
 
@@ -23,16 +24,22 @@ const BATCHES_PER_POLL: usize = 4;
 thread_local!(static BATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; BATCH_BYTES]));
 
 pub(super) struct Transmitter {
-    socket: Arc<dyn Socket>,
     pacer: Pacer,
     blocked: Option<Blocked>,
     /// Whether the next datagram, which is the first, goes twice.
     spare: bool,
 }
 
+/// Where a batch goes, and from which socket.
+#[derive(Clone)]
+struct Envelope {
+    socket: Arc<dyn Socket>,
+    transmit: Transmit<'static>,
+}
+
 /// A batch that the socket had no room for.
 struct Blocked {
-    envelope: Transmit<'static>,
+    envelope: Envelope,
     contents: Vec<u8>,
     writable: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
@@ -47,11 +54,16 @@ pub(super) enum Pause {
 }
 
 impl Transmitter {
-    pub(super) fn new(socket: Arc<dyn Socket>, spare: bool) -> Self {
-        Self { socket, pacer: Pacer::new(clock::now()), blocked: None, spare }
+    pub(super) fn new(spare: bool) -> Self {
+        Self { pacer: Pacer::new(clock::now()), blocked: None, spare }
     }
 
-    pub(super) fn transmit(&mut self, state: &Mutex<State>, cx: &mut Context<'_>) -> Pause {
+    pub(super) fn transmit(
+        &mut self,
+        state: &Mutex<State>,
+        sockets: &Registration,
+        cx: &mut Context<'_>,
+    ) -> Pause {
         for _ in 0..BATCHES_PER_POLL {
             if self
                 .blocked
@@ -61,16 +73,17 @@ impl Transmitter {
                 return Pause::Busy;
             }
             let pause = match self.blocked.take() {
-                Some(Blocked { envelope, contents, .. }) => self.send(envelope, &contents),
+                Some(Blocked { envelope, contents, .. }) => self.send(&envelope, &contents),
                 None => BATCH.with_borrow_mut(|batch| {
                     // The lock is released before the system call.
-                    let filled = self.fill(&mut lock(state), batch);
+                    let filled = self.fill(&mut lock(state), sockets, batch);
                     filled.map_or_else(Some, |(envelope, length)| {
-                        let pause = self.send(envelope, &batch[..length]);
+                        let pause = self.send(&envelope, &batch[..length]);
                         if std::mem::take(&mut self.spare) {
                             // The server drops whichever copy comes second.
-                            let contents = &batch[..length.min(envelope.segment_size)];
-                            let _ = self.socket.try_send(&Transmit { contents, ..envelope });
+                            let Envelope { socket, transmit } = envelope;
+                            let contents = &batch[..length.min(transmit.segment_size)];
+                            let _ = socket.try_send(&Transmit { contents, ..transmit });
                         }
                         pause
                     })
@@ -87,28 +100,30 @@ impl Transmitter {
     fn fill(
         &mut self,
         state: &mut State,
+        sockets: &Registration,
         batch: &mut [u8],
-    ) -> Result<(Transmit<'static>, usize), Pause> {
+    ) -> Result<(Envelope, usize), Pause> {
         state.feed();
         let usual = state.limits.udp_payload;
         let size = state.datagrams.packet_size(usual, state.quic.max_send_udp_payload_size());
         // The handshake must not share the fate of a message that may be too large for the path.
         if size > usual && !state.quic.is_confirmed() {
-            match self.fill_with(usual, state, batch) {
+            match self.fill_with(usual, state, sockets, batch) {
                 Err(Pause::NothingToSend) => (),
                 filled => return filled,
             }
         }
-        self.fill_with(size, state, batch)
+        self.fill_with(size, state, sockets, batch)
     }
 
     fn fill_with(
         &mut self,
         size: usize,
         state: &mut State,
+        sockets: &Registration,
         batch: &mut [u8],
-    ) -> Result<(Transmit<'static>, usize), Pause> {
-        let mut limit = self.socket.max_segments().min(batch.len() / size);
+    ) -> Result<(Envelope, usize), Pause> {
+        let mut limit = state.limits.datagrams_per_send.min(batch.len() / size);
         // The handshake is bounded by the initial window, and a close must not wait.
         if state.quic.is_established()
             && state.error.is_none()
@@ -127,7 +142,12 @@ impl Transmitter {
         while length % size == 0 && length < limit * size {
             let (from, to) = route.map(|route| (route.from, route.to)).unzip();
             match state.quic.send_on_path(&mut batch[length..length + size], from, to) {
-                Ok((written, info)) => (length, route) = (length + written, Some(info)),
+                Ok((written, info)) => {
+                    if route.is_none() {
+                        limit = limit.min(sockets.socket_for(info.from).max_segments());
+                    }
+                    (length, route) = (length + written, Some(info));
+                }
                 Err(error) => {
                     state.check(Err(error));
                     break;
@@ -138,17 +158,20 @@ impl Transmitter {
         self.pacer.spend(length);
         let from =
             Some(route.from.ip()).filter(|ip| state.quic.is_server() && !ip.is_unspecified());
-        Ok((Transmit { to: route.to, from, contents: &[], segment_size: size }, length))
+        let is_marked = state.quic.ecn_mark(&route) == quiche::Ecn::Ect0;
+        let ecn = if is_marked { Ecn::Ect0 } else { Ecn::NotEct };
+        let transmit = Transmit { to: route.to, from, contents: &[], segment_size: size, ecn };
+        Ok((Envelope { socket: sockets.socket_for(route.from).clone(), transmit }, length))
     }
 
-    fn send(&mut self, envelope: Transmit<'static>, contents: &[u8]) -> Option<Pause> {
-        match self.socket.try_send(&Transmit { contents, ..envelope }) {
+    fn send(&mut self, envelope: &Envelope, contents: &[u8]) -> Option<Pause> {
+        match envelope.socket.try_send(&Transmit { contents, ..envelope.transmit }) {
             Ok(()) => None,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 self.blocked = Some(Blocked {
-                    envelope,
+                    envelope: envelope.clone(),
                     contents: contents.into(),
-                    writable: self.socket.writable(),
+                    writable: envelope.socket.writable(),
                 });
                 None
             }

@@ -3,17 +3,16 @@
 use std::cell::RefCell;
 use std::future::Future;
 use std::io::{self, IoSliceMut};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::BytesMut;
-use quinn_udp::{RecvMeta, UdpSocketState};
+use quinn_udp::{EcnCodepoint, RecvMeta, UdpSocketState};
 use socket2::{Domain, Protocol, Type};
 use tokio::io::Interest;
 
-use super::{Datagram, Socket, Transmit};
+use super::{Datagram, Ecn, Socket, Transmit};
 
 const BATCH: usize = 16;
 
@@ -43,8 +42,7 @@ impl Udp {
 
     /// A connected socket, which unlike others hears when the peer's port is closed.
     pub(super) fn connect(peer: SocketAddr) -> io::Result<Self> {
-        let any = if peer.is_ipv4() { ([0u8; 4], 0).into() } else { ([0u16; 8], 0).into() };
-        Self::open(any, Some(peer), |_| Ok(()))
+        Self::open(any_address_for(peer), Some(peer), |_| Ok(()))
     }
 
     fn open(
@@ -66,6 +64,14 @@ impl Udp {
             socket.connect(&peer.into())?;
         }
         let offload = UdpSocketState::new((&socket).into())?;
+        // quinn-udp 0.6.3 asks for timestamps and has no room for them: with GRO on an IPv6 socket,
+        // they push the ECN field out.
+        #[cfg(target_os = "linux")]
+        let _ = nix::sys::socket::setsockopt(
+            &socket,
+            nix::sys::socket::sockopt::ReceiveTimestampns,
+            &false,
+        );
         let io = tokio::net::UdpSocket::from_std(socket.into())?;
         Ok(Self { local: io.local_addr()?, io: Arc::new(io), offload })
     }
@@ -103,9 +109,15 @@ impl Udp {
             let mut metadata = [RecvMeta::default(); BATCH];
             let count = self.offload.recv((&*self.io).into(), &mut buffers, &mut metadata)?;
             for (buffer, meta) in buffers.iter().zip(metadata).take(count) {
+                let ecn = match meta.ecn {
+                    None => Ecn::NotEct,
+                    Some(EcnCodepoint::Ect0) => Ecn::Ect0,
+                    Some(EcnCodepoint::Ect1) => Ecn::Ect1,
+                    Some(EcnCodepoint::Ce) => Ecn::Ce,
+                };
                 // A copy each: a shared one would let a datagram in a queue pin 64 kB.
                 received.extend(buffer[..meta.len].chunks(meta.stride.max(1)).map(|payload| {
-                    Datagram { from: meta.addr, to: meta.dst_ip, payload: BytesMut::from(payload) }
+                    Datagram { to: meta.dst_ip, ecn, ..Datagram::new(meta.addr, payload) }
                 }));
             }
             Ok(())
@@ -133,10 +145,15 @@ impl Socket for Udp {
     }
 
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
-        let Transmit { to, from, contents, segment_size } = *transmit;
+        let Transmit { to, from, contents, segment_size, ecn } = *transmit;
         let transmit = quinn_udp::Transmit {
             destination: to,
-            ecn: None,
+            ecn: match ecn {
+                Ecn::NotEct => None,
+                Ecn::Ect0 => Some(EcnCodepoint::Ect0),
+                Ecn::Ect1 => Some(EcnCodepoint::Ect1),
+                Ecn::Ce => Some(EcnCodepoint::Ce),
+            },
             contents,
             segment_size: (contents.len() > segment_size).then_some(segment_size),
             src_ip: from,
@@ -158,6 +175,28 @@ impl Socket for Udp {
 
     fn max_segments(&self) -> usize {
         self.offload.max_gso_segments()
+    }
+}
+
+/// What to bind to in order to reach `peer`.
+pub(super) fn any_address_for(peer: SocketAddr) -> SocketAddr {
+    if peer.is_ipv4() { ([0u8; 4], 0).into() } else { ([0u16; 8], 0).into() }
+}
+
+/// An IPv4 address as such, even if a socket for both families has reported it.
+pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
+    match address.ip().to_canonical() {
+        ip if ip.is_ipv4() => SocketAddr::new(ip, address.port()),
+        _ => address,
+    }
+}
+
+/// `peer` as a socket that is bound to `local` reports it.
+pub(super) fn as_seen_from(local: SocketAddr, peer: SocketAddr) -> SocketAddr {
+    let peer = canonical(peer);
+    match peer.ip() {
+        IpAddr::V4(ip) if local.is_ipv6() => (ip.to_ipv6_mapped(), peer.port()).into(),
+        _ => peer,
     }
 }
 

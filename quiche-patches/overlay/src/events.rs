@@ -97,7 +97,7 @@ impl LossTimer {
 }
 
 impl<F: BufFactory> Connection<F> {
-    fn is_logging(&self) -> bool {
+    pub(crate) fn is_logging(&self) -> bool {
         self.qlog.streamer.is_some()
     }
 
@@ -109,7 +109,7 @@ impl<F: BufFactory> Connection<F> {
         }
     }
 
-    fn log_json(&mut self, name: &str, data: serde_json::Value, now: Instant) {
+    pub(crate) fn log_json(&mut self, name: &str, data: serde_json::Value, now: Instant) {
         if let Some(log) = &mut self.qlog.streamer {
             let (importance, name) = (EventImportance::Core, name.into());
             // A full disk must not end the connection.

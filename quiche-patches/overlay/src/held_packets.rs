@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::events::Dropped;
 use crate::packet::{Epoch, Header, Type};
-use crate::{BufFactory, Connection, RecvInfo, Result};
+use crate::{packet_type, BufFactory, Connection, RecvInfo, Result};
 
 /// Two initial windows: a flight, and one repeat of it.
 const MAX_BYTES: usize = 24_000;
@@ -19,15 +19,6 @@ pub fn long_packet_len(datagram: &mut [u8]) -> Option<usize> {
     }
     let length = usize::try_from(bytes.get_varint().ok()?).ok()?;
     (length <= bytes.cap()).then(|| bytes.off() + length)
-}
-
-/// Header protection leaves these bits alone.
-fn type_of(packet: &[u8]) -> Type {
-    match packet.first().map_or(0, |first| first & 0xb0) {
-        0x90 => Type::ZeroRTT,
-        0xa0 => Type::Handshake,
-        _ => Type::Short,
-    }
 }
 
 enum Keys {
@@ -74,7 +65,7 @@ impl<F: BufFactory> Connection<F> {
         let bytes: usize = held.iter().map(|(packet, ..)| packet.len()).sum();
         let dropped = match self.keys_for(header.ty) {
             Keys::Awaited if held.len() < MAX_PACKETS && bytes + packet.len() <= MAX_BYTES => {
-                self.undecryptable_pkts.push_back((packet.to_vec(), *info, now));
+                self.undecryptable_pkts.push_back((packet.to_vec(), *info, now, self.ecn.incoming));
                 self.log_buffered(header.ty, packet.len(), now);
                 return true;
             }
@@ -94,18 +85,19 @@ impl<F: BufFactory> Connection<F> {
 
     /// Processes the packets whose keys have come, and drops those whose keys never will.
     pub(crate) fn process_held_packets(&mut self) -> Result<()> {
-        while let Some((mut packet, info, arrived)) = self
+        while let Some((mut packet, info, arrived, mark)) = self
             .undecryptable_pkts
             .iter()
-            .position(|(packet, ..)| !matches!(self.keys_for(type_of(packet)), Keys::Awaited))
+            .position(|(packet, ..)| !matches!(self.keys_for(packet_type(packet)), Keys::Awaited))
             .and_then(|index| self.undecryptable_pkts.remove(index))
         {
-            let epoch = type_of(&packet).to_epoch()?;
+            let epoch = packet_type(&packet).to_epoch()?;
             let largest = self.pkt_num_spaces[epoch].recv_pkt_need_ack.last();
             // Its bytes were credited when its datagram arrived.
             self.held_since = Some(arrived);
+            let outer_mark = std::mem::replace(&mut self.ecn.incoming, mark);
             let result = self.recv_credited(&mut packet, info, 0);
-            self.held_since = None;
+            (self.held_since, self.ecn.incoming) = (None, outer_mark);
             result?;
             let space = &mut self.pkt_num_spaces[epoch];
             if space.recv_pkt_need_ack.last() != largest {

@@ -1,35 +1,122 @@
-//! Makes room for a peer whose address keeps changing.
+//! Keeps a connection going while its peer's address changes: path validation that survives loss,
+//! and the end of the paths that were left.
+
+use std::iter::from_fn;
+use std::time::{Duration, Instant};
 
 use crate::packet::Epoch;
+use crate::path::Path;
 use crate::recovery::RecoveryOps;
-use crate::{BufFactory, Connection, Result};
+use crate::{clock, BufFactory, Connection, Result};
+
+/// The path in use, one that is being tried, and two that were left a moment ago.
+const MAX_PATHS: usize = 4;
 
 impl<F: BufFactory> Connection<F> {
-    /// On a server, forgets a path that the peer has left, once nothing on it is outstanding.
-    pub fn forget_old_path(&mut self) -> Result<()> {
-        let active_id = match self.paths.get_active_with_pid() {
-            Some((id, path)) if self.is_server && path.validated() => id,
-            _ => return Ok(()),
-        };
-        let old = self.paths.iter().find(|(id, path)| {
-            *id != active_id
-                && !path.under_validation()
-                && !path.validation_requested()
-                && path.recovery.bytes_in_flight() == 0
-                && !path.recovery.has_lost_frames(Epoch::Application)
-        });
-        let Some((old_id, dcid)) = old.map(|(id, path)| (id, path.active_dcid_seq)) else {
-            return Ok(());
-        };
+    /// Makes the connection repeat unanswered path challenges, make sure that the peer has really
+    /// left a path, and forget a path three probe timeouts after its last use.
+    pub fn tend_paths(&mut self) {
+        self.tends_paths = true;
+        self.paths.raise_limit(MAX_PATHS);
+    }
 
-        self.paths.remove_path(old_id);
-        self.ids.move_to_path(old_id, active_id);
+    /// Forgets the paths that are no longer of use. After [`tend_paths`](Self::tend_paths), a timer
+    /// does this.
+    pub fn forget_old_path(&mut self) -> Result<()> {
+        let now = clock::now();
+        let is_due = |conn: &Self, path| conn.end_of(path).is_some_and(|end| end <= now);
+        while let Some(id) = self.paths.iter().map(|(id, _)| id).find(|id| is_due(self, *id)) {
+            self.forget_path(id)?;
+        }
+        Ok(())
+    }
+
+    fn end_of(&self, path_id: usize) -> Option<Instant> {
+        let (active, path) = (self.paths.get_active().ok()?, self.paths.get(path_id).ok()?);
+        if path.active() || self.is_moving_to(path) {
+            return None;
+        }
+        if path.validation_failed() {
+            return Some(path.last_used);
+        }
+        // Until the new path is proved, the old one is the way back. Late packets come on it too.
+        let pto = active.recovery.pto().max(path.recovery.pto());
+        // The peer gives a new ID only for one that is retired.
+        let id_is_needed = path.active_dcid_seq.is_some()
+            && self.paths.iter().any(|(_, newer)| newer.active_dcid_seq.is_none());
+        let grace = if id_is_needed { Duration::ZERO } else { 3 * pto };
+        (active.validated() || !path.validated()).then(|| path.last_used + grace)
+    }
+
+    fn forget_path(&mut self, path_id: usize) -> Result<()> {
+        let (status, active_id) = (self.handshake_status(), self.paths.get_active_path_id()?);
+        let path = self.paths.get_mut(path_id)?;
+        let (dcid, old) = (path.active_dcid_seq, &mut path.recovery);
+        // Requeueing forgets what was lost before.
+        let mut frames: Vec<_> = from_fn(|| old.next_lost_frame(Epoch::Application)).collect();
+        old.requeue_unacked(Epoch::Application, status, clock::now());
+        frames.extend(from_fn(|| old.next_lost_frame(Epoch::Application)));
+        let active = &mut self.paths.get_mut(active_id)?.recovery;
+        frames.into_iter().for_each(|frame| active.requeue_frame(Epoch::Application, frame));
+
+        self.paths.remove_path(path_id);
+        self.ids.move_to_path(path_id, active_id);
         // RFC 9000 §9.5: an ID that was used on one path is not used on another.
         let is_still_used =
             |seq| self.paths.iter().any(|(_, path)| path.active_dcid_seq == Some(seq));
         match dcid.filter(|seq| !is_still_used(*seq)) {
             Some(seq) if self.ids.get_dcid(seq).is_ok() => self.ids.retire_dcid(seq).map(drop),
             _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn path_timer(&self) -> Option<Instant> {
+        if !self.tends_paths || (self.paths.len() == 1 && self.moving.is_none()) {
+            return None;
+        }
+        let timers = |(id, path): (usize, &Path)| [self.end_of(id), path.challenge_due()];
+        self.paths.iter().flat_map(timers).chain([self.move_deadline()]).flatten().min()
+    }
+
+    /// Call before a failed path is replaced.
+    pub(crate) fn repeat_challenges(&mut self, now: Instant) {
+        for (_, path) in self.paths.iter_mut() {
+            if self.tends_paths && path.challenge_due().is_some_and(|due| due <= now) {
+                path.on_challenge_unanswered();
+            }
+        }
+    }
+
+    /// Call before `new_id` becomes the active path.
+    pub(crate) fn leave_path_for(&mut self, new_id: usize, now: Instant) -> Result<()> {
+        let is_unproved = !self.paths.get(new_id)?.validated();
+        if let Ok(old) = self.paths.get_active_mut() {
+            (old.last_used, old.was_left) = (now, true);
+            // RFC 9000 §9.3.3: if someone has only copied a packet, the answer brings us back.
+            if self.tends_paths && self.is_server && is_unproved {
+                old.request_validation();
+            }
+        }
+        Ok(())
+    }
+
+    /// No later packet will be acknowledged on a path that was left, so what is acknowledged on the
+    /// active one has to show its losses.
+    pub(crate) fn detect_losses_on_old_paths(&mut self, now: Instant) {
+        if !self.tends_paths || self.paths.len() == 1 {
+            return;
+        }
+        let status = self.handshake_status();
+        let active = self.paths.get_active().map(|path| &path.recovery).ok();
+        let Some(largest) =
+            active.and_then(|path| path.get_largest_acked_on_epoch(Epoch::Application))
+        else {
+            return;
+        };
+        for (_, path) in self.paths.iter_mut().filter(|(_, path)| path.was_left && !path.active()) {
+            let (packets, bytes) = path.recovery.on_ack_elsewhere(largest, status, now);
+            self.lost_count += packets;
+            self.lost_bytes += bytes as u64;
         }
     }
 }
