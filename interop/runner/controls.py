@@ -63,6 +63,11 @@ def _spoiled(sample: str, check: Check, ways: dict[str, tuple[Spoiler, str]]) ->
     ]
 
 
+def _halve_for_a_peer(evidence: Evidence) -> None:
+    evidence.server = QUIC_GO
+    spoil.halve_client_datagrams(evidence)
+
+
 # fmt: off
 CONTROLS = [
     *_wrong_run("handshake", {
@@ -132,7 +137,8 @@ CONTROLS = [
         "Initials that repeat nothing": (spoil.forget_repeats, "repeat the ClientHello"),
     }),
     *_spoiled("amplificationlimit", handshake.amplification_limit, {
-        "the client's datagrams a fifth smaller": (spoil.resize(CLIENT, 0.8), "before validating"),
+        "the client's datagrams halved": (spoil.halve_client_datagrams, "before validating"),
+        "the same, by the rule for peers": (_halve_for_a_peer, "in Initials"),
     }),
     *_spoiled("retry", handshake.retry, {
         "another token": (set_field(CLIENT, "quic.token", "00"), "has the Retry's token"),

@@ -78,10 +78,11 @@ def mark(sender: Side, *codepoints: int) -> Spoiler:
     return change_datagrams(sender, change)
 
 
-def resize(sender: Side, factor: float) -> Spoiler:
-    return change_datagrams(
-        sender, lambda datagram: dataclasses.replace(datagram, size=int(datagram.size * factor))
-    )
+def halve_client_datagrams(evidence: Evidence) -> None:
+    def halve(datagram: Datagram) -> Datagram:
+        return dataclasses.replace(datagram, size=datagram.size // 2)
+
+    change_datagrams(Side.CLIENT, halve)(evidence)
 
 
 def forget_repeats(evidence: Evidence) -> None:

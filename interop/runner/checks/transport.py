@@ -6,6 +6,11 @@ from runner.topology import TCP_SENDER, Side
 
 ECT_1, ECT_0, CE = 1, 2, 3
 
+_QUOTED_IN_AN_ERROR = (
+    "each path was validated until an ICMPv6 error quoted a packet, as happens when one reaches a"
+    " client that has ended. The real runner takes that for a new path without a PATH_CHALLENGE"
+)
+
 
 def key_update(evidence: Evidence) -> None:
     for side in Side:
@@ -38,8 +43,7 @@ def _first_on_each_path(datagrams: list[Datagram]) -> list[Datagram]:
 
 
 def _describe(datagram: Datagram) -> str:
-    kind = "an ICMPv6 error " if len(datagram.senders) > 1 else ""
-    return kind + " to ".join(f"{address} port {port}" for address, port in datagram.path)
+    return " to ".join(f"{address} port {port}" for address, port in datagram.path)
 
 
 def _why_unreadable(evidence: Evidence, first: Datagram, answers: set[str | None]) -> str:
@@ -66,11 +70,14 @@ def new_paths_validated(evidence: Evidence) -> None:
         for datagram in evidence.at_client.sent_by(Side.CLIENT)
     }
     for first in firsts[1:]:
+        require(len(first.senders) == 1, _QUOTED_IN_AN_ERROR)
         if not first.packets[0].has("quic.frame_type"):
             raise Failed(_why_unreadable(evidence, first, answers))
         challenge = first.packets[0].first("quic.path_challenge.data")
         where = _describe(first)
-        require(challenge, f"the server's first packet on a path has no PATH_CHALLENGE: {where}")
+        frames = ", ".join(f"{kind:#x}" for kind in first.packets[0].numbers("quic.frame_type"))
+        reason = f"the server's first packet on a path has no PATH_CHALLENGE, but frames {frames}"
+        require(challenge, f"{reason}: {where}")
         require(challenge in answers, f"the first PATH_CHALLENGE on a path has no answer: {where}")
     # The real runner counts the last new path only if the last datagram is on it.
     require(len(firsts) > 2 or sent[-1].path != sent[0].path, "the server ended on its first path")
