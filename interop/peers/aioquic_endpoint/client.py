@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from .settings import configure, http_over
 
 DOWNLOADS = Path("/downloads")
 TICKET_PATIENCE = 10.0
+CLOSE_PATIENCE = 1.0
 
 
 @dataclass
@@ -129,3 +130,6 @@ async def run(case: str, urls: list[str]) -> None:
             for group in connections_for(case, urls):
                 resuming = replace(configuration, session_ticket=ticket)
                 ticket = await visit(case, group, resuming, draining)
+            # Draining takes three probe timeouts, and the files are complete already.
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(draining.aclose(), CLOSE_PATIENCE)

@@ -1,6 +1,7 @@
 //! What each case asks of quinn and rustls.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -42,7 +43,7 @@ pub fn client(case: Case, tickets: Option<Arc<dyn ClientSessionStore>>) -> Resul
 
     let tls = QuicClientConfig::with_initial(Arc::new(tls), initial_suite()?)?;
     let mut config = ClientConfig::new(Arc::new(tls));
-    config.transport_config(transport());
+    config.transport_config(transport(case));
     Ok(config)
 }
 
@@ -64,11 +65,11 @@ pub fn server(case: Case) -> Result<ServerConfig> {
 
     let tls = QuicServerConfig::with_initial(Arc::new(tls), initial_suite()?)?;
     let mut config = ServerConfig::with_crypto(Arc::new(tls));
-    config.transport_config(transport());
+    config.transport_config(transport(case));
     Ok(config)
 }
 
-fn transport() -> Arc<TransportConfig> {
+fn transport(case: Case) -> Arc<TransportConfig> {
     let mut config = TransportConfig::default();
     config
         .max_idle_timeout(Some(IDLE_TIMEOUT_MS.into()))
@@ -76,6 +77,10 @@ fn transport() -> Arc<TransportConfig> {
         .enable_segmentation_offload(false)
         // Probes count against the 1-RTT bytes that `zerortt` allows.
         .mtu_discovery_config(None);
+    if case == Case::MultiConnect {
+        // With the default, a few lost Initials outlast the five seconds that some peers wait.
+        config.initial_rtt(Duration::from_millis(100));
+    }
     Arc::new(config)
 }
 
