@@ -138,6 +138,7 @@ impl Limits {
     pub(super) fn apply(&self, quic: &mut quiche::Connection, last_rtt: Option<Duration>) {
         quic.set_packets_per_key(self.packets_per_key);
         quic.repeat_whole_flights();
+        quic.pad_with_frames();
         if let Some(rtt) = last_rtt {
             quic.remember_rtt(rtt.clamp(REMEMBERED_RTT.0, REMEMBERED_RTT.1));
         }

@@ -221,7 +221,8 @@ impl State {
         self.follow_early_data();
         let is_usable =
             self.quic.is_established() || (self.quic.is_server() && self.quic.is_in_early_data());
-        if is_usable && self.handshake.is_none() {
+        // TLS may have finished on the very packet whose transport parameters were refused.
+        if is_usable && self.handshake.is_none() && self.error.is_none() {
             let report = self.describe_handshake();
             self.quic
                 .log_custom("hqrt:handshake", || serde_json::to_value(&report).unwrap_or_default());

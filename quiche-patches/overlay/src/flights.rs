@@ -20,6 +20,15 @@ pub(crate) struct Flights {
     early_repeats: u8,
     last_repeat: Option<Instant>,
     pub(crate) holds_tickets: bool,
+    pub(crate) timeouts_in_a_row: u8,
+    /// Of the two that RFC 9002 §6.2.4 allows after a timeout.
+    probes_owed: u8,
+}
+
+impl Flights {
+    pub(crate) fn on_datagram_written(&mut self, was_written: bool) {
+        self.probes_owed = if was_written { self.probes_owed.saturating_sub(1) } else { 0 };
+    }
 }
 
 impl<F: BufFactory> Connection<F> {
@@ -50,7 +59,23 @@ impl<F: BufFactory> Connection<F> {
         !(epoch == Epoch::Application && self.flights.holds_tickets)
     }
 
-    pub(crate) fn repeat_flight(&mut self, trigger: &str, now: Instant) -> bool {
+    pub(crate) fn repeat_flight_on_timeout(&mut self, now: Instant) {
+        self.flights.timeouts_in_a_row = self.flights.timeouts_in_a_row.saturating_add(1);
+        if self.repeat_flight("probe_timeout", now) && self.flights.timeouts_in_a_row > 1 {
+            self.flights.probes_owed = 2;
+        }
+    }
+
+    /// Call before sending. A flight of one datagram that has been lost twice goes in two copies.
+    pub(crate) fn repeat_lone_probe(&mut self, now: Instant) {
+        if self.flights.probes_owed == 1
+            && self.paths.get_active_path_id().and_then(|id| self.write_pkt_type(id)).is_err()
+        {
+            self.repeat_flight("probe_timeout", now);
+        }
+    }
+
+    fn repeat_flight(&mut self, trigger: &str, now: Instant) -> bool {
         if !self.flights.enabled || self.handshake_confirmed {
             return false;
         }

@@ -1,0 +1,33 @@
+//! Fills a datagram that has an Initial packet with PADDING frames (RFC 9000 §14.1).
+//!
+//! Zeros after the last packet do as well, but to a peer or an analyser with an empty connection ID
+//! they are a 1-RTT packet that fails to decrypt.
+
+use crate::packet::{Epoch, Type};
+use crate::{BufFactory, Connection};
+
+#[derive(Default)]
+pub(crate) struct Padding {
+    pub(crate) uses_frames: bool,
+    /// Whether the datagram being written has to be filled.
+    pub(crate) is_due: bool,
+    /// What it lacks, before the packet being written.
+    pub(crate) shortfall: usize,
+}
+
+impl<F: BufFactory> Connection<F> {
+    /// Pads inside a datagram's last packet, and leaves a server's bare acknowledgements short.
+    pub fn pad_with_frames(&mut self) {
+        self.padding.uses_frames = true;
+    }
+
+    /// Whether no packet of a later space can follow one of this type.
+    pub(crate) fn ends_datagram(&self, ty: Type, path_id: usize) -> bool {
+        let next = match ty {
+            Type::Initial => Epoch::Handshake,
+            Type::Handshake => Epoch::Application,
+            _ => return true,
+        };
+        self.local_error.is_none() && self.write_pkt_type_from(next, path_id).is_err()
+    }
+}
