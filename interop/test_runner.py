@@ -36,7 +36,7 @@ WITH_ITSELF = [
 WITH_PEERS = {
     "quic-go": ["retry", "zerortt", "http3", "policy-off", "policy-require"],
     "aioquic": ["resumption", "v2", "policy-require-pq"],
-    "ngtcp2": ["zerortt", "ecn", "policy-prefer", "policy-require-pq"],
+    "ngtcp2": ["zerortt", "ecn", "v2", "policy-prefer", "policy-require-pq"],
 }
 
 

@@ -6,6 +6,7 @@ and 2 if the runner could not do its work.
 
 import argparse
 import datetime
+import gc
 import os
 import signal
 import sys
@@ -145,6 +146,8 @@ def main() -> int:
     entries = select(options.client or [], options.server or [], options.case or [])
     if not entries:
         parser.error("none of these cases applies to these pairs")
+    # A capture becomes millions of small lists, which the collector would otherwise keep visiting.
+    gc.set_threshold(1_000_000)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
