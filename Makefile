@@ -11,6 +11,7 @@ RELEASE := -p hqrt -p hqrt-bench
 VENV := target/tools/python
 # A workspace of its own, whose Cargo settings apply only from inside its folder.
 IN_WOLFSSL := cd interop/wolfssl-dtls && CARGO_TARGET_DIR=../../target/tools/wolfssl
+QUINN := --manifest-path interop/peers/quinn/Cargo.toml
 SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/* \
     interop/endpoint/* interop/peers/*/*)
 
@@ -39,7 +40,8 @@ lint: test-tools $(VENV)/requirements.txt
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(IN_WOLFSSL) cargo fmt --check
 	$(IN_WOLFSSL) cargo clippy --locked -- -D warnings
-	cargo fmt --check --manifest-path interop/peers/quinn/Cargo.toml
+	cargo fmt --check $(QUINN)
+	cargo clippy --locked $(QUINN) --target-dir target/tools/quinn -- -D warnings
 
 # For one case or one pair, see `make interop ARGS=--help`.
 interop: interop-tools build $(VENV)/requirements.txt

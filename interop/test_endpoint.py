@@ -72,8 +72,10 @@ def stage(tmp_path):
 
 @pytest.mark.parametrize(
     "case",
-    "handshake transfer ecn chacha20 retry resumption zerortt http3 keyupdate multiconnect v2 "
-    "connectionmigration".split(),
+    [
+        *("handshake", "transfer", "ecn", "chacha20", "retry", "resumption", "zerortt", "http3"),
+        *("keyupdate", "multiconnect", "v2", "connectionmigration"),
+    ],
 )
 def test_each_case_runs_with_other_paths_and_another_port(stage, case):
     stage.serve(case)

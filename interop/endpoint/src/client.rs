@@ -43,7 +43,8 @@ pub(crate) async fn run(settings: &Settings) -> Result<()> {
         true => Trust::dangerously_anyone(),
         false => Trust::from_pem_file(settings.certs.join("ca.pem"))?,
     };
-    let config = configure!(ClientConfig::builder(), settings).trust(trust);
+    let config =
+        configure!(ClientConfig::builder(), settings).trust(trust).short_connection_ids(true);
     let visits: Vec<_> = match settings.case {
         Case::Http3 => return visit_http3(&server, config, &downloads).await,
         Case::MultiConnect => downloads.chunks(1).collect(),

@@ -11,8 +11,10 @@ use quic_hqrt::{Limits, Policy};
 
 use crate::case::Case;
 
-/// The simulator's MTU is 1,500, and this leaves room for IPv6's header.
-const UDP_PAYLOAD: usize = 1452;
+/// What quic-go and Chromium start with. It fills the runner's link from the first round trip on.
+const INITIAL_WINDOW: usize = 32;
+
+const IPV4_HEADERS: usize = 28;
 
 /// Under 30 % loss, probe timeouts double many times. The runner has a limit of its own.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -50,9 +52,9 @@ pub(crate) struct Flags {
     /// In zerortt, refuse early data on classical tickets, as everywhere else
     #[arg(long)]
     no_classical_early_data: bool,
-    /// The largest UDP payload to send
-    #[arg(long, value_name = "BYTES", default_value_t = UDP_PAYLOAD)]
-    udp_payload: usize,
+    /// The path's MTU
+    #[arg(long, value_name = "BYTES", default_value_t = 1500, value_parser = 1280..=9000)]
+    mtu: i64,
     /// Client: keep tickets in this file, between runs
     #[arg(long, value_name = "FILE")]
     pub(crate) tickets: Option<PathBuf>,
@@ -110,7 +112,9 @@ impl Settings {
     pub(crate) fn limits(&self) -> Limits {
         let mut limits = Limits::default();
         (limits.idle_timeout, limits.handshake_timeout) = (PATIENCE, PATIENCE);
-        (limits.udp_payload, limits.datagrams_per_send) = (self.flags.udp_payload, 1);
+        let mtu = self.flags.mtu as usize;
+        (limits.path_mtu, limits.udp_payload) = (Some(mtu), mtu - IPV4_HEADERS);
+        (limits.initial_window, limits.datagrams_per_send) = (INITIAL_WINDOW, 1);
         limits.datagram_queue = 0;
         limits
     }

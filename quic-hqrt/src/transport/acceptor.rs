@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use super::limits::MIN_DATAGRAM_SIZE;
 use super::retry_tokens::{Proof, RetryTokens};
-use super::routes::{Destination, FirstId, ID_LEN, Id};
+use super::routes::{Destination, FirstId, ID_LEN};
 use super::{Connection, ConnectionSlot, Datagram, HandshakeSlot, Retry, Server, ServerConfig};
 use crate::resumption::random;
 use crate::sync::lock;
@@ -151,7 +151,7 @@ impl Acceptor {
         version: QuicVersion,
         datagram: &Datagram,
     ) -> Option<Vec<u8>> {
-        let retry_id: Id = random();
+        let retry_id = random::<ID_LEN>();
         let token = self.tokens.for_retry(datagram.from, version, &header.dcid, &retry_id)?;
         let new_id = ConnectionId::from_ref(&retry_id);
         written(|out| {

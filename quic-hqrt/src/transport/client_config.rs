@@ -18,6 +18,7 @@ pub(super) struct Client {
     pub(super) tls: ClientTls,
     pub(super) spare_first_datagram: bool,
     pub(super) follows_preferred_address: bool,
+    pub(super) short_ids: bool,
     /// Made on first use, because reading the system's roots again takes milliseconds.
     dtls: OnceLock<Arc<ClientTls>>,
     settings: ClientConfigBuilder,
@@ -33,6 +34,7 @@ pub struct ClientConfigBuilder {
     tickets: Option<TicketCache>,
     spare_first_datagram: bool,
     ignores_preferred_address: bool,
+    short_ids: bool,
 }
 
 impl ClientConfig {
@@ -89,6 +91,13 @@ impl ClientConfigBuilder {
         self
     }
 
+    /// Uses connection IDs of 4 bytes and not 12, which leaves 0.6 % more of a download's packets for
+    /// data. It is off, and meant for a socket with few connections.
+    pub fn short_connection_ids(mut self, enabled: bool) -> Self {
+        self.short_ids = enabled;
+        self
+    }
+
     /// Checks the settings, and opens the files that they name.
     pub fn build(mut self) -> Result<ClientConfig, SetupError> {
         let transport = self.common.transport(&[QuicVersion::V1])?;
@@ -99,6 +108,7 @@ impl ClientConfigBuilder {
             tls,
             spare_first_datagram,
             follows_preferred_address: !self.ignores_preferred_address,
+            short_ids: self.short_ids,
             dtls: OnceLock::new(),
             settings: self,
         })))

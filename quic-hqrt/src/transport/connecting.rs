@@ -105,6 +105,7 @@ impl Connecting {
 
     async fn start(self, send_early: bool) -> Result<(Connection, bool), ConnectionError> {
         let Self { config, host, port, route } = self;
+        let is_dialled = !matches!(route, Route::Endpoint(..));
         let (endpoint, peer) = route.open(&host, port).await?;
         let tls = &config.0.tls;
         let cache_key = tls.cache_key(&host, port);
@@ -114,7 +115,7 @@ impl Connecting {
             offered_ticket_expires: offer.ticket.as_ref().map_or(0, |ticket| ticket.expires),
             offered_origin: offer.ticket.as_ref().map(|ticket| ticket.origin),
             abandoned_version: None,
-            migration: Migration::new(config.0.follows_preferred_address),
+            migration: Migration::new(config.0.follows_preferred_address, is_dialled),
             was_downgraded: offer.settings.refuse_classical,
             reconnect: Reconnect::NotNeeded,
             has_saved_rtt: false,
@@ -125,6 +126,9 @@ impl Connecting {
         };
 
         let mut registration = Registration::new(&endpoint.hub, (peer, Vec::new()));
+        if config.0.short_ids {
+            registration.use_short_ids();
+        }
         let addresses = Addresses { local: endpoint.hub.local, peer };
         let (quic, qlog) = client.first_flight(&mut registration, addresses, &offer, send_early)?;
         let mut state =

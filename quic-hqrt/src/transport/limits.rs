@@ -1,5 +1,6 @@
 //! How much a connection, or a server, may hold and how long it waits.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use boring::sha::sha256;
@@ -39,6 +40,11 @@ pub struct Limits {
     pub datagram_queue: usize,
     /// The largest UDP payload sent: 1,200, which every path carries. Nothing probes for more.
     pub udp_payload: usize,
+    /// The path's MTU, if it is known: none. It lowers `udp_payload` to what is left by the headers of
+    /// each peer's address family, which over 1,500 is 1,472 for IPv4 and 1,452 for IPv6.
+    pub path_mtu: Option<usize>,
+    /// The congestion window at first, in datagrams: 10, as RFC 9002 §7.2 advises.
+    pub initial_window: usize,
     /// The largest UDP payload for a DATAGRAM frame or a DTLS message that needs more than
     /// `udp_payload`: 1,200. On a path that is too small for it, only such messages are lost.
     pub message_payload: usize,
@@ -77,6 +83,8 @@ impl Default for Limits {
             connection_window: 3 << 19,
             datagram_queue: 256,
             udp_payload: MIN_DATAGRAM_SIZE,
+            path_mtu: None,
+            initial_window: 10,
             message_payload: MIN_DATAGRAM_SIZE,
             datagrams_per_send: 64,
             header_section: 64 << 10,
@@ -126,9 +134,16 @@ impl Limits {
         );
         config.set_max_send_udp_payload_size(self.largest_payload());
         config.set_max_recv_udp_payload_size(MAX_DATAGRAM_SIZE);
+        config.set_initial_congestion_window_packets(self.initial_window);
         config.set_enable_send_streams_blocked(true);
         config.pack_stream_frames(true);
         Ok(config)
+    }
+
+    /// The size of ordinary QUIC datagrams to `peer`.
+    pub(super) fn payload_to(&self, peer: impl FnOnce() -> SocketAddr) -> usize {
+        let headers = || if peer().ip().to_canonical().is_ipv4() { 28 } else { 48 };
+        self.path_mtu.map_or(self.udp_payload, |mtu| self.udp_payload.min(mtu - headers()))
     }
 
     pub(crate) fn largest_payload(&self) -> usize {
@@ -171,6 +186,8 @@ impl Limits {
                 MIN_DATAGRAM_SIZE as u64,
                 MAX_DATAGRAM_SIZE as u64,
             ),
+            ("path_mtu", self.path_mtu.unwrap_or(1280) as u128, 1280, 65_535),
+            ("initial_window", self.initial_window as u128, 2, 100),
             ("datagrams_per_send", self.datagrams_per_send as u128, 1, 64),
             // The `http` crate panics beyond 24,576 fields, and a field counts as 32 bytes or more.
             ("header_section", self.header_section.into(), 256, 512 << 10),

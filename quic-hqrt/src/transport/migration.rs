@@ -23,6 +23,8 @@ pub(super) struct Request {
 /// A client's part of the driver for moves. They happen one at a time.
 pub(super) struct Migration {
     looks_for_preferred: bool,
+    /// An application's own socket may be a tunnel, which a socket of ours would bypass.
+    may_open_socket: bool,
     /// RFC 9000 §18.2: `disable_active_migration` does not bind a client that has gone there.
     is_at_preferred: bool,
     under_way: Option<UnderWay>,
@@ -35,8 +37,13 @@ struct UnderWay {
 }
 
 impl Migration {
-    pub(super) fn new(follows_preferred: bool) -> Self {
-        Self { looks_for_preferred: follows_preferred, is_at_preferred: false, under_way: None }
+    pub(super) fn new(follows_preferred: bool, may_open_socket: bool) -> Self {
+        Self {
+            looks_for_preferred: follows_preferred,
+            may_open_socket,
+            is_at_preferred: false,
+            under_way: None,
+        }
     }
 
     /// Says whether there is something new to send.
@@ -50,7 +57,7 @@ impl Migration {
         }
         let was_waiting_to_send = state.quic.move_wants_to_send();
         if std::mem::take(&mut self.looks_for_preferred) {
-            self.under_way = start_for_preferred(state, registration);
+            self.under_way = start_for_preferred(state, registration, self.may_open_socket);
         }
         let mut has_moved = false;
         loop {
@@ -87,7 +94,7 @@ impl Migration {
         if is_disabled && !self.is_at_preferred {
             return Err(MigrationError::Disabled);
         }
-        start(hub, server_address(state, registration), state, registration)
+        start(hub, registration.real_peer(state.active_addresses()), state, registration)
     }
 
     fn finish(&mut self, outcome: MoveOutcome, state: &mut State) -> bool {
@@ -107,12 +114,17 @@ impl Migration {
     }
 }
 
-fn start_for_preferred(state: &mut State, registration: &mut Registration) -> Option<UnderWay> {
+fn start_for_preferred(
+    state: &mut State,
+    registration: &mut Registration,
+    may_open_socket: bool,
+) -> Option<UnderWay> {
     let named = state.quic.preferred_address()?;
-    let address = preferred::to_follow(named, server_address(state, registration))?;
+    let address = preferred::to_follow(named, registration.real_peer(state.active_addresses()))?;
     let hub = match registration.hub().socket.connected_peer() {
         // Such a socket hears nobody else.
-        Some(_) => Endpoint::client(any_address_for(address)).ok()?.hub,
+        Some(_) if may_open_socket => Endpoint::client(any_address_for(address)).ok()?.hub,
+        Some(_) => return None,
         None => registration.hub().clone(),
     };
     start(&hub, address, state, registration).ok()?;
@@ -133,10 +145,4 @@ fn start(
     state.quic.start_move(to).map_err(|_| MigrationError::InProgress)?;
     registration.join(hub, (peer, Vec::new()));
     Ok(())
-}
-
-/// The server's real address, which a socket that dials hides from quiche.
-fn server_address(state: &State, registration: &Registration) -> SocketAddr {
-    let Addresses { local, peer } = state.active_addresses();
-    registration.socket_for(local).connected_peer().unwrap_or(peer)
 }

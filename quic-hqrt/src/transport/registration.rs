@@ -3,17 +3,19 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use quiche::Addresses;
+
 use super::Socket;
 use super::endpoint::Hub;
 use super::inbox::Inbox;
-use super::routes::{FirstId, Id};
-use crate::resumption::random;
+use super::routes::{FirstId, ID_LEN, Id, SHORT_ID_LEN};
 use crate::sync::lock;
 
 /// A connection's entries in its endpoints' routes, which last until this is dropped.
 pub(super) struct Registration {
     pub(super) inbox: Arc<Inbox>,
     ids: Vec<Id>,
+    id_len: usize,
     /// Never empty. There are more while a client moves, and for a server's preferred addresses.
     seats: Vec<Seat>,
 }
@@ -29,7 +31,8 @@ impl Registration {
     /// For a client, `first_id` is the server's address and no ID.
     pub(super) fn new(hub: &Arc<Hub>, first_id: FirstId) -> Self {
         let seats = Vec::with_capacity(1);
-        let mut registration = Self { inbox: Arc::default(), ids: Vec::new(), seats };
+        let mut registration =
+            Self { inbox: Arc::default(), ids: Vec::new(), id_len: ID_LEN, seats };
         registration.join(hub, first_id);
         registration
     }
@@ -75,8 +78,23 @@ impl Registration {
         &hub.unwrap_or(self.hub()).socket
     }
 
+    /// The peer's address, which a socket that dials hides from quiche.
+    pub(super) fn real_peer(&self, Addresses { local, peer }: Addresses) -> SocketAddr {
+        self.socket_for(local).connected_peer().unwrap_or(peer)
+    }
+
+    pub(super) fn use_short_ids(&mut self) {
+        self.id_len = SHORT_ID_LEN;
+    }
+
     pub(super) fn add_id(&mut self) -> Id {
-        let id = random();
+        let is_taken = |id: &Id| {
+            self.seats.iter().any(|seat| lock(&seat.hub.shared.routes).by_id.contains_key(id))
+        };
+        let mut id = Id::random(self.id_len);
+        while self.id_len == SHORT_ID_LEN && is_taken(&id) {
+            id = Id::random(self.id_len);
+        }
         for seat in &self.seats {
             lock(&seat.hub.shared.routes).by_id.insert(id, self.inbox.clone());
         }
@@ -85,7 +103,7 @@ impl Registration {
     }
 
     pub(super) fn remove_id(&mut self, retired: &[u8]) {
-        for id in self.ids.extract_if(.., |id| id == retired) {
+        for id in self.ids.extract_if(.., |id| **id == *retired) {
             for seat in &self.seats {
                 lock(&seat.hub.shared.routes).by_id.remove(&id);
             }

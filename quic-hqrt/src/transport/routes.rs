@@ -2,15 +2,44 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use super::inbox::Inbox;
+use crate::resumption::random;
 
 /// Random, so that an ID can be neither guessed nor linked to another; 96 bits never collide.
 pub(super) const ID_LEN: usize = 12;
 
+/// For a client that asks for it. Only a few connections share its socket.
+pub(super) const SHORT_ID_LEN: usize = 4;
+
 /// A connection ID of ours.
-pub(super) type Id = [u8; ID_LEN];
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Id {
+    bytes: [u8; ID_LEN],
+    len: u8,
+}
+
+impl Id {
+    pub(super) fn random(len: usize) -> Self {
+        Self::first_of(&random::<ID_LEN>(), len)
+    }
+
+    fn first_of(source: &[u8], len: usize) -> Self {
+        let (mut bytes, len) = ([0; ID_LEN], len.min(source.len()));
+        bytes[..len].copy_from_slice(&source[..len]);
+        Self { bytes, len: len as u8 }
+    }
+}
+
+impl Deref for Id {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
+    }
+}
 
 /// The destination ID that a client made up. With its address, it cannot claim another's route.
 pub(super) type FirstId = (SocketAddr, Vec<u8>);
@@ -28,7 +57,11 @@ impl Routes {
         destination: Destination<'_>,
         from: SocketAddr,
     ) -> Option<&Arc<Inbox>> {
-        let ours = <&Id>::try_from(destination.id).ok().and_then(|id| self.by_id.get(id));
+        // A short header does not say how long its ID is.
+        let ours = [ID_LEN, SHORT_ID_LEN]
+            .into_iter()
+            .filter(|len| destination.version.is_none() || *len == destination.id.len())
+            .find_map(|len| self.by_id.get(&Id::first_of(destination.id, len)));
         let is_first_flight = destination.version.is_some() && !destination.id.is_empty();
         ours.or_else(|| {
             is_first_flight

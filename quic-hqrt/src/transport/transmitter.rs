@@ -70,7 +70,15 @@ impl Transmitter {
                 .as_mut()
                 .is_some_and(|blocked| blocked.writable.as_mut().poll(cx).is_pending())
             {
-                return Pause::Busy;
+                // A socket that is being left may never have room again. Its batch counts as lost.
+                let state = lock(state);
+                let active = sockets.socket_for(state.active_addresses().local);
+                let is_left = |blocked: &mut Blocked| {
+                    state.quic.is_moving() || !Arc::ptr_eq(&blocked.envelope.socket, active)
+                };
+                if self.blocked.take_if(is_left).is_none() {
+                    return Pause::Busy;
+                }
             }
             let pause = match self.blocked.take() {
                 Some(Blocked { envelope, contents, .. }) => self.send(&envelope, &contents),
@@ -104,7 +112,7 @@ impl Transmitter {
         batch: &mut [u8],
     ) -> Result<(Envelope, usize), Pause> {
         state.feed();
-        let usual = state.limits.udp_payload;
+        let usual = state.limits.payload_to(|| sockets.real_peer(state.active_addresses()));
         let size = state.datagrams.packet_size(usual, state.quic.max_send_udp_payload_size());
         // The handshake must not share the fate of a message that may be too large for the path.
         if size > usual && !state.quic.is_confirmed() {

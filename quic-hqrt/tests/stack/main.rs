@@ -2,6 +2,7 @@
 
 mod address_tokens;
 mod attacker;
+mod bulk;
 mod certificates;
 mod cipher_suites;
 mod dtls;

@@ -2,7 +2,9 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Mutex;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use link_emulator::NetworkSocket;
@@ -21,6 +23,9 @@ pub(crate) struct Middlebox {
     socket: NetworkSocket,
     lets_through: Mutex<Meddler>,
     pub(crate) sent: Journal<Sent>,
+    /// While set, the socket has no room.
+    pub(crate) is_stalled: Arc<AtomicBool>,
+    pub(crate) only_peer: Option<SocketAddr>,
 }
 
 impl Middlebox {
@@ -28,7 +33,13 @@ impl Middlebox {
         socket: NetworkSocket,
         lets_through: impl FnMut(&mut Datagram) -> bool + Send + 'static,
     ) -> Self {
-        Self { socket, lets_through: Mutex::new(Box::new(lets_through)), sent: Journal::default() }
+        Self {
+            socket,
+            lets_through: Mutex::new(Box::new(lets_through)),
+            sent: Journal::default(),
+            is_stalled: Arc::default(),
+            only_peer: None,
+        }
     }
 }
 
@@ -49,7 +60,18 @@ impl Socket for Middlebox {
         Poll::Ready(Ok(()))
     }
 
+    fn connected_peer(&self) -> Option<SocketAddr> {
+        self.only_peer
+    }
+
+    fn writable(&self) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        Box::pin(std::future::pending())
+    }
+
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
+        if self.is_stalled.load(Ordering::Relaxed) {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
         for payload in transmit.datagrams() {
             self.sent.push(Sent { to: transmit.to, ecn: transmit.ecn, payload: payload.into() });
         }

@@ -126,6 +126,80 @@ async fn a_download_moves_off_a_path_that_has_died() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_upload_moves_off_a_socket_that_has_stalled() {
+    let world = World::new();
+    echo(world.listen(world.server()));
+    let socket = Middlebox::new(world.network.client_socket(), |_| true);
+    let (is_stalled, config) = (socket.is_stalled.clone(), world.client_config().build().unwrap());
+    let connection =
+        Endpoint::client_on(socket).connect(&config, Network::SERVER, HOST).await.unwrap();
+    let change_network = async {
+        sleep(3 * RTT).await;
+        is_stalled.store(true, std::sync::atomic::Ordering::Relaxed);
+        sleep(2 * RTT).await;
+        connection.migrate(&Endpoint::client_on(world.network.socket(elsewhere(1)))).await.unwrap();
+    };
+    assert!(tokio::join!(echoes(&connection, 500_000), change_network).0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_preferred_address_does_not_take_a_client_off_the_applications_tunnel() {
+    // A real socket, which a socket that the library opened for itself could reach.
+    let outside = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let (world, named) = (World::new(), outside.local_addr().unwrap());
+    let socket = world.network.server_socket_at(PREFERRED);
+    echo(world.listen(world.server()).with_preferred_socket(socket, named).unwrap());
+    let mut tunnel = Middlebox::new(world.network.client_socket(), |_| true);
+    tunnel.only_peer = Some(([127, 0, 0, 1], 443).into());
+    let config = world.client_config().build().unwrap();
+    let connection =
+        Endpoint::client_on(tunnel).connect(&config, Network::SERVER, HOST).await.unwrap();
+    assert!(echoes(&connection, 50_000).await);
+    outside.set_nonblocking(true).unwrap();
+    assert_eq!(outside.recv(&mut [0; 1500]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_sends_data_from_its_preferred_address_only_once_the_path_is_proved() {
+    let world = World::new();
+    // The client's second datagram there holds its PATH_RESPONSE.
+    let mut count = 0;
+    let socket = Middlebox::new(world.network.server_socket_at(PREFERRED), move |_| {
+        count += 1;
+        count != 2
+    });
+    let sent = socket.sent.clone();
+    echo(world.listen(world.server()).with_preferred_socket(socket, PREFERRED).unwrap());
+    let connection = world.connect(world.client_config()).await.unwrap();
+    sleep(2 * RTT + RTT / 4).await;
+    sent.take();
+    assert!(echoes(&connection, 100).await);
+    assert_eq!(sent.take().len(), 0);
+    sleep(Duration::from_secs(5)).await;
+    assert!(echoes(&connection, 50_000).await);
+    assert!(sent.take().len() > 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_straight_after_a_rebinding_does_not_end_the_connection() {
+    let world = World::new();
+    let server = world.listen(world.server());
+    let connection = world.connect(world.client_config()).await.unwrap();
+    let served = server.accept().await.unwrap();
+    sleep(5 * RTT).await;
+    world.network.translate(served.remote_address(), elsewhere(1));
+    connection.send_datagram(pattern(10)).await.unwrap();
+    served.recv_datagram().await.unwrap().assume_replay_safe();
+    world.network.set_path(Path::with_round_trip(RTT).each_way(|link| link.loss = 1.0));
+    sleep(Duration::from_secs(8)).await;
+    world.network.set_path(Path::with_round_trip(RTT));
+    connection.send_datagram(pattern(1000)).await.unwrap();
+    assert_eq!(served.recv_datagram().await.unwrap().assume_replay_safe(), pattern(1000));
+    sleep(10 * RTT).await;
+    assert_eq!(served.remote_address(), elsewhere(1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_move_that_fails_says_why_and_leaves_the_connection_where_it_was() {
     let world = World::new();
     echo(world.listen(world.server().limits(limits(|it| it.idle_timeout *= 4))));
@@ -192,6 +266,23 @@ async fn a_rebinding_costs_a_bulk_download_a_few_round_trips() {
         round_trips.push(tokio::join!(world.fetch("/bytes/3000000"), rebind).0.round_trips);
     }
     assert!(round_trips[1] <= round_trips[0] + 6.0, "{round_trips:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_path_is_proved_in_time_though_its_first_packet_is_lost() {
+    let world = World::new();
+    let server = world.listen(world.server());
+    let connection = world.connect(world.client_config()).await.unwrap();
+    let served = server.accept().await.unwrap();
+    sleep(5 * RTT).await;
+    world.network.translate(served.remote_address(), elsewhere(1));
+    world.lose(Direction::ToClient, [0]);
+    connection.send_datagram(pattern(1000)).await.unwrap();
+    served.recv_datagram().await.unwrap().assume_replay_safe();
+    let mut stream = served.open_uni().await.unwrap();
+    stream.write_chunk(pattern(10_000)).await.unwrap();
+    sleep(3 * RTT).await;
+    assert_eq!((served.stats().migrations, served.remote_address()), (1, elsewhere(1)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -126,24 +126,64 @@ pub(crate) fn initial_secret(first_destination: &[u8], side: &str) -> Vec<u8> {
     expand_label(&extract(&salt, first_destination), side, &[], 32)
 }
 
+fn packet_cipher(secret: &[u8]) -> Aes128Gcm {
+    Aes128Gcm::new_from_slice(&expand_label(secret, "quic key", &[], 16)).unwrap()
+}
+
+fn nonce(secret: &[u8], number: &[u8]) -> Vec<u8> {
+    let mut nonce = expand_label(secret, "quic iv", &[], 12);
+    nonce.iter_mut().rev().zip(number.iter().rev()).for_each(|(byte, number)| *byte ^= number);
+    nonce
+}
+
 impl Packet {
     /// The frames, if `secret` is the right one. Only for AES-128-GCM and small packet numbers.
     pub(crate) fn open(&self, secret: &[u8]) -> Option<Vec<u8>> {
-        let mut mask = *aes::Block::from_slice(&self.bytes[self.number_at + 4..][..16]);
+        let header = self.header(secret);
+        let payload = Payload { msg: &self.bytes[header.len()..], aad: &header };
+        let nonce = nonce(secret, &header[self.number_at..]);
+        packet_cipher(secret).decrypt(nonce[..].into(), payload).ok()
+    }
+
+    /// A client's Initial of its first flight, sealed again with only its leading CRYPTO frame.
+    pub(crate) fn initial_without_padding(&self) -> Vec<u8> {
+        let secret = initial_secret(&self.destination, "client in");
+        let frames = self.open(&secret).unwrap();
+        let mut rest = Reader(&frames);
+        assert_eq!(rest.varint(), 0x06);
+        let _offset_and_data = (rest.varint(), rest.with_length());
+        let msg = &frames[..frames.len() - rest.0.len()];
+
+        let mut bytes = self.header(&secret);
+        let number_len = bytes.len() - self.number_at;
+        let length = 0x4000 | (number_len + msg.len() + 16) as u16;
+        bytes[self.number_at - 2..self.number_at].copy_from_slice(&length.to_be_bytes());
+        let nonce = nonce(&secret, &bytes[self.number_at..]);
+        let payload = Payload { msg, aad: &bytes };
+        bytes.extend(packet_cipher(&secret).encrypt(nonce[..].into(), payload).unwrap());
+        let mask = self.mask(&secret, &bytes);
+        bytes[0] ^= mask[0];
+        (0..number_len).for_each(|index| bytes[self.number_at + index] ^= mask[1 + index]);
+        bytes
+    }
+
+    /// Up to the end of the packet number, without header protection.
+    fn header(&self, secret: &[u8]) -> Vec<u8> {
+        let mask = self.mask(secret, &self.bytes);
+        let number_len = usize::from((self.bytes[0] ^ mask[0]) & 3) + 1;
+        let mut header = self.bytes[..self.number_at + number_len].to_vec();
+        header[0] ^= mask[0];
+        (0..number_len).for_each(|index| header[self.number_at + index] ^= mask[1 + index]);
+        header
+    }
+
+    fn mask(&self, secret: &[u8], sealed: &[u8]) -> aes::Block {
+        let mut mask = *aes::Block::from_slice(&sealed[self.number_at + 4..][..16]);
         Aes128::new_from_slice(&expand_label(secret, "quic hp", &[], 16))
             .unwrap()
             .encrypt_block(&mut mask);
-        let mut bytes = self.bytes.clone();
-        bytes[0] ^= mask[0] & if self.kind == Kind::OneRtt { 0x1f } else { 0x0f };
-        let number_len = usize::from(bytes[0] & 3) + 1;
-        let mut nonce = expand_label(secret, "quic iv", &[], 12);
-        for index in 0..number_len {
-            bytes[self.number_at + index] ^= mask[1 + index];
-            nonce[12 - number_len + index] ^= bytes[self.number_at + index];
-        }
-        let (aad, msg) = bytes.split_at(self.number_at + number_len);
-        let cipher = Aes128Gcm::new_from_slice(&expand_label(secret, "quic key", &[], 16)).unwrap();
-        cipher.decrypt(nonce[..].into(), Payload { msg, aad }).ok()
+        mask[0] &= if self.kind == Kind::OneRtt { 0x1f } else { 0x0f };
+        mask
     }
 }
 

@@ -105,3 +105,34 @@ async fn a_close_straight_after_the_handshake_reaches_the_server_with_its_code()
     assert!(matches!(reason, ConnectionError::ApplicationClosed { code: 7, .. }), "{reason}");
     assert_eq!(round_trips_since(start), 1.5);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_datagram_ends_with_a_packet_and_a_servers_bare_acknowledgement_is_short() {
+    let world = World::new();
+    world.serve(world.server());
+    // The server acknowledges the first half of the hello by itself.
+    world.lose(Direction::ToServer, [1]);
+    let (first, second) = (world.visit().await, world.visit().await);
+    let answer = first.captured.iter().find(|sent| sent.direction == Direction::ToClient).unwrap();
+    assert!(answer.payload.len() < 100, "{}", answer.payload.len());
+    for sent in first.captured.iter().chain(&second.captured) {
+        let packets = crate::packets::split(&sent.payload);
+        assert_eq!(
+            packets.iter().map(|packet| packet.bytes.len()).sum::<usize>(),
+            sent.payload.len()
+        );
+        let is_clients_initial = sent.direction == Direction::ToServer
+            && packets[0].kind == crate::packets::Kind::Initial;
+        assert!(!is_clients_initial || sent.payload.len() == 1200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hello_gets_through_six_losses_within_four_probe_timeouts() {
+    let (world, qlogs) = (World::new(), Qlogs::new());
+    world.serve(world.server());
+    world.lose(Direction::ToServer, 1..7);
+    let client = world.client_with(|config| config.logs(qlogs.logs()));
+    world.visit_with(&client, get_request("/bytes/10")).await;
+    assert_eq!(qlogs.probe_timeouts(), 4);
+}

@@ -143,9 +143,9 @@ async fn a_remembered_round_trip_is_safe_on_a_path_that_has_changed() {
         let visit = world.visit().await;
         assert_eq!(visit.round_trips, (2.0 * round_trip.div_duration_f64(RTT)).round() / 2.0);
         assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
-        // The floor and the backoff: probes at 20, 60, 140 and 300 ms.
+        // The floor and the backoff: one probe at 20 ms, and two each at 60, 140 and 300 ms.
         let hellos = packets(&visit.captured, Direction::ToServer, Kind::ZeroRtt).len();
-        assert_eq!(hellos, if after == 600 { 5 } else { 1 });
+        assert_eq!(hellos, if after == 600 { 8 } else { 1 });
         sleep(Duration::from_secs(2)).await;
         let next = world.visit().await;
         assert_eq!(packets(&next.captured, Direction::ToServer, Kind::ZeroRtt).len(), 1);

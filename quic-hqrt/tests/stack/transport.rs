@@ -274,7 +274,7 @@ proptest! {
 
 #[tokio::test(start_paused = true)]
 async fn an_initial_packet_in_a_small_datagram_is_discarded_even_on_a_known_connection() {
-    for padded in [true, false] {
+    for size in [1200, 1199] {
         let world = World::new();
         world.serve(world.server());
         world.lose(Direction::ToServer, 1..100);
@@ -282,9 +282,9 @@ async fn an_initial_packet_in_a_small_datagram_is_discarded_even_on_a_known_conn
         let _ = tokio::time::timeout(RTT / 4, world.connect(world.client_config())).await;
         let second = world.network.captured().remove(1);
         world.lose(Direction::ToServer, 1..100);
-        let hello = &split(&second.payload)[0].bytes;
-        world.network.inject(second.client, if padded { &second.payload } else { hello });
+        let hello = split(&second.payload)[0].initial_without_padding();
+        world.network.inject(second.client, &padded(&hello, size));
         sleep(RTT).await;
-        assert_eq!(world.verdicts().len(), usize::from(padded));
+        assert_eq!(world.verdicts().len(), usize::from(size == 1200));
     }
 }

@@ -182,6 +182,13 @@ async fn h13_version_negotiation_does_not_lead_early_data_to_classical_keys() {
     }
 }
 
+/// A Version Negotiation packet that answers a client's datagram.
+fn negotiation(datagram: &[u8], offered: QuicVersion) -> Vec<u8> {
+    let (destination, rest) = datagram[5..].split_at(1 + usize::from(datagram[5]));
+    let source = &rest[..1 + usize::from(rest[0])];
+    [&[0xc0, 0, 0, 0, 0], source, destination, &offered.code().to_be_bytes()].concat()
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_forged_version_negotiation_packet_is_found_out() {
     // The same packet tells the truth about the first server, and lies about the second.
@@ -195,10 +202,14 @@ async fn a_forged_version_negotiation_packet_is_found_out() {
         sleep(RTT).await;
 
         let Captured { client, payload, .. } = world.network.captured().remove(0);
-        let (destination, rest) = payload[5..].split_at(1 + usize::from(payload[5]));
-        let source = &rest[..1 + usize::from(rest[0])];
-        let forged = [&[0xc0, 0, 0, 0, 0], source, destination, &V2.code().to_be_bytes()].concat();
-        world.network.inject_to_client(client, &forged);
+        world.network.inject_to_client(client, &negotiation(&payload, V2));
+        // The second attempt ignores another such packet.
+        world.network.start_capture();
+        sleep(RTT / 2 + RTT / 10).await;
+        let sent = world.network.captured();
+        let second = sent.iter().rfind(|sent| sent.direction == Direction::ToServer).unwrap();
+        assert_eq!(second.payload[1..5], V2.code().to_be_bytes());
+        world.network.inject_to_client(client, &negotiation(&second.payload, V1));
         match connecting.await.unwrap() {
             Ok(_) => assert!(is_true),
             Err(error) => {

@@ -53,6 +53,7 @@ impl<F: BufFactory> Connection<F> {
         }
         let path = self.paths.path_id_from_addrs(&(local, peer)).map(|id| self.paths.get(id));
         let outcome = match path {
+            Some(Ok(path)) if path.is_silent && !path.awaits_response() => MoveOutcome::Unanswered,
             Some(Ok(path)) if path.validated() && !path.awaits_response() => {
                 // The server follows only a packet that is more than a probe.
                 match self.migrate(local, peer).and_then(|_| self.send_ack_eliciting()) {
@@ -65,6 +66,11 @@ impl<F: BufFactory> Connection<F> {
             _ => MoveOutcome::Unanswered,
         };
         Some(self.end_move(outcome))
+    }
+
+    /// Whether a move has started and not ended.
+    pub fn is_moving(&self) -> bool {
+        self.moving.is_some()
     }
 
     /// Whether a move has a challenge to send.

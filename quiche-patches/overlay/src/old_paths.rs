@@ -120,3 +120,36 @@ impl<F: BufFactory> Connection<F> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::frame::Frame;
+    use crate::packet::Type;
+    use crate::test_utils::{create_cid_and_reset_token, emit_flight, process_flight, Pipe};
+
+    #[test]
+    fn what_comes_late_about_a_retired_id_is_no_error() {
+        let mut pipe = Pipe::new("cubic").unwrap();
+        pipe.handshake().unwrap();
+        let (second, reset_token) = create_cid_and_reset_token(16);
+        pipe.server.new_scid(&second, reset_token, false).unwrap();
+        pipe.advance().unwrap();
+        pipe.client.send_ack_eliciting().unwrap();
+        let overtaken = emit_flight(&mut pipe.client).unwrap();
+        pipe.client.retire_dcid(0).unwrap();
+        pipe.advance().unwrap();
+
+        let mut buf = [0; 1500];
+        process_flight(&mut pipe.server, overtaken).unwrap();
+        let again = [Frame::RetireConnectionId { seq_num: 0 }];
+        pipe.send_pkt_to_server(Type::Short, &again, &mut buf).unwrap();
+        assert_eq!(pipe.server.local_error(), None);
+
+        let (third, other_token) = create_cid_and_reset_token(16);
+        let ids = &mut pipe.client.ids;
+        ids.new_dcid(third, 2, other_token, 0, &mut Default::default()).unwrap();
+        ids.retire_dcid(1).unwrap();
+        ids.new_dcid(second, 1, reset_token, 0, &mut Default::default()).unwrap();
+        assert!(ids.get_dcid(1).is_err());
+    }
+}

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4, SocketAddrV6};
 use octets::Octets;
 
 use crate::extra_params::{self, PREFERRED_ADDRESS};
+use crate::packet::Epoch;
 use crate::{BufFactory, Connection, ConnectionId, Error, Result, MAX_CONN_ID_LEN};
 
 /// RFC 9000 §5.1.1.
@@ -79,6 +80,22 @@ impl<F: BufFactory> Connection<F> {
         self.ids.new_dcid(id, SEQUENCE_NUMBER, reset_token, 0, &mut Default::default())?;
         self.preferred_address_param = extra_params::encode(PREFERRED_ADDRESS, value);
         Ok(())
+    }
+
+    /// RFC 9000 §9.6.2: a server stays at its first address until the path from the other is proved.
+    pub(crate) fn defers_switch(&mut self, path_id: usize, pkt_num: u64) -> Result<bool> {
+        let present = self.paths.get_active()?.local_addr();
+        let path = self.paths.get_mut(path_id)?;
+        let defers = self.tends_paths && path.local_addr() != present && !path.validated();
+        path.switch_asked_by = defers.then_some(pkt_num);
+        Ok(defers)
+    }
+
+    /// Whether a path is now proved, and is where the client was last heard.
+    pub(crate) fn owes_switch(&mut self, path_id: usize) -> Result<bool> {
+        let last = self.pkt_num_spaces[Epoch::Application].largest_rx_non_probing_pkt_num;
+        let path = self.paths.get_mut(path_id)?;
+        Ok(path.validated() && path.switch_asked_by.take() == Some(last) && !path.active())
     }
 }
 

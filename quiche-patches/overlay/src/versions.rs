@@ -143,10 +143,13 @@ impl Versions {
         extra_params::encode(VERSION_INFORMATION, &value)
     }
 
-    pub(crate) fn hear_version_negotiation(&mut self, offered: &[u32]) {
-        if self.abandoned.is_none() {
-            self.suggested = self.enabled.iter().copied().find(|ours| offered.contains(ours));
+    /// RFC 9368 §4: an attempt that follows one such packet ignores any other.
+    pub(crate) fn hear_version_negotiation(&mut self, offered: &[u32]) -> crate::Error {
+        if self.abandoned.is_some() {
+            return crate::Error::Done;
         }
+        self.suggested = self.enabled.iter().copied().find(|ours| offered.contains(ours));
+        crate::Error::UnknownVersion
     }
 
     /// RFC 9368 §4.
