@@ -198,12 +198,15 @@ impl State {
     }
 
     pub(super) fn fail(&mut self, error: ConnectionError) {
-        self.error.get_or_insert(error);
+        // The driver may meet the same failure at each turn, and must not wake itself for ever.
+        if self.error.is_none() {
+            self.error = Some(error);
+            self.inbox.wake_driver();
+        }
         self.corked_until = None;
         self.quic.as_mut().erase_kem_key();
         // This does nothing if a more exact close is under way.
         let _ = self.quic.close(false, 0, b"");
-        self.inbox.wake_driver();
     }
 
     pub(super) fn close(&mut self, code: u64, reason: &[u8]) {

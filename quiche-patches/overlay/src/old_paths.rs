@@ -152,4 +152,30 @@ mod tests {
         ids.new_dcid(second, 1, reset_token, 0, &mut Default::default()).unwrap();
         assert!(ids.get_dcid(1).is_err());
     }
+
+    #[test]
+    fn an_id_that_two_paths_share_is_retired_on_both() {
+        let mut pipe = Pipe::new("cubic").unwrap();
+        pipe.handshake().unwrap();
+        let (second, reset_token) = create_cid_and_reset_token(16);
+        pipe.server.new_scid(&second, reset_token, false).unwrap();
+        pipe.advance().unwrap();
+        pipe.client.send_ack_eliciting().unwrap();
+        let mut rebound = emit_flight(&mut pipe.client).unwrap();
+        rebound.iter_mut().for_each(|(_, info)| info.from.set_port(9));
+        process_flight(&mut pipe.server, rebound).unwrap();
+        let ids = |pipe: &Pipe| {
+            let paths = pipe.server.paths.iter();
+            paths.map(|(_, path)| (path.active_scid_seq, path.active_dcid_seq)).collect::<Vec<_>>()
+        };
+        assert_eq!(ids(&pipe), [(Some(0), Some(0)); 2]);
+
+        pipe.client.retire_dcid(0).unwrap();
+        let (conn_id, reset_token) = (vec![7; 16], [7; 16]);
+        let new_id = Frame::NewConnectionId { seq_num: 1, retire_prior_to: 1, conn_id, reset_token };
+        let frames = [Frame::RetireConnectionId { seq_num: 0 }, new_id];
+        pipe.send_pkt_to_server(Type::Short, &frames, &mut [0; 1500]).unwrap();
+        let ids = ids(&pipe);
+        assert!(ids.iter().all(|(ours, theirs)| *ours != Some(0) && *theirs != Some(0)), "{ids:?}");
+    }
 }
