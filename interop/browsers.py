@@ -49,7 +49,7 @@ def _trust(database: Path, ca: Path) -> None:
 
 
 def chromium(
-    home: Path, port: int, site: Certificates, *, is_told_of_http3: bool
+    home: Path, port: int, site: Certificates, *flags: str, is_told_of_http3: bool
 ) -> contextlib.AbstractContextManager[None]:
     """Opens https://localhost:PORT/."""
     assert CHROMIUM
@@ -69,6 +69,7 @@ def chromium(
         f"--ignore-certificate-errors-spki-list={base64.b64encode(digest.digest()).decode()}",
         *("--enable-quic", f"--origin-to-force-quic-on={forced}", "--force-fieldtrials=QUIC/T"),
         f"--force-fieldtrial-params=QUIC.T:idle_connection_timeout_seconds/{IDLE_TIMEOUT}",
+        *flags,
         f"https://localhost:{port}/",
     )
 

@@ -6,6 +6,7 @@ mod first_byte;
 mod flood;
 mod idle;
 mod memory;
+mod qlog;
 mod resident;
 mod scheme;
 mod served;
@@ -40,6 +41,8 @@ enum Command {
     Idle,
     /// `hqrt serve` under 20,000 abandoned hellos
     Flood,
+    /// The time and memory that `hqrt qlog` takes, up to a 1 GB log
+    Qlog,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -52,6 +55,7 @@ fn main() -> anyhow::Result<()> {
         Command::WakeUps,
         Command::Idle,
         Command::Flood,
+        Command::Qlog,
     ];
     let commands = Arguments::parse().command.map_or(all, |command| vec![command]);
     if cfg!(debug_assertions) {
@@ -65,5 +69,6 @@ fn main() -> anyhow::Result<()> {
         Command::WakeUps => wake_ups::run(),
         Command::Idle => idle::run(),
         Command::Flood => flood::run(),
+        Command::Qlog => qlog::run(),
     })
 }

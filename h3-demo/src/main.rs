@@ -9,6 +9,7 @@ mod dns;
 mod get;
 mod keys;
 mod peer_flags;
+mod qlog;
 mod serve;
 mod signals;
 mod sockets;
@@ -47,6 +48,9 @@ enum Command {
     Dgram(Box<dgram::Command>),
     /// Forward or ask DNS over QUIC, HTTPS and TLS
     Dns(Box<dns::Options>),
+    /// Explain latency from any QUIC stack's qlog, or Chromium's netlog
+    #[command(subcommand)]
+    Qlog(qlog::Command),
     /// Print a completion script for a shell
     Completions(completions::Options),
 }
@@ -64,6 +68,7 @@ fn main() -> ExitCode {
         Command::Dgram(command) => dgram::run(*command),
         Command::Get(options) => return get::run(*options),
         Command::Dns(options) => return dns::run(*options),
+        Command::Qlog(command) => return qlog::run(command),
         Command::Completions(options) => completions::run::<Arguments>(&options),
     };
     result.map_or_else(

@@ -1,5 +1,6 @@
 //! Messages for the person at the terminal. They go to standard error, one line each.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write as _};
 use std::io::Write;
 use std::process::ExitCode;
@@ -27,12 +28,16 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// JSON lets through characters that a terminal would act on, so those are escaped as well.
 pub(crate) fn printable_json(value: &impl serde::Serialize) -> String {
-    let json = serde_json::to_string(value).unwrap_or_default();
+    escape_json_text(&serde_json::to_string(value).unwrap_or_default()).into_owned()
+}
+
+/// `json` is JSON, or part of a string in it.
+pub(crate) fn escape_json_text(json: &str) -> Cow<'_, str> {
     if !json.contains(is_unprintable) {
-        return json;
+        return json.into();
     }
     let escape = |c| if is_unprintable(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
-    json.chars().map(escape).collect()
+    json.chars().map(escape).collect::<String>().into()
 }
 
 fn is_unprintable(c: char) -> bool {

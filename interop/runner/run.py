@@ -47,7 +47,7 @@ class Run:
         case = self.case
         _make_folders(self.folder)
         case.certificates(self.folder / "certs")
-        urls = [f"https://{case.host}:{topology.PORT}/{name}" for name in self._make_files()]
+        urls = [f"https://{case.host}:{topology.PORT}/{name}" for name in self.make_files()]
         plan = Plan(
             folder=str(self.folder),
             link=[str(host.TUN_LINK), "--seed", str(self.seed), *case.link.split()],
@@ -87,7 +87,7 @@ class Run:
             return Verdict(Status.FAILED, f"tshark cannot read a capture: {error}", evidence.facts)
         return Verdict(Status.PASSED, None, evidence.facts)
 
-    def _make_files(self) -> list[str]:
+    def make_files(self) -> list[str]:
         names = [_random_name(self.case.name_length) for _ in self.case.sizes]
         for name, size in zip(names, self.case.sizes, strict=True):
             (self.folder / "www" / name).write_bytes(os.urandom(size))

@@ -98,6 +98,16 @@ fn start(
         .qlog_dir
         .as_deref()
         .and_then(|folder| QlogFile::attach(&mut quic, folder, &original_id));
+    if retried_from.is_some() {
+        // quiche leaves these out, and without them a server's log does not show the Retry.
+        quic.log_custom("quic:parameters_set", || {
+            serde_json::json!({
+                "initiator": "local",
+                "original_destination_connection_id": format!("{original_id:?}"),
+                "retry_source_connection_id": format!("{:?}", ConnectionId::from_ref(&first_id)),
+            })
+        });
+    }
     let state = State::new(quic, addresses, &server.transport.limits, registration.inbox.clone());
     let handle = Connection::new(state, &registration);
     let state = handle.state().clone();

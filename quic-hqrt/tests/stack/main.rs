@@ -20,6 +20,7 @@ mod messages;
 mod middlebox;
 mod migration;
 mod packets;
+mod qlog_analysis_answers;
 mod qlog_events;
 mod qlog_files;
 mod quiche_mends;

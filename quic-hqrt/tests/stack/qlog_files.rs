@@ -1,5 +1,7 @@
 //! Reads back the qlog files of a test.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -18,6 +20,11 @@ impl Qlogs {
         logs
     }
 
+    pub(crate) fn files(&self, role: &str) -> Vec<PathBuf> {
+        let paths = self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.to_string_lossy().ends_with(&format!("{role}.sqlog"))).collect()
+    }
+
     pub(crate) fn clear(&self) {
         for entry in self.0.path().read_dir().unwrap() {
             std::fs::remove_file(entry.unwrap().path()).unwrap();
@@ -26,8 +33,7 @@ impl Qlogs {
 
     /// The data of each event called `name` in the logs of `role`, or of both if that is empty.
     pub(crate) fn events(&self, role: &str, name: &str) -> Vec<Value> {
-        let paths = self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
-        let paths = paths.filter(|path| path.to_string_lossy().ends_with(&format!("{role}.sqlog")));
+        let paths = self.files(role).into_iter();
         let text: String = paths.map(|path| std::fs::read_to_string(path).unwrap()).collect();
         let records =
             text.split('\x1e').skip(1).map(|record| serde_json::from_str(record).unwrap());

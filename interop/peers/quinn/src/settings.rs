@@ -1,11 +1,15 @@
 //! What each case asks of quinn and rustls.
 
-use std::sync::Arc;
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn::{ClientConfig, EndpointConfig, ServerConfig, TransportConfig, VarInt};
+use quinn::{
+    ClientConfig, EndpointConfig, QlogConfig, QlogStream, ServerConfig, TransportConfig, VarInt,
+};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ClientSessionStore, Resumption};
 use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
@@ -19,6 +23,14 @@ use crate::case::Case;
 
 /// Outlasts the back-off of a run of lost probes.
 const IDLE_TIMEOUT_MS: VarInt = VarInt::from_u32(120_000);
+
+/// All connections share one file.
+static QLOG: LazyLock<Option<QlogStream>> = LazyLock::new(|| {
+    let file = File::create(Path::new(&std::env::var_os("QLOGDIR")?).join("quinn.sqlog")).ok()?;
+    let mut config = QlogConfig::default();
+    config.writer(Box::new(file));
+    config.into_stream()
+});
 
 pub fn endpoint() -> EndpointConfig {
     let mut config = EndpointConfig::default();
@@ -72,6 +84,7 @@ pub fn server(case: Case) -> Result<ServerConfig> {
 fn transport(case: Case) -> Arc<TransportConfig> {
     let mut config = TransportConfig::default();
     config
+        .qlog_stream(QLOG.clone())
         .max_idle_timeout(Some(IDLE_TIMEOUT_MS.into()))
         // A link emulator would drop a bundle of datagrams as one.
         .enable_segmentation_offload(false)

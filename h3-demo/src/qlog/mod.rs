@@ -1,0 +1,180 @@
+//! `hqrt qlog`.
+
+mod comparison;
+mod explanation;
+mod output;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use clap::{Args, Subcommand};
+use qlog_analysis::{Analysis, Comparison, Problem, Severity, Threshold};
+
+use crate::terminal;
+
+/// The exit status of a comparison that is past its threshold.
+const SLOWER: u8 = 3;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Say why each first byte took as long as it did, and sum up many
+    Explain {
+        #[command(flatten)]
+        format: Format,
+        /// Show every connection, and not only the slowest of many
+        #[arg(long, conflicts_with = "Format")]
+        all: bool,
+        #[command(flatten)]
+        logs: Logs,
+    },
+    /// Write one HTML page with waterfalls, sequence diagrams and plots
+    Report {
+        /// The page to write
+        #[arg(long, short, value_name = "FILE.html")]
+        out: PathBuf,
+        #[command(flatten)]
+        logs: Logs,
+    },
+    /// Set two runs side by side
+    Compare(CompareOptions),
+    /// Convert logs to qlog 0.3, which qvis opens
+    Export {
+        /// The file to write, in place of standard output
+        #[arg(long, short, value_name = "FILE.qlog")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        logs: Logs,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Logs {
+    /// Logs of either side or both, or folders of them; plain, gzip or zstd
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub(crate) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print CSV
+    #[arg(long)]
+    csv: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct CompareOptions {
+    #[command(flatten)]
+    format: Format,
+    /// Exit with 3 if the first byte is later by more than this, such as 10% or 5ms, beyond chance
+    #[arg(long, value_name = "AMOUNT")]
+    fail_above: Option<Threshold>,
+    /// The percentile that --fail-above judges: 50, 90, 95 or 99
+    #[arg(long, default_value = "50", requires = "fail_above", value_parser = percentile)]
+    percentile: u8,
+    /// The earlier run: a log, or a folder of them
+    before: PathBuf,
+    /// The later run
+    after: PathBuf,
+}
+
+fn percentile(text: &str) -> Result<u8, &'static str> {
+    let number = text.trim_start_matches(['p', 'P']).parse().ok();
+    number
+        .filter(|number| Comparison::PERCENTILES.contains(number))
+        .ok_or("expected 50, 90, 95 or 99")
+}
+
+pub(crate) fn run(command: Command) -> ExitCode {
+    let result = match command {
+        Command::Explain { format, all, logs } => explain(&logs.paths, &format, all),
+        Command::Report { out, logs } => report(&logs.paths, out),
+        Command::Compare(options) => compare(&options),
+        Command::Export { out, logs } => export(&logs.paths, out),
+    };
+    result.unwrap_or_else(|error| {
+        terminal::report(format_args!("hqrt: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// The run fails, once it has done the rest, if a path that was named was of no use.
+fn tell(problems: &[Problem]) -> ExitCode {
+    problems.iter().for_each(|problem| terminal::report(format_args!("hqrt: {problem}")));
+    let has_error = problems.iter().any(|problem| problem.severity == Severity::Error);
+    if has_error { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+fn analyse(paths: &[PathBuf]) -> anyhow::Result<(Analysis, ExitCode)> {
+    let analysis = qlog_analysis::analyse(paths);
+    let status = tell(&analysis.problems);
+    let place = if let [path] = paths { format!(" in {}", path.display()) } else { String::new() };
+    ensure!(!analysis.connections.is_empty(), "found no QUIC connection{place}");
+    Ok((analysis, status))
+}
+
+fn explain(paths: &[PathBuf], format: &Format, all: bool) -> anyhow::Result<ExitCode> {
+    let (analysis, status) = analyse(paths)?;
+    output::print(|out| match format {
+        Format { json: true, .. } => output::json(&analysis, out),
+        Format { csv: true, .. } => analysis.write_csv(out),
+        _ => explanation::write(&analysis, all, out),
+    })?;
+    Ok(status)
+}
+
+fn report(paths: &[PathBuf], page: PathBuf) -> anyhow::Result<ExitCode> {
+    let file = output::Replacement::new(page, paths)?;
+    let (analysis, status) = analyse(paths)?;
+    file.write(|out| Ok(analysis.write_report(out)?))?;
+    Ok(status)
+}
+
+fn export(paths: &[PathBuf], file: Option<PathBuf>) -> anyhow::Result<ExitCode> {
+    let mut status = ExitCode::SUCCESS;
+    let mut convert = |out: &mut dyn Write| {
+        let exported = qlog_analysis::export(paths, out)?;
+        status = tell(&exported.problems);
+        if exported.traces == 0 {
+            Err(std::io::Error::other("found no events to export"))
+        } else {
+            Ok(())
+        }
+    };
+    match file {
+        Some(file) => output::Replacement::new(file, paths)?.write(|out| Ok(convert(out)?))?,
+        None => output::print(convert)?,
+    }
+    Ok(status)
+}
+
+fn compare(options: &CompareOptions) -> anyhow::Result<ExitCode> {
+    let run = |path: &PathBuf| {
+        let (analysis, status) = analyse(std::slice::from_ref(path))?;
+        if status != ExitCode::SUCCESS || analysis.summary.all.ttfb_ms.is_none() {
+            bail!("cannot compare {}: no connection there shows a first byte", path.display());
+        }
+        Ok(analysis)
+    };
+    let comparison = qlog_analysis::compare(&run(&options.before)?, &run(&options.after)?);
+    output::print(|out| match options.format {
+        Format { json: true, .. } => output::json(&comparison, out),
+        Format { csv: true, .. } => comparison.write_csv(out),
+        _ => comparison::write(&comparison, out),
+    })?;
+    let judged = comparison.all.percentiles.iter().find(|at| at.percentile == options.percentile);
+    let change = judged.context("that percentile was not compared")?.change;
+    if options.fail_above.is_some_and(|threshold| change.exceeds(threshold)) {
+        terminal::report(format_args!(
+            "hqrt: P{} of the first byte rose from {:.1} to {:.1} ms, which is more than --fail-above allows",
+            options.percentile, change.before_ms, change.after_ms
+        ));
+        return Ok(SLOWER.into());
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,99 @@
+//! Standard output, and files that are replaced only by a whole result.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use crate::terminal;
+
+pub(super) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        // The reader, such as `head`, has what it wanted.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+pub(super) fn json(value: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Printable))?;
+    writeln!(out)
+}
+
+/// As [`terminal::printable_json`], without holding the whole text.
+struct Printable;
+
+impl serde_json::ser::Formatter for Printable {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        out.write_all(terminal::escape_json_text(text).as_bytes())
+    }
+}
+
+pub(super) struct Replacement {
+    path: PathBuf,
+    /// It has no name, so that it is not read as a log when it lies among them.
+    draft: File,
+}
+
+impl Replacement {
+    /// Fails early if `path` cannot be written, or is one of the `inputs`.
+    pub(super) fn new(path: PathBuf, inputs: &[PathBuf]) -> anyhow::Result<Self> {
+        ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+        let mut inputs = inputs.iter().filter_map(|input| input.canonicalize().ok());
+        let is_input =
+            path.canonicalize().is_ok_and(|real| inputs.any(|input| real.starts_with(input)));
+        let is_named = |wanted: &str| path.extension().is_some_and(|extension| extension == wanted);
+        ensure!(
+            !is_input || is_named("html"),
+            "{} is one of the logs; give --out another name",
+            path.display()
+        );
+        // `--out logs/*` with the page's name left out would otherwise overwrite the first log.
+        ensure!(
+            !is_named("sqlog"),
+            "{} is named as a JSON-SEQ log is; give --out another name",
+            path.display()
+        );
+        let folder = if is_special(&path) { &std::env::temp_dir() } else { folder(&path) };
+        let draft = tempfile::tempfile_in(folder)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { path, draft })
+    }
+
+    pub(super) fn write(
+        mut self,
+        write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        write(&mut self.draft)?;
+        self.publish().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    fn publish(&mut self) -> io::Result<()> {
+        self.draft.rewind()?;
+        if is_special(&self.path) {
+            return io::copy(&mut self.draft, &mut File::create(&self.path)?).map(drop);
+        }
+        // The umask applies, as it does to any new file.
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder(&self.path))?;
+        io::copy(&mut self.draft, &mut file)?;
+        Ok(file.persist(&self.path).map(drop)?)
+    }
+}
+
+/// A link, a pipe or a device such as /dev/stdout is written through, and not replaced.
+fn is_special(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file())
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,150 @@
+//! One HTML page for an analysis. maud escapes every string that goes into it.
+
+mod drawing;
+mod plots;
+mod sequence;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+pub(crate) use self::drawing::Drawing;
+use crate::analysis::Analysis;
+use crate::cause::{Cause, Evidence};
+use crate::connection::Interval;
+use crate::summary::{Group, Summary};
+use crate::text::{count, inert, size};
+
+/// Kinds of handshake in the table.
+const KINDS: usize = 50;
+
+pub(crate) fn page(analysis: &Analysis) -> String {
+    let Analysis { connections, summary, problems, drawings, .. } = analysis;
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { "Time to first byte: " (count(connections.len(), "connection")) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                h1 { "Time to first byte" }
+                @if !problems.is_empty() {
+                    details.problems open[problems.len() <= 5] {
+                        summary { (count(problems.len(), "problem")) " with the input" }
+                        ul { @for problem in problems { li { (inert(&problem.to_string())) } } }
+                    }
+                }
+                @if connections.len() > 1 {
+                    (overview(summary))
+                    (plots::distributions(connections))
+                    h2 {
+                        @if drawings.len() < connections.len() { "The " (drawings.len()) " slowest connections" }
+                        @else { "Each connection, the slowest first" }
+                    }
+                }
+                @for (index, drawing) in drawings.iter().enumerate() { (connection(drawing, index == 0)) }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn ms(time: f64) -> String {
+    format!("{time:.1}\u{a0}ms")
+}
+
+fn swatch(cause: Cause) -> Markup {
+    html! { span class={ "swatch " (cause) } {} (cause) }
+}
+
+fn overview(summary: &Summary) -> Markup {
+    html! {
+        div.scroll { table.percentiles {
+            tr {
+                th { "Handshake" } th { "Connections" } th { "No first byte" }
+                @for name in ["P50", "P90", "P99", "Slowest"] { th { (name) } }
+            }
+            @for group in summary.kinds.iter().take(KINDS).chain((summary.kinds.len() > 1).then_some(&summary.all)) {
+                tr {
+                    td { (inert(&group.kind)) } td { (group.connections) } td { (group.without_first_byte) }
+                    @for time in group.ttfb_ms.map_or([None; 4], |at| [at.p50, at.p90, at.p99, at.max].map(Some)) {
+                        td { (time.map_or("–".into(), ms)) }
+                    }
+                }
+            }
+        } }
+        div.pair {
+            (make_up("The mean connection", &summary.all))
+            (make_up(&format!("The slowest 1\u{a0}% ({})", count(summary.slowest.connections, "connection")), &summary.slowest))
+        }
+    }
+}
+
+fn make_up(title: &str, group: &Group) -> Markup {
+    html! {
+        section {
+            h3 { (title) }
+            table.waterfall { @for share in &group.causes { tr {
+                td { (swatch(share.cause)) }
+                td.time { (ms(share.ms)) }
+                td.time { (format!("{:.0}\u{a0}%", share.percent)) }
+                td.track { div class={ "bar " (share.cause) } style=(format!("width:{:.2}%", share.percent)) {} }
+            } } }
+        }
+    }
+}
+
+fn connection(drawing: &Drawing, is_open: bool) -> Markup {
+    let one = &drawing.connection;
+    let facts = [
+        ("Handshake", Some(one.handshake.to_string())),
+        ("Round trip", one.rtt_ms.map(ms)),
+        ("Server's clock ahead by", one.clock_offset_ms.map(ms)),
+        ("Response", one.response_bytes.map(size)),
+        (
+            "Client's log",
+            Some(one.client_log.clone().unwrap_or("none; its times are inferred".into())),
+        ),
+        (
+            "Server's log",
+            Some(one.server_log.clone().unwrap_or("none; its times are inferred".into())),
+        ),
+    ];
+    html! {
+        details.connection open[is_open] {
+            summary {
+                b { (one.ttfb_ms.map_or("no first byte".into(), ms)) } " "
+                code { (inert(one.id.as_deref().unwrap_or_default())) } " "
+                span.muted { (inert(&one.handshake.label())) }
+            }
+            p.advice { (inert(&one.advice)) }
+            dl { @for (name, value) in facts { @if let Some(value) = value { dt { (name) } dd { (inert(&value)) } } } }
+            @if let Some(total) = one.ttfb_ms { (waterfall("To the first byte", total, &one.intervals)) }
+            @if let Some(total) = one.ttlb_ms.filter(|_| one.ttlb_ms != one.ttfb_ms) {
+                (waterfall("To the last byte", total, &one.last_byte_intervals))
+            }
+            h3 { "Packets" }
+            (sequence::diagram(drawing))
+            (plots::course(drawing))
+        }
+    }
+}
+
+fn waterfall(title: &str, total: f64, intervals: &[Interval]) -> Markup {
+    let percent = |time: f64| 100.0 * time / total;
+    html! {
+        h3 { (title) ": " (ms(total)) }
+        table.waterfall { @for step in intervals { tr {
+            td { (swatch(step.cause)) }
+            td.muted { (step.side) }
+            td.muted { (step.evidence) }
+            td.time { (format!("{:.2}\u{a0}ms", step.ms)) }
+            td.track {
+                div class={ "bar " (step.cause) @if step.evidence == Evidence::Inferred { " inferred" } }
+                    style=(format!("margin-left:{:.2}%;width:{:.2}%", percent(step.start_ms), percent(step.ms))) {}
+            }
+        } } }
+    }
+}

@@ -1,0 +1,53 @@
+//! A list that keeps its beginning and its end.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::KEPT_PACKETS;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Kept<T> {
+    items: VecDeque<T>,
+    tail: VecDeque<T>,
+}
+
+impl<T> Default for Kept<T> {
+    fn default() -> Self {
+        Self { items: VecDeque::new(), tail: VecDeque::new() }
+    }
+}
+
+impl<T> Kept<T> {
+    /// Gives back the item that leaves the middle.
+    pub(super) fn push(&mut self, item: T) -> Option<T> {
+        if self.has_room() {
+            self.items.push_back(item);
+            return None;
+        }
+        let omitted = (self.tail.len() == KEPT_PACKETS).then(|| self.tail.pop_front()).flatten();
+        self.tail.push_back(item);
+        omitted
+    }
+
+    /// Whether the beginning is still being filled.
+    pub(super) fn has_room(&self) -> bool {
+        self.items.len() < KEPT_PACKETS
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.items.len() + self.tail.len()
+    }
+
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &T> + Clone {
+        self.items.iter().chain(&self.tail)
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.items.iter_mut().chain(&mut self.tail)
+    }
+
+    pub(super) fn last_mut(&mut self) -> Option<&mut T> {
+        self.tail.back_mut().or(self.items.back_mut())
+    }
+}

@@ -1,0 +1,208 @@
+//! The same visit gives the same answer however it is written.
+
+use std::io::Write;
+
+use qlog_analysis::{Cause, Evidence};
+use ruzstd::encoding::{CompressionLevel, compress_to_vec};
+use serde_json::{Value, json};
+
+use crate::script::*;
+
+pub(crate) fn gzip(text: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(text).unwrap();
+    encoder.finish().unwrap()
+}
+
+pub(crate) fn zstd(text: &[u8]) -> Vec<u8> {
+    compress_to_vec(text, CompressionLevel::Fastest)
+}
+
+/// As aioquic writes it: the trace says whose it is only after its events.
+pub(crate) fn document(visit: &Visit, side: &str) -> String {
+    let events = visit.events(side).iter().map(|(time, name, data)| {
+        let mut data = data.clone();
+        for frame in data["frames"].as_array_mut().unwrap() {
+            frame["raw"] =
+                json!({ "length": frame.as_object_mut().unwrap().shift_remove("length") });
+        }
+        json!({ "data": data, "name": format!("quic:{name}"), "time": 1.8e12 + time })
+    });
+    let trace = json!({
+        "common_fields": { "ODCID": visit.id },
+        "events": events.collect::<Vec<_>>(),
+        "vantage_point": { "type": side },
+    });
+    format!(
+        "{:#}",
+        json!({ "file_schema": "urn:ietf:params:qlog:file:contained", "traces": [trace] })
+    )
+}
+
+fn in_strings(value: &Value) -> Value {
+    match value {
+        Value::Number(number) => number.to_string().into(),
+        Value::String(word) => word.to_uppercase().into(),
+        Value::Array(items) => items.iter().map(in_strings).collect(),
+        Value::Object(members) => {
+            members.iter().map(|(key, value)| (key, in_strings(value))).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
+/// Draft 00: arrays, delta times in microseconds, capitals, and the columns named last.
+pub(crate) fn old_draft(visit: &Visit, side: &str) -> String {
+    let mut last = 0.0;
+    let events = visit.events(side).iter().map(|(time, name, data)| {
+        let header = json!({ "packet_number": data["header"]["packet_number"], "packet_size": 600 });
+        let data = json!({ "packet_type": data["header"]["packet_type"], "header": header, "frames": data["frames"] });
+        let delta = 1e3 * (time - std::mem::replace(&mut last, *time));
+        in_strings(&json!(["transport", name, delta, "line", data]))
+    });
+    let trace = json!({
+        "vantage_point": { "type": "NETWORK", "flow": side.to_uppercase() },
+        "events": events.collect::<Vec<_>>(),
+        "configuration": { "time_units": "us" },
+        "common_fields": { "group_id": visit.id.to_uppercase() },
+        "event_fields": ["CATEGORY", "EVENT_TYPE", "delta_time", "TRIGGER", "DATA"],
+    });
+    json!({ "qlog_version": "draft-00", "traces": [trace] }).to_string()
+}
+
+fn forms(visit: &Visit, side: &str) -> Vec<(&'static str, Vec<u8>)> {
+    let log = visit.log(side);
+    let (head, tail) = log.as_bytes().split_at(log.len() / 2);
+    let mut backwards = visit.records(side);
+    backwards[1..].reverse();
+    let utf16 = format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let skippable = [0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 7].to_vec();
+    vec![
+        ("JSON-SEQ", log.clone().into()),
+        ("a document", document(visit, side).into()),
+        ("an old draft", old_draft(visit, side).into()),
+        ("lines", log.replace('\x1e', "").into()),
+        ("a BOM and CRLF", format!("\u{feff}{}", log.replace('\n', "\r\n")).into()),
+        ("UTF-16", utf16),
+        ("gzip in two parts", [gzip(head), gzip(tail)].concat()),
+        ("zstd in three frames", [skippable, zstd(head), zstd(tail)].concat()),
+        ("out of order", sequence(backwards).into()),
+        ("no vantage point", log.replace("vantage_point", "other").into()),
+        ("odd fields", log.replace(r#""raw":"#, r#""type":[{}],"new":{"a":null},"raw":"#).into()),
+    ]
+}
+
+#[test]
+fn every_form_reads_alone_and_pairs_with_every_other() {
+    let visit = Visit::new(0, 30.0);
+    for (name, client) in forms(&visit, "client") {
+        assert_eq!(causes(&only(analysed([&client]))), ANSWER, "{name}");
+        for (other, server) in forms(&visit, "server") {
+            let connection = only(analysed([&server, &client]));
+            assert_eq!(causes(&connection), ANSWER, "{name} with {other}");
+            assert_eq!(connection.causes[0].evidence, Evidence::Measured);
+        }
+    }
+}
+
+#[test]
+fn one_side_alone_gives_the_same_answer_as_an_inference() {
+    for side in ["client", "server"] {
+        let connection = only(analysed([Visit::new(0, 30.0).log(side)]));
+        assert_eq!(causes(&connection), ANSWER);
+        assert_eq!(connection.causes[0].evidence, Evidence::Inferred);
+        assert_eq!((connection.rtt_ms, connection.clock_offset_ms), (Some(100.0), None));
+        assert_eq!(
+            connection.handshake.to_string(),
+            "full handshake, X25519, early data not-offered (inferred)"
+        );
+    }
+}
+
+#[test]
+fn finds_the_clock_offset() {
+    for offset in [0.0, 12.5, -86_400_000.0] {
+        let mut visit = Visit::new(0, 30.0);
+        visit.server.iter_mut().for_each(|(time, ..)| *time += offset);
+        let connection = only(analysed([visit.log("client"), visit.log("server")]));
+        assert_eq!(
+            (causes(&connection), connection.clock_offset_ms),
+            (ANSWER.into(), Some(offset))
+        );
+    }
+}
+
+#[test]
+fn a_slow_packet_is_queueing_and_a_wait_with_no_event_is_unexplained() {
+    let mut visit = Visit::new(0, 30.0);
+    visit.client.last_mut().unwrap().0 += 7.0;
+    let connection = only(analysed([visit.log("client"), visit.log("server")]));
+    assert_eq!(connection.ms_of(Cause::Queueing), 7.0);
+
+    // The client sits on its Finished.
+    let mut visit = Visit::new(0, 30.0);
+    for events in [&mut visit.client, &mut visit.server] {
+        events[3..].iter_mut().for_each(|(time, ..)| *time += 20.0);
+    }
+    let mut early_ack = visit.client[3].clone();
+    early_ack.2 =
+        json!({ "header": { "packet_type": "initial", "packet_number": 1 }, "frames": [ack(0)] });
+    visit.client.push((100.0, early_ack.1, early_ack.2));
+    let connection = only(analysed([visit.log("client"), visit.log("server")]));
+    assert_eq!(causes(&connection), [ANSWER[0], ANSWER[1], (Cause::Unexplained, 20.0)]);
+}
+
+#[test]
+fn a_response_counts_only_on_a_request_stream_and_from_its_start() {
+    let mut visit = Visit::up_to_request(0);
+    let mut control = stream(0, 9, false);
+    control["stream_id"] = 3.into();
+    visit.send(false, 150.0, "1RTT", 1, json!([control]));
+    visit.send(false, 160.0, "1RTT", 3, json!([stream(500, 500, true)]));
+    let connection = only(analysed([visit.log("client")]));
+    assert_eq!((connection.ttfb_ms, connection.causes.len()), (None, 0));
+    assert_eq!(connection.advice, "The log shows no response on a request stream.");
+
+    visit.send(false, 260.0, "1RTT", 4, json!([stream(0, 500, false)]));
+    let connection = only(analysed([visit.log("client")]));
+    assert_eq!((connection.ttfb_ms, connection.ms_of(Cause::LossDetection)), (Some(310.0), 100.0));
+}
+
+#[test]
+fn connections_that_share_a_file_are_told_apart() {
+    let visits = [Visit::new(1, 10.0), Visit::new(2, 20.0)];
+    let mut mixed = Vec::new();
+    for visit in &visits {
+        for mut event in visit.records("client").split_off(1) {
+            event["group_id"] = visit.id.as_str().into();
+            mixed.push(event);
+        }
+    }
+    mixed.sort_by_key(|event| event["time"].as_f64().unwrap() as u64);
+    let clients =
+        sequence([json!({ "qlog_version": "0.3", "trace": {} })].into_iter().chain(mixed));
+    let servers = visits[1].log("server") + &visits[0].log("server");
+    let analysis = analysed([clients, servers]);
+    let found = analysis
+        .connections
+        .iter()
+        .map(|one| (one.ms_of(Cause::Application), one.server_log.is_some()));
+    assert_eq!(found.collect::<Vec<_>>(), [(10.0, true), (20.0, true)]);
+}
+
+#[test]
+fn a_transfer_longer_than_what_is_kept_still_has_both_its_ends() {
+    let (mut visit, packets) =
+        (Visit::up_to_request(0), 3 * qlog_analysis::limits::KEPT_PACKETS as u64);
+    for number in 0..packets {
+        let frames = json!([stream(500 * number, 500, number + 1 == packets)]);
+        visit.send(false, 180.0 + number as f64, "1RTT", number + 1, frames);
+    }
+    let logs = [visit.log("client"), visit.log("server")];
+    for logs in [&logs[..], &logs[..1], &logs[1..]] {
+        let connection = only(analysed(logs));
+        assert_eq!(causes(&connection), ANSWER);
+        assert_eq!(connection.ttlb_ms, Some(229.0 + packets as f64));
+        assert_eq!(connection.response_bytes, Some(500 * packets));
+    }
+}

@@ -1,0 +1,101 @@
+//! Logs that other stacks wrote. tests/recorded/README.md says how they were made.
+
+use std::path::Path;
+
+use qlog_analysis::{Cause, analyse};
+use serde::Deserialize;
+
+use crate::script::*;
+
+#[derive(Debug, Deserialize)]
+struct Answer {
+    folder: String,
+    causes: Vec<Cause>,
+    ms: f64,
+    ttfb_ms: f64,
+}
+
+fn is_near(found: f64, truth: f64) -> bool {
+    (found - truth).abs() <= f64::max(2.0, 0.05 * truth)
+}
+
+/// Of the recordings with a first byte in the logs of `side`, or of both: how many there are, in how
+/// many the cause is named, and in how many its size is right too.
+fn score(side: &str) -> [usize; 3] {
+    let answers = std::fs::read_to_string(recorded("answers.jsonl")).unwrap();
+    let mut score = [0; 3];
+    for answer in answers.lines().map(|line| serde_json::from_str::<Answer>(line).unwrap()) {
+        let files = recorded(&answer.folder).read_dir().unwrap().map(Result::unwrap);
+        let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(side));
+        let analysis = analyse(files.map(|file| file.path()));
+        let Some(one) = analysis.connections.iter().find(|one| one.ttfb_ms.is_some()) else {
+            continue;
+        };
+        let found = answer.causes.iter().map(|cause| one.ms_of(*cause)).sum();
+        let others = one.causes.iter().filter(|share| share.cause != Cause::Propagation);
+        let is_named = others
+            .filter(|share| !answer.causes.contains(&share.cause))
+            .all(|share| share.ms < found)
+            && found > 0.0;
+        let is_right = is_near(found, answer.ms) && is_near(one.ttfb_ms.unwrap(), answer.ttfb_ms);
+        if !is_right {
+            println!("{answer:?}: {:?}", causes(one));
+        }
+        score = [score[0] + 1, score[1] + usize::from(is_named), score[2] + usize::from(is_right)];
+    }
+    score
+}
+
+#[test]
+fn both_sides_logs_name_every_fault() {
+    // The other five are off by the noise in the runs that their answers come from.
+    assert_eq!(score(""), [60, 60, 55]);
+}
+
+#[test]
+fn one_sides_log_names_most() {
+    assert_eq!([score("client"), score("server")], [[52, 52, 45], [49, 45, 43]]);
+}
+
+#[test]
+fn names_each_stacks_handshake_from_its_packets() {
+    for (stack, group) in
+        [("quic-go", "X25519MLKEM768"), ("aioquic", "X25519MLKEM768"), ("ngtcp2", "X25519")]
+    {
+        let one = &analyse([recorded(stack).join("transfer-clean")]).connections[0];
+        assert_eq!(
+            one.handshake.to_string(),
+            format!("full handshake, {group}, early data not-offered (inferred)")
+        );
+    }
+}
+
+#[test]
+fn reads_the_samples_of_old_drafts() {
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/qlog-samples");
+    if !samples.is_dir() {
+        // Past the test harness's capture, so that the skip shows.
+        let notice = b"skipped: reads_the_samples_of_old_drafts needs ../shared/qlog-samples\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+    }
+    // The times are those of the first STREAM frame on stream 0, looked up in each client's log.
+    for (files, ttfb_ms, is_paired) in [
+        (&["aioquic-draft01-both-sides-100ms.qlog.gz"][..], Some(426.0), true),
+        (
+            &["local-ngtcp2-0.12.1-client.sqlog", "local-ngtcp2-0.12.1-server.sqlog"],
+            Some(23.0),
+            true,
+        ),
+        // It has the response's packets as sent by the client.
+        (&["pcap2qlog-draft01-new-cid.qlog"], None, false),
+    ] {
+        let one = only(analyse(files.iter().map(|name| samples.join(name))));
+        assert_eq!(
+            (one.ttfb_ms, one.client_log.is_some() && one.server_log.is_some()),
+            (ttfb_ms, is_paired)
+        );
+    }
+    // A server's log, in microseconds: two round trips of 21 ms.
+    let one = only(analyse([samples.join("picoquic-draft00-server.qlog")]));
+    assert!(is_near(one.ms_of(Cause::Propagation), 42.0) && one.client_log.is_none(), "{one:?}");
+}
