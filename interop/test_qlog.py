@@ -162,7 +162,7 @@ def test_output_never_replaces_a_log_or_is_read_as_one(tmp_path):
     log = tmp_path / "client.qlog"
     log.write_bytes(original := (CLEAN / "client.sqlog.gz").read_bytes())
     for command in ("export", "report"):
-        for inputs in (log, tmp_path):
+        for inputs in (log, tmp_path, CLEAN):
             result = hqrt("qlog", command, "--out", log, inputs)
             assert (result.returncode, log.read_bytes()) == (1, original)
             assert "give --out another name" in result.stderr

@@ -152,6 +152,15 @@ pub fn compare(before: &Analysis, after: &Analysis) -> Comparison {
 }
 
 impl KindChange {
+    /// Whether a larger share of connections has no first byte, beyond chance.
+    pub fn has_more_failures(&self) -> bool {
+        let [before, after] = self.connections.map(|count| count as f64);
+        let [old, new] = self.without_first_byte.map(|count| count as f64);
+        let share = (old + new) / (before + after);
+        new / after - old / before
+            > 1.96 * (share * (1.0 - share) * (1.0 / before + 1.0 / after)).sqrt()
+    }
+
     fn of(kind: String, runs: [&[&Connection]; 2]) -> Self {
         let times = runs.map(sorted_times);
         let percentiles = Comparison::PERCENTILES.into_iter().filter_map(|percentile| {

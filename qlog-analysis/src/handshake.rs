@@ -49,8 +49,7 @@ const SHARES: [(u64, &str); 7] = [
 const RESUMED_FLIGHT: u64 = 500;
 
 impl Handshake {
-    pub(crate) fn from_log(data: &str) -> Option<Self> {
-        let data: Value = serde_json::from_str(data).ok()?;
+    pub(crate) fn from_log(data: &Value) -> Option<Self> {
         let word = |key: &str| data[key].as_str().map(clipped);
         Some(Self {
             kind: Some(word("handshake")?),

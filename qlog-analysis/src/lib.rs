@@ -35,7 +35,7 @@ pub use compare::{
     CauseChange, Change, Comparison, KindChange, PercentileChange, Threshold, compare,
 };
 pub use connection::{Connection, Interval, Share};
-pub use export::{Exported, export};
+pub use export::{EXPORT_START, Exported, export};
 pub use handshake::Handshake;
 pub use problem::{Problem, Severity};
 pub use summary::{Group, MeanShare, Percentiles, Summary};

@@ -24,7 +24,7 @@ pub const KEPT_PACKETS: usize = 25_000;
 
 /// Events held for all the connections that share a file. Past this, the longest silent ones are
 /// taken to be over.
-pub const OPEN_EVENTS: usize = 400_000;
+pub const OPEN_EVENTS: usize = 600_000;
 
 /// Bytes of events held while a JSON document has yet to say how to read them.
 pub const HELD_BYTES: usize = 32 << 20;

@@ -16,6 +16,7 @@ use crate::terminal;
 
 /// The exit status of a comparison that is past its threshold.
 const SLOWER: u8 = 3;
+const FEW_CONNECTIONS: usize = 10;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -169,7 +170,19 @@ fn compare(options: &CompareOptions) -> anyhow::Result<ExitCode> {
     })?;
     let judged = comparison.all.percentiles.iter().find(|at| at.percentile == options.percentile);
     let change = judged.context("that percentile was not compared")?.change;
-    if options.fail_above.is_some_and(|threshold| change.exceeds(threshold)) {
+    let Some(threshold) = options.fail_above else { return Ok(ExitCode::SUCCESS) };
+    if comparison.all.connections.iter().any(|count| *count < FEW_CONNECTIONS) {
+        terminal::report(
+            "hqrt: warning: with so few connections, chance cannot be told from a change",
+        );
+    }
+    if comparison.all.has_more_failures() {
+        terminal::report(
+            "hqrt: more connections have no first byte than before, which --fail-above does not allow",
+        );
+        return Ok(SLOWER.into());
+    }
+    if change.exceeds(threshold) {
         terminal::report(format_args!(
             "hqrt: P{} of the first byte rose from {:.1} to {:.1} ms, which is more than --fail-above allows",
             options.percentile, change.before_ms, change.after_ms

@@ -1,7 +1,7 @@
 //! Standard output, and files that are replaced only by a whole result.
 
 use std::fs::{File, Permissions};
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -43,22 +43,19 @@ pub(super) struct Replacement {
 }
 
 impl Replacement {
-    /// Fails early if `path` cannot be written, or is one of the `inputs`.
+    /// Fails early if `path` cannot be written, or is a log. An earlier export may go, unless it is
+    /// among the `inputs`.
     pub(super) fn new(path: PathBuf, inputs: &[PathBuf]) -> anyhow::Result<Self> {
         ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
         let mut inputs = inputs.iter().filter_map(|input| input.canonicalize().ok());
         let is_input =
             path.canonicalize().is_ok_and(|real| inputs.any(|input| real.starts_with(input)));
-        let is_named = |wanted: &str| path.extension().is_some_and(|extension| extension == wanted);
+        // `--out logs/*`, with the output's name left out, would otherwise overwrite the first log.
+        let is_replaceable = !is_input && is_export(&path);
+        let is_log = || path.is_file() && !qlog_analysis::analyse([&path]).connections.is_empty();
         ensure!(
-            !is_input || is_named("html"),
-            "{} is one of the logs; give --out another name",
-            path.display()
-        );
-        // `--out logs/*` with the page's name left out would otherwise overwrite the first log.
-        ensure!(
-            !is_named("sqlog"),
-            "{} is named as a JSON-SEQ log is; give --out another name",
+            is_replaceable || !is_log(),
+            "{} is a log; give --out another name",
             path.display()
         );
         let folder = if is_special(&path) { &std::env::temp_dir() } else { folder(&path) };
@@ -96,4 +93,11 @@ fn is_special(path: &Path) -> bool {
 
 fn folder(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn is_export(path: &Path) -> bool {
+    let mut start = vec![0; qlog_analysis::EXPORT_START.len()];
+    let is_read =
+        path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    is_read && start == qlog_analysis::EXPORT_START.as_bytes()
 }

@@ -30,6 +30,8 @@ fn without_response(connection: &Connection, timeline: &Timeline) -> &'static st
     let client = timeline.trace(Side::Client);
     if !client.has_frames {
         "The log has no frames, so it shows no first byte; add the other side's log."
+    } else if client.received.len() == 0 && connection.server_log.is_some() {
+        "The server heard the client, but nothing reached the client; check the way back."
     } else if client.received.len() == 0 {
         "The client heard nothing from the server; check the address, and that UDP gets through."
     } else if connection.handshake_ms.is_none() {
@@ -83,6 +85,15 @@ fn about(cause: Cause, ms: f64, connection: &Connection, timeline: &Timeline) ->
                 "{lost} lost to refused early data: check that the server allows it, and still has the ticket's key."
             ),
         },
+        Cause::LossDetection | Cause::ProbeTimeout if timeline.trace(side).is_mirrored => format!(
+            "{lost} probably lost to a dropped packet on the way to the {peer}, unless the {side} was slow to send it. Add the {side}'s log to be sure."
+        ),
+        // A Retry is in no log of the server's, so it may be what was dropped.
+        Cause::ProbeTimeout if side == Side::Client && connection.ms_of(Cause::Retry) > 0.0 => {
+            format!(
+                "{lost} lost to a dropped packet: the client sent again only after a probe timeout. Look for loss in either direction."
+            )
+        }
         Cause::LossDetection => format!(
             "{lost} lost to a dropped packet: the {side} sent it again once the {peer}'s packets showed the gap. Look for loss on the way to the {peer}."
         ),

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::Timeline;
 use super::steps::Steps;
 use crate::cause::{Cause, Evidence, Side};
+use crate::limits::KEPT_PACKETS;
 use crate::time::{MILLISECOND, Micros, REACTION};
 use crate::trace::flow::Arrival;
 use crate::trace::{Flow, Kind, Packet, Signal, Trace};
@@ -150,7 +151,8 @@ fn unseen_copy(
         return Some(time);
     }
 
-    let (space, number) = first_seen.key()?;
+    // Further on, numbers are also missing because their packets were not kept.
+    let (space, number) = first_seen.key().filter(|_| before().count() <= KEPT_PACKETS)?;
     let flow_so_far =
         before().filter(|packet| packet.time < first_seen.time && packet.has(arrival.flow)).last();
     let earliest = earliest.max(flow_so_far.map(|packet| packet.time))?;

@@ -94,11 +94,12 @@ fn packet(event: &mut Object) {
     {
         raw.entry("length").or_insert(size);
     }
+    let size = event.get("raw").and_then(|raw| raw.get("length")).cloned();
     let frames = event.get_mut("frames").and_then(Value::as_array_mut).into_iter().flatten();
-    frames.filter_map(Value::as_object_mut).for_each(frame);
+    frames.filter_map(Value::as_object_mut).for_each(|one| frame(one, size.as_ref()));
 }
 
-fn frame(frame: &mut Object) {
+fn frame(frame: &mut Object, packet_size: Option<&Value>) {
     let kind = frame.get("frame_type").and_then(Value::as_str).unwrap_or("unknown").to_lowercase();
     if matches!(kind.as_str(), "stream" | "crypto" | "datagram") {
         rename(frame, "id", "stream_id");
@@ -106,7 +107,10 @@ fn frame(frame: &mut Object) {
             .get("raw")
             .and_then(|raw| raw.get("payload_length").or(raw.get("length")))
             .cloned();
-        frame.entry("length").or_insert(raw.unwrap_or(0.into()));
+        // As in the analysis, a frame with neither a length nor an end runs to the end of its packet.
+        let rest =
+            packet_size.filter(|_| !frame.get("fin").is_some_and(|fin| scalar(fin).is_true()));
+        frame.entry("length").or_insert(raw.or(rest.cloned()).unwrap_or(0.into()));
         if kind != "datagram" {
             frame.entry("offset").or_insert(0.into());
         }

@@ -16,6 +16,10 @@ use crate::read::{Event, Header, Sink, read_paths};
 use crate::text::{clipped, inert_json};
 use crate::time::{Micros, to_ms};
 
+/// How every export begins, which tells it from a stack's own log.
+pub const EXPORT_START: &str =
+    r#"{"qlog_version":"0.3","qlog_format":"JSON","title":"Exported by qlog-analysis","traces":["#;
+
 /// What an [`export`] did.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -42,7 +46,7 @@ pub fn export(
         is_incomplete: false,
     };
     let mut problems = Problems::default();
-    writer.out.put(r#"{"qlog_version":"0.3","qlog_format":"JSON","traces":["#);
+    writer.out.put(EXPORT_START);
     read_paths(paths, &mut writer, &mut problems);
     writer.out.put("\n]}\n");
     writer.out.result?;
@@ -85,13 +89,13 @@ struct Connection {
 }
 
 impl Connection {
-    fn add(&mut self, header: &Header, event: &Event<'_>) {
+    fn add(&mut self, header: &Header, event: &Event<'_>, mut data: Value) {
         self.side = self.side.or(match event.name {
             "packet_sent" => Some(Side::Client),
             "packet_received" => Some(Side::Server),
             _ => None,
         });
-        let mut data = serde_json::from_str(event.data.get()).unwrap_or(Value::Null);
+
         fields::convert(event.name, &mut data, header.unit());
         let name = in_version_0_3(event.category, event.name);
         self.text += if std::mem::replace(&mut self.has_events, true) { ",\n" } else { "\n" };
@@ -131,7 +135,8 @@ impl<W: Write> Sink for Writer<W> {
         self.file = path.file_name().unwrap_or_default().to_string_lossy().into();
     }
 
-    fn event(&mut self, header: &Header, event: &Event<'_>) {
+    fn event(&mut self, header: &Header, event: &Event<'_>) -> Option<()> {
+        let data = event.data()?;
         let group = event.group.filter(|group| Some(*group) != header.id.as_deref()).map(clipped);
         let new = |group| Connection {
             group,
@@ -145,7 +150,7 @@ impl<W: Write> Sink for Writer<W> {
         }
         let direct = self.direct.get_or_insert_with(|| new(group.clone()));
         if direct.group == group {
-            direct.add(header, event);
+            direct.add(header, event, data);
             self.out.put(&direct.text);
             direct.text.clear();
         } else if self.held_bytes > limits::EXPORT_BYTES {
@@ -157,9 +162,10 @@ impl<W: Write> Sink for Writer<W> {
                 self.held.len() - 1
             });
             self.held_bytes -= self.held[place].text.len();
-            self.held[place].add(header, event);
+            self.held[place].add(header, event, data);
             self.held_bytes += self.held[place].text.len();
         }
+        Some(())
     }
 
     fn end_trace(&mut self, header: &Header) {

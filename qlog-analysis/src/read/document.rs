@@ -60,23 +60,20 @@ impl<S: Sink> Reader<'_, '_, S> {
         if !self.is_log {
             return Ok(());
         }
-        let result = self.following_values(&mut header);
+        let result = self.following_lines(&mut header);
         self.records.end_trace(&header);
         result
     }
 
-    fn following_values(&mut self, header: &mut Header) -> Result<(), Stop> {
-        while let Some(first) = self.window.skip_space() {
-            if !matches!(first, b'{' | b'[') {
-                return Err(Stop::Damaged);
-            }
-            match self.window.take_value() {
-                Ok(value) if self.records.try_event(header, value) => (),
-                Ok(value) => match parse_header(value) {
-                    Ok(Some(_)) if memchr::memmem::find(value, b"\"traces\"").is_some() => {
-                        return Err(Stop::Damaged);
-                    }
-                    Ok(Some(next)) => self.records.end_trace(&std::mem::replace(header, next)),
+    fn following_lines(&mut self, header: &mut Header) -> Result<(), Stop> {
+        while self.window.skip_space().is_some() {
+            match self.window.take_until(b'\n') {
+                Ok(line) if self.records.try_event(header, line) => (),
+                Ok(line) => match (parse_header(line), memchr::memmem::find(line, b"\"traces\"")) {
+                    // A second document.
+                    (_, Some(_)) => return Err(Stop::Damaged),
+                    (Ok(Some(next)), _) => self.records.end_trace(&std::mem::replace(header, next)),
+                    (Err(_), _) if self.window.skip_space().is_none() => return Err(Stop::CutOff),
                     _ => self.records.note_malformed(),
                 },
                 Err(why) => self.records.note_unread(why),

@@ -7,7 +7,6 @@ use std::marker::PhantomData;
 
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use smallvec::SmallVec;
 
 use crate::time::{self, Micros};
 
@@ -68,18 +67,18 @@ impl Scalar<'_> {
 #[derive(Default)]
 pub(crate) struct Object<T>(pub(crate) T);
 
-/// `None` where the log has no array.
-pub(crate) struct List<T>(pub(crate) Option<SmallVec<[T; 2]>>);
+/// Empty where the log has no array.
+pub(crate) struct List<T>(Vec<T>);
 
 impl<T> Default for List<T> {
     fn default() -> Self {
-        Self(None)
+        Self(Vec::new())
     }
 }
 
 impl<T> List<T> {
     pub(crate) fn items(&self) -> &[T] {
-        self.0.as_deref().unwrap_or_default()
+        &self.0
     }
 }
 
@@ -113,13 +112,13 @@ impl<'de, T: Deserialize<'de>> Loose<'de> for List<T> {
     fn from_list<A: SeqAccess<'de>>(mut list: A) -> Result<Self, A::Error> {
         /// More than a packet has frames or ranges. A parsed item is far larger than its text.
         const ITEMS: usize = 10_000;
-        let mut items = SmallVec::new();
+        let mut items = Vec::new();
         while let Some(item) = list.next_element()? {
             if items.len() < ITEMS {
                 items.push(item);
             }
         }
-        Ok(Self(Some(items)))
+        Ok(Self(items))
     }
 }
 

@@ -13,7 +13,7 @@ mod window;
 
 use std::path::Path;
 
-use serde_json::value::RawValue;
+use serde::Deserialize;
 use walkdir::WalkDir;
 
 pub(crate) use self::header::Header;
@@ -31,13 +31,22 @@ pub(crate) struct Event<'a> {
     pub(crate) name: &'a str,
     /// Tells apart the connections that share a trace.
     pub(crate) group: Option<&'a str>,
-    pub(crate) data: &'a RawValue,
+    /// Begins with the data's JSON, which may be damaged or have more after it.
+    data: &'a str,
+}
+
+impl<'a> Event<'a> {
+    /// `None` if the data is not valid JSON.
+    pub(crate) fn data<T: Deserialize<'a>>(&self) -> Option<T> {
+        T::deserialize(&mut serde_json::Deserializer::from_str(self.data)).ok()
+    }
 }
 
 pub(crate) trait Sink {
     fn begin_file(&mut self, path: &Path);
 
-    fn event(&mut self, header: &Header, event: &Event<'_>);
+    /// `None` if the event's data turns out to be damaged.
+    fn event(&mut self, header: &Header, event: &Event<'_>) -> Option<()>;
 
     /// The header is whole only now, since a document may put it after the events.
     fn end_trace(&mut self, header: &Header);
@@ -53,21 +62,26 @@ pub(crate) fn read_paths(
     problems: &mut Problems,
 ) {
     let mut seen = std::collections::HashSet::new();
-    let mut is_new = |path: &Path| seen.insert(path.canonicalize().unwrap_or(path.into()));
+    let real = |path: &Path| path.canonicalize().unwrap_or(path.into());
     for root in paths {
         let root = root.as_ref();
         if !root.is_dir() {
-            if is_new(root) {
+            if seen.insert(real(root)) {
                 read_file(root, Severity::Error, sink, problems);
             }
             continue;
         }
-        let mut is_empty = true;
+        let (mut is_empty, real_root) = (true, real(root));
         for entry in WalkDir::new(root).follow_links(true).sort_by_file_name() {
             match entry {
                 Ok(entry) if entry.file_type().is_file() => {
                     is_empty = false;
-                    if is_new(entry.path()) {
+                    // Resolving every file's path would take as long as reading a short log.
+                    let inside =
+                        entry.path().strip_prefix(root).ok().filter(|_| !entry.path_is_symlink());
+                    if seen.insert(
+                        inside.map_or_else(|| real(entry.path()), |inside| real_root.join(inside)),
+                    ) {
                         read_file(entry.path(), Severity::Skipped, sink, problems);
                     }
                 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::header::Reference;
@@ -103,9 +103,10 @@ impl Session {
         let group = format!("session {id}");
         for (time, name, data) in self.held.drain(..) {
             let (category, name) = name.split_once(':').unwrap_or(("quic", name));
-            if let Ok(data) = &to_raw_value(&data) {
-                sink.event(header, &Event { time, category, name, group: Some(&group), data });
-            }
+            sink.event(
+                header,
+                &Event { time, category, name, group: Some(&group), data: &data.to_string() },
+            );
         }
     }
 

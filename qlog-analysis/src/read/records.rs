@@ -1,6 +1,9 @@
 //! Parses single events for a sink, and counts those that it cannot.
 
-use serde::Deserialize;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::loose::{List, Scalar};
@@ -39,10 +42,31 @@ struct Fields<'a> {
     #[serde(alias = "event_type", alias = "type")]
     event: Scalar<'a>,
     group_id: Scalar<'a>,
-    data: Option<&'a RawValue>,
+    #[serde(deserialize_with = "raw_text")]
+    data: Option<&'a str>,
+}
+
+fn raw_text<'de, D: Deserializer<'de>>(input: D) -> Result<Option<&'de str>, D::Error> {
+    Ok(Some(<&RawValue>::deserialize(input)?.get()))
 }
 
 impl<'a> Fields<'a> {
+    /// A whole record as nearly every stack lays it out. Its data is then scanned once, if at all,
+    /// which saves a third of the time.
+    fn from_usual_layout(text: &'a str) -> Option<Self> {
+        static GROUP: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\"group_id\""));
+        let (time, rest) = text.strip_prefix(r#"{"time":"#)?.split_once(',')?;
+        let (name, rest) = rest.strip_prefix(r#""name":""#)?.split_once('"')?;
+        let data = rest.strip_prefix(r#","data":"#)?;
+        let is_usual = data.starts_with('{') && data.ends_with("}}\n") && !name.contains('\\');
+        (is_usual && GROUP.find(data.as_bytes()).is_none()).then(|| Self {
+            time: Scalar::Text(time.trim_matches('"').into()),
+            name: Scalar::Text(name.into()),
+            data: Some(data),
+            ..Self::default()
+        })
+    }
+
     fn from_columns(text: &'a str, columns: &[String]) -> Option<Self> {
         let items: List<&RawValue> = serde_json::from_str(text).ok()?;
         let mut fields = Self::default();
@@ -55,7 +79,7 @@ impl<'a> Fields<'a> {
                 "event" | "event_type" | "name" => &mut fields.event,
                 "group_id" => &mut fields.group_id,
                 "data" => {
-                    fields.data = Some(item);
+                    fields.data = Some(item.get());
                     continue;
                 }
                 _ => continue,
@@ -94,7 +118,7 @@ impl<'a, S: Sink> Records<'a, S> {
     fn parse(&mut self, header: &Header, text: &str) -> Option<()> {
         let fields = match text.trim_start().as_bytes().first()? {
             b'[' => Fields::from_columns(text, &header.columns)?,
-            _ => serde_json::from_str::<Fields<'_>>(text).ok()?,
+            _ => Fields::from_usual_layout(text).or_else(|| serde_json::from_str(text).ok())?,
         };
         let name = fields.name.or(&fields.event).text()?;
         let (category, name) =
@@ -109,11 +133,10 @@ impl<'a, S: Sink> Records<'a, S> {
             category,
             name: &names::canonical(name),
             group: fields.group_id.text().or(numbered_group.as_deref()),
-            data: fields.data.unwrap_or(RawValue::NULL),
+            data: fields.data.unwrap_or("null"),
         };
         let first_name = if header.side.is_none() { self.renames.first_name(&event) } else { None };
-        self.sink.event(header, &Event { group: first_name.or(event.group), ..event });
-        Some(())
+        self.sink.event(header, &Event { group: first_name.or(event.group), ..event })
     }
 
     pub(super) fn end_trace(&mut self, header: &Header) {

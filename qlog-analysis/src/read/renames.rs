@@ -22,10 +22,9 @@ pub(super) struct Renames {
 }
 
 fn is_initial_without_frames(event: &Event<'_>) -> bool {
-    let data = event.data.get();
     matches!(event.name, "packet_sent" | "packet_received")
-        && data.contains("\"initial\"")
-        && serde_json::from_str::<Value>(data).is_ok_and(|data| data["frames"].is_null())
+        && event.data.contains("\"initial\"")
+        && event.data::<Value>().is_some_and(|data| data["frames"].is_null())
 }
 
 impl Renames {

@@ -142,6 +142,16 @@ impl Lifeline {
             .signals_between(-shift, end - shift)
             .filter(|(_, signal)| *signal == Signal::ProbeTimeout);
         let points = trace.series.points.iter().filter(|_| !trace.is_mirrored);
+        // quinn logs its round trips in seconds.
+        let in_micros = |time: Option<Micros>| {
+            time.map(|time| {
+                if !trace.knows_lost_packets && time < timeline.rtt() / 100 {
+                    1000 * time
+                } else {
+                    time
+                }
+            })
+        };
         Self {
             is_logged: !trace.is_mirrored,
             blocked: blocked
@@ -152,7 +162,14 @@ impl Lifeline {
                 })
                 .collect(),
             timeouts: timeouts.map(|(time, _)| time + shift).take(MARKS).collect(),
-            points: points.map(|point| Point { time: point.time + shift, ..*point }).collect(),
+            points: points
+                .map(|point| Point {
+                    time: point.time + shift,
+                    latest_rtt: in_micros(point.latest_rtt),
+                    smoothed_rtt: in_micros(point.smoothed_rtt),
+                    ..*point
+                })
+                .collect(),
         }
     }
 }

@@ -52,7 +52,8 @@ pub(crate) fn page(analysis: &Analysis) -> String {
 }
 
 fn ms(time: f64) -> String {
-    format!("{time:.1}\u{a0}ms")
+    // Adding zero takes the sign off a negative one.
+    format!("{:.1}\u{a0}ms", (10.0 * time).round() / 10.0 + 0.0)
 }
 
 fn swatch(cause: Cause) -> Markup {
@@ -122,7 +123,7 @@ fn connection(drawing: &Drawing, is_open: bool) -> Markup {
             p.advice { (inert(&one.advice)) }
             dl { @for (name, value) in facts { @if let Some(value) = value { dt { (name) } dd { (inert(&value)) } } } }
             @if let Some(total) = one.ttfb_ms { (waterfall("To the first byte", total, &one.intervals)) }
-            @if let Some(total) = one.ttlb_ms.filter(|_| one.ttlb_ms != one.ttfb_ms) {
+            @if let Some(total) = one.ttlb_ms.filter(|last| *last > 1.02 * one.ttfb_ms.unwrap_or(0.0)) {
                 (waterfall("To the last byte", total, &one.last_byte_intervals))
             }
             h3 { "Packets" }

@@ -53,19 +53,19 @@ fn draw([x_title, y_title]: [&'static str; 2], lines: &[Line]) -> Result<String,
         let area = SVGBackend::with_string(&mut svg, (460, 250)).into_drawing_area();
         let mut chart = ChartBuilder::on(&area)
             .margin(8)
-            .x_label_area_size(38)
-            .y_label_area_size(58)
+            .x_label_area_size(44)
+            .y_label_area_size(68)
             .build_cartesian_2d(extent(width), extent(height))?;
         let short = |number: &f64| crate::time::rounded(*number).to_string();
         chart
             .configure_mesh()
-            .x_labels(7)
+            .x_labels(6)
             .y_labels(6)
             .x_label_formatter(&short)
             .y_label_formatter(&short)
             .x_desc(x_title)
             .y_desc(y_title)
-            .label_style(("sans-serif", 15).into_font().color(&INK))
+            .label_style(("sans-serif", 19).into_font().color(&INK))
             .axis_style(INK)
             .bold_line_style(GRID)
             .max_light_lines(0)

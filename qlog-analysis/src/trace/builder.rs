@@ -1,6 +1,7 @@
 //! Folds one connection's records, in order of time, into a trace.
 
 use super::acks::Acks;
+use super::flow::Reach;
 use super::kept::Kept;
 use super::record::{Flow, Kind, Metrics, Packet, Record, Signal};
 use super::series::{Point, Series};
@@ -15,7 +16,7 @@ pub(super) struct Builder {
     sent: Kept<Packet>,
     received: Kept<Packet>,
     response: Option<u64>,
-    omitted_response: u64,
+    omitted: Reach,
     signals: Kept<(Micros, Signal)>,
     watcher: Watcher,
     acks: Acks,
@@ -33,7 +34,7 @@ impl Builder {
             sent: Kept::default(),
             received: Kept::default(),
             response: None,
-            omitted_response: 0,
+            omitted: Reach::default(),
             signals: Kept::default(),
             watcher: Watcher::new(side, had_retry),
             acks: Acks::default(),
@@ -104,10 +105,9 @@ impl Builder {
         };
         if (packets.has_room() || response.is_none_or(matters))
             && let Some(omitted) = packets.push(packet)
-            && let Some(response) = response.filter(|_| !is_sent)
+            && !is_sent
         {
-            let ends = omitted.pieces_of(response).map(|piece| piece.data.end);
-            self.omitted_response = ends.fold(self.omitted_response, u64::max);
+            omitted.pieces.iter().for_each(|piece| self.omitted.extend(piece.flow, piece.data.end));
         }
     }
 
@@ -115,14 +115,17 @@ impl Builder {
         for packet in self.sent.iter_mut() {
             packet.is_acked = packet.key().is_some_and(|key| self.acks.covers(key));
         }
-        let logged = self.metrics.min_rtt.or(self.metrics.latest_rtt);
+        // Before the handshake's end a stack may log its guess, and quinn logs seconds.
+        let is_sampled =
+            self.has_frames && self.received.iter().any(|packet| packet.kind == Kind::Handshake);
+        let logged = self.metrics.min_rtt.or(self.metrics.latest_rtt).filter(|_| is_sampled);
         Trace {
             side: self.side,
             origin,
             sent: self.sent,
             received: self.received,
             response: self.response,
-            omitted_response: self.omitted_response,
+            omitted: self.omitted,
             signals: self.signals,
             waits: self.watcher.finish(self.now, &facts),
             facts,

@@ -91,6 +91,9 @@ impl<F: FnMut(Trace)> Collector<F> {
         if weight <= limits::OPEN_EVENTS {
             return;
         }
+        // Most events take far less room once they are folded in.
+        self.open.iter_mut().for_each(|open| open.compact(header));
+        weight = self.open.iter().map(Open::weight).sum();
         self.open.sort_by_key(|open| std::cmp::Reverse(open.last_heard));
         while weight > limits::OPEN_EVENTS * 3 / 4 && self.open.len() > 1 {
             let Some(open) = self.open.pop() else { break };
@@ -114,16 +117,17 @@ impl<F: FnMut(Trace)> Sink for Collector<F> {
         self.file = path.display().to_string();
     }
 
-    fn event(&mut self, header: &Header, event: &Event<'_>) {
+    fn event(&mut self, header: &Header, event: &Event<'_>) -> Option<()> {
         // Some events may repeat the header's group, and others leave it out.
         let group = event.group.filter(|group| Some(*group) != header.id.as_deref());
-        let Some(place) = self.place_of(group) else { return };
+        let Some(place) = self.place_of(group) else { return Some(()) };
         (self.latest, self.events) = (place, self.events + 1);
         self.open[place].last_heard = self.events;
-        self.open[place].add(header, event);
+        let result = self.open[place].add(header, event);
         if self.events.is_multiple_of(limits::OPEN_EVENTS / 100) {
             self.close_silent(header);
         }
+        result
     }
 
     fn end_trace(&mut self, header: &Header) {
@@ -154,15 +158,17 @@ impl<F: FnMut(Trace)> Sink for Collector<F> {
 impl Open {
     fn weight(&self) -> usize {
         EMPTY_WEIGHT
-            + self.unsorted.capacity()
+            + self.unsorted.len()
             + self.builder.as_ref().map_or(0, |builder| builder.len())
     }
 
-    fn add(&mut self, header: &Header, event: &Event<'_>) {
+    fn add(&mut self, header: &Header, event: &Event<'_>) -> Option<()> {
         if self.builder.is_none() {
             self.start = Some(self.start.map_or(event.time, |start| start.min(event.time)));
         }
-        let Some(record) = parse::record(event, header.unit(), &mut self.findings) else { return };
+        let Some(record) = parse::record(event, header.unit(), &mut self.findings)? else {
+            return Some(());
+        };
         self.parts += match &record {
             Record::Sent(packet) => packet.pieces.len(),
             Record::Received(packet, acked) => packet.pieces.len() + acked.len(),
@@ -173,6 +179,15 @@ impl Open {
         {
             self.fold(header, self.unsorted.len() / 2);
             self.parts /= 2;
+        }
+        Some(())
+    }
+
+    fn compact(&mut self, header: &Header) {
+        const STILL_SORTED: usize = 1000;
+        if self.unsorted.len() > 2 * STILL_SORTED {
+            self.fold(header, self.unsorted.len() - STILL_SORTED);
+            self.unsorted.shrink_to_fit();
         }
     }
 

@@ -1,10 +1,31 @@
 //! When the bytes of a crypto or application stream were sent, and when they could be read.
 
+use std::collections::BTreeMap;
+
 use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
 
 use super::Trace;
 use super::record::{Flow, Packet};
+use crate::limits::KEPT_PACKETS;
 use crate::time::Micros;
+
+/// A position in each of the first request streams.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Reach(BTreeMap<u64, u64>);
+
+impl Reach {
+    const STREAMS: usize = 1000;
+
+    pub(super) fn extend(&mut self, flow: Flow, position: u64) {
+        if let Some(id) =
+            flow.request().filter(|id| self.0.len() < Self::STREAMS || self.0.contains_key(id))
+        {
+            let reach = self.0.entry(id).or_default();
+            *reach = position.max(*reach);
+        }
+    }
+}
 
 /// A packet that made more of a flow readable.
 #[derive(Clone, Copy)]
@@ -20,11 +41,11 @@ pub(crate) struct Arrival<'a> {
 impl Trace {
     pub(crate) fn arrivals(&self, flow: Flow) -> impl Iterator<Item = Arrival<'_>> {
         let (mut present, mut readable) = (RangeSet::new(), 0);
-        let is_response = flow.request().is_some() && flow.request() == self.response;
+        let omitted = flow.request().and_then(|id| self.omitted.0.get(&id));
         self.received.iter().enumerate().filter_map(move |(index, packet)| {
-            if is_response && index == crate::limits::KEPT_PACKETS && self.omitted_response > 0 {
-                present.insert(0..self.omitted_response);
-                readable = readable.max(self.omitted_response);
+            if let Some(&reach) = omitted.filter(|reach| index == KEPT_PACKETS && **reach > 0) {
+                present.insert(0..reach);
+                readable = readable.max(reach);
             }
             let position = readable;
             for piece in packet.pieces_of(flow) {
@@ -56,9 +77,13 @@ impl Trace {
 
     /// Which of the sent packets this arrival was.
     pub(crate) fn departure(&self, arrival: &Arrival<'_>) -> Option<&Packet> {
-        let key = arrival.packet.key();
+        let Some(key) = arrival.packet.key() else {
+            // A made-up trace has only the copies that arrived. Of real ones, the last is taken to.
+            let mut copies = self.copies(arrival.flow, arrival.position);
+            return if self.is_mirrored { copies.next() } else { copies.last() };
+        };
         // Numbers start again after some stacks' Version Negotiation or Retry.
-        self.sent.iter().rfind(|packet| key.is_some() && packet.key() == key)
+        self.sent.iter().rfind(|packet| packet.key() == Some(key))
     }
 
     /// How far into a flow the sent packets reach.

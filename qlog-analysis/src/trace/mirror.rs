@@ -8,6 +8,7 @@ use super::builder::Builder;
 use super::record::{Flow, Kind, Packet, Record, Signal};
 use super::{Facts, Kept, Origin, Trace};
 use crate::cause::Side;
+use crate::limits::KEPT_PACKETS;
 use crate::time::Micros;
 
 /// The peer's trace, with packets that take `delay` each way. Also gives the time of its first event
@@ -33,12 +34,11 @@ pub(crate) fn peer_of(own: &Trace, delay: Micros) -> (Trace, Micros) {
     let facts = Facts { had_retry: own.facts.had_retry, ..Facts::default() };
     let mut peer = builder.finish(Origin::default(), facts);
     (peer.is_mirrored, peer.knows_lost_packets) = (true, false);
-    if let Some(response) =
-        own.response.filter(|_| own.sent.len() == 2 * crate::limits::KEPT_PACKETS)
-    {
-        let tail = own.sent.iter().skip(crate::limits::KEPT_PACKETS);
-        let pieces = tail.flat_map(|packet| packet.pieces_of(Flow::Stream(response)));
-        peer.omitted_response = pieces.map(|piece| piece.data.start).take(1000).max().unwrap_or(0);
+    if own.sent.len() == 2 * KEPT_PACKETS {
+        // Enough of them to be past any repeats of older data.
+        let after_gap =
+            own.sent.iter().skip(KEPT_PACKETS).take(1000).flat_map(|packet| &packet.pieces);
+        after_gap.for_each(|piece| peer.omitted.extend(piece.flow, piece.data.start));
     }
     (peer, start)
 }

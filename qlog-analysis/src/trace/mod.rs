@@ -13,6 +13,7 @@ pub(crate) mod waits;
 
 use serde::{Deserialize, Serialize};
 
+use self::flow::Reach;
 pub(crate) use self::kept::Kept;
 pub(crate) use self::record::{Flow, Kind, Packet, Signal};
 use self::series::Series;
@@ -31,8 +32,8 @@ pub(crate) struct Trace {
     pub(crate) received: Kept<Packet>,
     /// The first request stream that had a response byte.
     pub(crate) response: Option<u64>,
-    /// How far into that response the received packets reach that were not kept.
-    pub(crate) omitted_response: u64,
+    /// How far into each stream the received packets reach that were not kept.
+    pub(crate) omitted: Reach,
     pub(crate) signals: Kept<(Micros, Signal)>,
     pub(crate) waits: Waits,
     pub(crate) series: Series,

@@ -17,8 +17,8 @@ const LARGEST_PACKET: u64 = 65_535;
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct PacketEvent<'a> {
     header: Object<PacketHeader<'a>>,
-    #[serde(alias = "type")]
     packet_type: Scalar<'a>,
+    r#type: Scalar<'a>,
     packet_number: Scalar<'a>,
     raw: Object<Raw<'a>>,
     frames: List<Object<Frame<'a>>>,
@@ -97,8 +97,8 @@ pub(super) struct Findings {
     has_heard_from_peer: bool,
 }
 
-fn data<'a, T: Deserialize<'a> + Default>(event: &Event<'a>) -> T {
-    serde_json::from_str::<Object<T>>(event.data.get()).unwrap_or_default().0
+fn data<'a, T: Deserialize<'a> + Default>(event: &Event<'a>) -> Option<T> {
+    Some(event.data::<Object<T>>()?.0)
 }
 
 /// A connection ID, or a name, in a form that compares between stacks.
@@ -117,62 +117,72 @@ fn learn(slot: &mut Option<String>, id: &Scalar<'_>) {
     }
 }
 
-/// `unit` is the log's unit of time, in milliseconds.
-pub(super) fn record(event: &Event<'_>, unit: f64, findings: &mut Findings) -> Option<Record> {
+/// `unit` is the log's unit of time, in milliseconds. The outer `None` means damaged data.
+pub(super) fn record(
+    event: &Event<'_>,
+    unit: f64,
+    findings: &mut Findings,
+) -> Option<Option<Record>> {
     let facts = &mut findings.facts;
-    match event.name {
-        "packet_sent" => Some(packet(event, true, findings)),
-        "packet_received" => Some(packet(event, false, findings)),
-        "metrics_updated" => Some(Record::Metrics(metrics(&data(event), unit))),
+    Some(match event.name {
+        "packet_sent" => Some(packet(&data(event)?, true, findings)),
+        "packet_received" => Some(packet(&data(event)?, false, findings)),
+        "metrics_updated" => Some(Record::Metrics(metrics(&data(event)?, unit))),
         "packet_lost" => {
-            let lost: PacketEvent<'_> = data(event);
+            let lost: PacketEvent<'_> = data(event)?;
             Some(Record::Signal(Signal::Lost(lost.kind().space().zip(lost.number()))))
         }
         "packet_dropped" | "packet_buffered" => {
             facts.had_unreadable_early_data |=
-                data::<PacketEvent<'_>>(event).kind() == Kind::ZeroRtt;
+                data::<PacketEvent<'_>>(event)?.kind() == Kind::ZeroRtt;
             None
         }
         "loss_timer_updated" => {
-            let timer: OtherEvent<'_> = data(event);
+            let timer: OtherEvent<'_> = data(event)?;
             (timer.event_type.is("expired") && timer.timer_type.is("pto"))
                 .then_some(Record::Signal(Signal::ProbeTimeout))
         }
         "connection_data_blocked_updated" | "stream_data_blocked_updated" => {
-            let update: OtherEvent<'_> = data(event);
+            let update: OtherEvent<'_> = data(event)?;
             facts.logs_blocking = true;
             Some(Record::Blocked(update.new.is("blocked").then(|| limit(&update.reason))))
         }
         "frame_created" => {
-            let created: OtherEvent<'_> = data(event);
+            let created: OtherEvent<'_> = data(event)?;
             let stream =
                 created.stream_id.whole().filter(|_| created.frame.0.frame_type.is("headers"));
-            Some(Record::Signal(Signal::Wrote(stream?)))
+            stream.map(|id| Record::Signal(Signal::Wrote(id)))
         }
         "parameters_set" => {
-            parameters(&data(event), findings);
+            parameters(&data(event)?, findings);
             None
         }
         "flight_repeated" => {
-            let is_timeout = data::<OtherEvent<'_>>(event).trigger.is("probe_timeout");
+            let is_timeout = data::<OtherEvent<'_>>(event)?.trigger.is("probe_timeout");
             Some(Record::Signal(if is_timeout { Signal::ProbeTimeout } else { Signal::Repeated }))
         }
         "tls_cpu" => {
             // A log with this event has the blocking events too, where there is anything to say.
             (facts.logs_tls_cpu, facts.logs_blocking) = (true, true);
-            Some(Record::TlsCpu(data::<OtherEvent<'_>>(event).duration.duration(unit)?))
+            data::<OtherEvent<'_>>(event)?.duration.duration(unit).map(Record::TlsCpu)
         }
         "handshake" if event.category == "hqrt" => {
-            facts.handshake = Handshake::from_log(event.data.get());
+            facts.handshake = Handshake::from_log(&event.data()?);
             None
         }
         _ => None,
-    }
+    })
 }
 
 impl PacketEvent<'_> {
     fn kind(&self) -> Kind {
-        self.header.0.packet_type.or(&self.packet_type).text().map_or(Kind::Other, Kind::from_name)
+        self.header
+            .0
+            .packet_type
+            .or(&self.packet_type)
+            .or(&self.r#type)
+            .text()
+            .map_or(Kind::Other, Kind::from_name)
     }
 
     fn number(&self) -> Option<u64> {
@@ -180,8 +190,7 @@ impl PacketEvent<'_> {
     }
 }
 
-fn packet(event: &Event<'_>, is_sent: bool, findings: &mut Findings) -> Record {
-    let logged: PacketEvent<'_> = data(event);
+fn packet(logged: &PacketEvent<'_>, is_sent: bool, findings: &mut Findings) -> Record {
     let header = &logged.header.0;
     let size = logged.raw.0.length.or(&header.packet_size).or(&header.length).whole();
     let mut packet = Packet {

@@ -53,6 +53,27 @@ fn no_cut_gives_a_wrong_answer_or_goes_unreported() {
 }
 
 #[test]
+fn a_packet_with_damaged_data_is_reported() {
+    let analysis =
+        analysed([Visit::new(0, 30.0).log("client").replacen(r#""raw":"#, r#""raw""#, 1)]);
+    assert!(
+        matches!(messages(&analysis)[..], [message] if message.starts_with("skipped 1 record"))
+    );
+}
+
+#[test]
+fn a_damaged_line_costs_only_itself() {
+    let lines = Visit::new(0, 30.0).log("client").replace('\x1e', "");
+    for damage in ["oops", r#"{"time":1,"name":"a:b","data":{"half"#] {
+        let analysis = analysed([lines.replacen('\n', &format!("\n{damage}\n"), 1)]);
+        assert_eq!(causes(&analysis.connections[0]), ANSWER);
+        assert!(
+            matches!(messages(&analysis)[..], [message] if message.starts_with("skipped 1 record"))
+        );
+    }
+}
+
+#[test]
 fn a_server_log_that_stops_early_does_not_spoil_the_clients() {
     let visit = Visit::new(0, 30.0);
     let server = sequence(visit.records("server").into_iter().take(5));

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use qlog_analysis::limits::KEPT_PACKETS;
 use qlog_analysis::{Cause, Evidence};
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde_json::{Value, json};
@@ -192,8 +193,7 @@ fn connections_that_share_a_file_are_told_apart() {
 
 #[test]
 fn a_transfer_longer_than_what_is_kept_still_has_both_its_ends() {
-    let (mut visit, packets) =
-        (Visit::up_to_request(0), 3 * qlog_analysis::limits::KEPT_PACKETS as u64);
+    let (mut visit, packets) = (Visit::up_to_request(0), 3 * KEPT_PACKETS as u64);
     for number in 0..packets {
         let frames = json!([stream(500 * number, 500, number + 1 == packets)]);
         visit.send(false, 180.0 + number as f64, "1RTT", number + 1, frames);
@@ -205,4 +205,55 @@ fn a_transfer_longer_than_what_is_kept_still_has_both_its_ends() {
         assert_eq!(connection.ttlb_ms, Some(229.0 + packets as f64));
         assert_eq!(connection.response_bytes, Some(500 * packets));
     }
+}
+
+#[test]
+fn an_upload_longer_than_what_is_kept_is_the_clients_time() {
+    let (mut visit, packets) = (Visit::up_to_request(0), 2 * KEPT_PACKETS as u64 + 1000);
+    [&mut visit.client, &mut visit.server].into_iter().for_each(|events| events.truncate(4));
+    for number in 0..packets {
+        visit.send(
+            true,
+            100.0 + number as f64,
+            "1RTT",
+            number,
+            json!([stream(500 * number, 500, number + 1 == packets)]),
+        );
+    }
+    visit.send(false, 179.0 + packets as f64, "1RTT", 0, json!([stream(0, 500, true)]));
+    let connection = only(analysed([visit.log("client"), visit.log("server")]));
+    assert_eq!(connection.ms_of(Cause::Application), 30.0);
+}
+
+#[test]
+fn packets_that_were_not_kept_are_not_taken_for_lost() {
+    let (mut visit, others) = (Visit::up_to_request(0), KEPT_PACKETS as u64 + 1000);
+    visit.send(false, 180.0, "1RTT", 1, json!([stream(0, 500, false)]));
+    for number in 0..others {
+        let mut other = stream(500 * number, 500, false);
+        other["stream_id"] = 4.into();
+        visit.send(false, 181.0 + number as f64, "1RTT", number + 2, json!([other]));
+    }
+    visit.send(false, 181.0 + others as f64, "1RTT", others + 2, json!([stream(500, 500, true)]));
+    let causes = only(analysed([visit.log("client")])).last_byte_causes;
+    assert!(!causes.iter().any(|share| share.cause == Cause::ProbeTimeout), "{causes:?}");
+}
+
+#[test]
+fn packet_numbers_are_not_needed() {
+    let logs = ["client", "server"]
+        .map(|side| Visit::new(0, 30.0).log(side).replace("packet_number", "other"));
+    assert_eq!(
+        [&logs[..], &logs[..1], &logs[1..]].map(|logs| causes(&only(analysed(logs)))),
+        [ANSWER; 3]
+    );
+}
+
+#[test]
+fn a_client_that_is_never_answered_has_no_round_trip() {
+    let guess =
+        json!({ "time": 0, "name": "recovery:metrics_updated", "data": { "min_rtt": 333 } });
+    let log = sequence(Visit::new(0, 0.0).records("client").into_iter().take(2).chain([guess]));
+    let connection = only(analysed([log]));
+    assert_eq!((connection.rtt_ms, &connection.advice[..24]), (None, "The client heard nothing"));
 }

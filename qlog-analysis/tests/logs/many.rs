@@ -68,6 +68,23 @@ fn a_threshold_fails_a_real_change_and_not_chance() {
 }
 
 #[test]
+fn a_run_in_which_visits_fail_does_not_pass_on_its_survivors() {
+    let with_failures = |count| {
+        let visit = |number| {
+            if number < count { Visit::up_to_request(number) } else { Visit::new(number, 0.0) }
+        };
+        analysed((0..40).map(|number| visit(number).log("client")))
+    };
+    let is_worse = |before, after| {
+        compare(&with_failures(before), &with_failures(after)).all.has_more_failures()
+    };
+    assert_eq!(
+        [is_worse(0, 0), is_worse(1, 2), is_worse(20, 0), is_worse(0, 10)],
+        [false, false, false, true]
+    );
+}
+
+#[test]
 fn logs_find_their_other_side_after_waiting_in_the_temporary_file() {
     // Each takes at least 2,000 bytes of the memory for waiting.
     let visits: Vec<_> = (0..limits::WAITING_BYTES as u64 / 2000)
