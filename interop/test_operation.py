@@ -39,6 +39,20 @@ def test_tcp_has_the_same_policy(serve, openssl, policy, offer, is_classical):
         eventually(lambda: server.metric("hqrt_handshake_failures_total", reason="policy") == 1)
 
 
+@pytest.mark.parametrize(
+    "group",
+    ["X25519MLKEM768", "SecP256r1MLKEM768", "SecP384r1MLKEM1024", "MLKEM512", "MLKEM768", "MLKEM1024"],
+)
+def test_each_post_quantum_group_agrees_with_openssl(serve, openssl, group):
+    server = serve("--groups", group, "--policy", "require-pq")
+    client = ["s_client", "-connect", server.address, "-CAfile", server.ca, "-groups"]
+    for transport in ([], ["-quic", "-alpn", "h3"]):
+        result = openssl(*client, group, *transport)
+        assert f"Negotiated TLS1.3 group: {group}\n" in result.stdout, result.stderr
+        assert "Verify return code: 0" in result.stdout
+    assert openssl(*client, "X25519").returncode != 0
+
+
 def test_a_taken_tcp_port_is_a_warning_for_flags_and_an_error_for_a_file(serve, config, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as other:
         address = f"127.0.0.1:{other.getsockname()[1]}"

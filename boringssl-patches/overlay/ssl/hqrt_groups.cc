@@ -30,6 +30,7 @@ bool Succeeds(Args... args) {
         Succeeds<OQS_KEM_##name##_decaps>                                      \
   }
 
+constexpr HQRTKEM kMLKEM512 = OQS_KEM_ROW(ml_kem_512);
 constexpr HQRTKEM kMLKEM768 = OQS_KEM_ROW(ml_kem_768);
 constexpr HQRTKEM kMLKEM1024 = OQS_KEM_ROW(ml_kem_1024);
 
@@ -37,6 +38,12 @@ constexpr HQRTKEM kMLKEM1024 = OQS_KEM_ROW(ml_kem_1024);
 constexpr HQRTGroup kGroups[] = {
     {SSL_GROUP_X25519_MLKEM768, &kMLKEM768, SSL_GROUP_X25519,
      HQRTGroup::Order::kKEMFirst},
+    {SSL_GROUP_SECP256R1_MLKEM768, &kMLKEM768, SSL_GROUP_SECP256R1,
+     HQRTGroup::Order::kClassicalFirst},
+    {SSL_GROUP_SECP384R1_MLKEM1024, &kMLKEM1024, SSL_GROUP_SECP384R1,
+     HQRTGroup::Order::kClassicalFirst},
+    {SSL_GROUP_MLKEM512, &kMLKEM512, 0, HQRTGroup::Order::kKEMFirst},
+    {SSL_GROUP_MLKEM768, &kMLKEM768, 0, HQRTGroup::Order::kKEMFirst},
     {SSL_GROUP_MLKEM1024, &kMLKEM1024, 0, HQRTGroup::Order::kKEMFirst},
 };
 
@@ -197,7 +204,11 @@ UniquePtr<SSLKeyShare> hqrt_create_key_share(SSL_HANDSHAKE *hs,
                                              uint16_t group_id) {
   const HQRTGroup *group = hqrt_find_group(group_id);
   if (!hs->config->hqrt || group == nullptr) {
-    return SSLKeyShare::Create(group_id);
+    // Without HQRT, a group that upstream has stays upstream's.
+    UniquePtr<SSLKeyShare> stock = SSLKeyShare::Create(group_id);
+    if (stock != nullptr || group == nullptr) {
+      return stock;
+    }
   }
   UniquePtr<SSLKeyShare> classical;
   if (group->classical_id != 0) {

@@ -26,6 +26,10 @@ enum Strength {
 /// BoringSSL's name for each group, its IANA name where that differs, and what it counts as (H1).
 const GROUPS: &[(&str, &str, Strength)] = &[
     ("X25519MLKEM768", "", Strength::Hqrt),
+    ("SecP256r1MLKEM768", "", Strength::Hqrt),
+    ("SecP384r1MLKEM1024", "", Strength::Hqrt),
+    ("MLKEM512", "", Strength::PostQuantum),
+    ("MLKEM768", "", Strength::PostQuantum),
     ("MLKEM1024", "", Strength::PostQuantum),
     ("X25519", "", Strength::Classical),
     ("P-256", "secp256r1", Strength::Classical),
@@ -34,7 +38,14 @@ const GROUPS: &[(&str, &str, Strength)] = &[
 ];
 
 /// IANA's codes, by which a ticket names its root group (H7).
-const POST_QUANTUM_CODES: &[(&str, u16)] = &[("X25519MLKEM768", 0x11ec), ("MLKEM1024", 0x0202)];
+const POST_QUANTUM_CODES: &[(&str, u16)] = &[
+    ("X25519MLKEM768", 0x11ec),
+    ("SecP256r1MLKEM768", 0x11eb),
+    ("SecP384r1MLKEM1024", 0x11ed),
+    ("MLKEM512", 0x0200),
+    ("MLKEM768", 0x0201),
+    ("MLKEM1024", 0x0202),
+];
 
 pub(super) fn is_post_quantum(group: &str) -> bool {
     GROUPS.iter().any(|(name, _, strength)| *name == group && *strength > Strength::Classical)

@@ -10,6 +10,7 @@ mod dtls_attacker;
 mod early_requests;
 mod ecn;
 mod first_flight;
+mod groups;
 mod harness;
 mod hosts;
 mod http;
