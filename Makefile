@@ -7,7 +7,6 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 HQRT := $(TARGET)/debug/hqrt
 HQRT_INTEROP ?= $(TARGET)/debug/hqrt-interop
 PROGRAMS := HQRT="$(HQRT)" HQRT_INTEROP="$(HQRT_INTEROP)" TUN_LINK="$(TARGET)/debug/tun-link"
-RELEASE := -p hqrt -p hqrt-bench
 VENV := target/tools/python
 # A workspace of its own, whose Cargo settings apply only from inside its folder.
 IN_WOLFSSL := cd interop/wolfssl-dtls && CARGO_TARGET_DIR=../../target/tools/wolfssl
@@ -48,11 +47,12 @@ interop: interop-tools build $(VENV)/requirements.txt
 	$(PROGRAMS) PYTHONPATH=interop $(VENV)/bin/python -m runner $(ARGS)
 
 bench: build-tools
-	cargo build --release --locked $(RELEASE)
+	cargo build --release --locked -p hqrt -p hqrt-bench
 	"$(TARGET)/release/hqrt-bench"
+	"$(TARGET)/release/hqrt-bench" run bench/plans/paper.toml --out target/lab
 
 deb: build-tools
-	cargo build --release --locked $(RELEASE)
+	cargo build --release --locked -p hqrt
 	tools/build-deb "$(TARGET)/release/hqrt" target/deb
 
 build: build-tools

@@ -5,6 +5,7 @@ mod cpu_clock;
 mod first_byte;
 mod flood;
 mod idle;
+mod lab;
 mod memory;
 mod qlog;
 mod resident;
@@ -15,9 +16,11 @@ mod statistics;
 mod turns;
 mod wake_ups;
 
+use std::process::ExitCode;
+
 use clap::{Parser, Subcommand};
 
-/// Measures quic-hqrt on this machine. With no command, it runs every benchmark.
+/// Measures quic-hqrt on this machine. With no command, it runs every benchmark but `run`.
 #[derive(Parser)]
 #[command(name = "hqrt-bench", version)]
 struct Arguments {
@@ -25,8 +28,10 @@ struct Arguments {
     command: Option<Command>,
 }
 
-#[derive(Clone, Copy, Subcommand)]
+#[derive(Clone, Subcommand)]
 enum Command {
+    /// Many visits under each condition of a plan, with a report and the raw samples
+    Run(lab::Options),
     /// Peak memory while responses of up to 4 GB stream over loopback
     Memory,
     /// A return visit over real sockets and a 100 ms link
@@ -45,7 +50,7 @@ enum Command {
     Qlog,
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<ExitCode> {
     // Memory goes first, because the peak that it reads never falls.
     let all = vec![
         Command::Memory,
@@ -61,14 +66,18 @@ fn main() -> anyhow::Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build. For figures worth quoting, use `make bench`.");
     }
-    commands.into_iter().try_for_each(|command| match command {
-        Command::Memory => memory::run(),
-        Command::FirstByte => first_byte::run(),
-        Command::BadLink => bad_link::run(),
-        Command::ServerCpu => server_cpu::run(),
-        Command::WakeUps => wake_ups::run(),
-        Command::Idle => idle::run(),
-        Command::Flood => flood::run(),
-        Command::Qlog => qlog::run(),
-    })
+    for command in commands {
+        match command {
+            Command::Run(options) => return lab::run(&options),
+            Command::Memory => memory::run()?,
+            Command::FirstByte => first_byte::run()?,
+            Command::BadLink => bad_link::run()?,
+            Command::ServerCpu => server_cpu::run()?,
+            Command::WakeUps => wake_ups::run()?,
+            Command::Idle => idle::run()?,
+            Command::Flood => flood::run()?,
+            Command::Qlog => qlog::run()?,
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,5 +1,7 @@
-//! One model of a bad link, with delay, rate, queue, loss, duplication, corruption, reordering and
-//! scripted drops. [`Relay`] puts it between UDP sockets. `Network`, with the feature `network`, puts
+//! One model of a bad link, with delay, jitter, rate, queue, MTU, loss, bursts, duplication,
+//! corruption, reordering and scripted drops.
+//!
+//! [`Relay`] puts it between UDP sockets. `Network`, with the feature `network`, puts
 //! it between endpoints in memory, in real or virtual time. [`IpPath`] carries whole IP packets
 //! over it, which the program `tun-link` takes from two TUN devices.
 

@@ -30,6 +30,12 @@ pub struct Link {
     /// Keeps corruption to this many leading bytes, where the headers are. Each bit there has its
     /// own meaning, so the byte then takes any other value, and not a fixed pattern.
     pub corruption_reach: Option<usize>,
+    /// Makes `loss` come in runs of this mean length, as in Gilbert's model, and not independently.
+    pub mean_burst: Option<f64>,
+    /// The most that is added to a datagram's delay. Datagrams stay in order.
+    pub jitter: Duration,
+    /// The largest IPv4 packet that passes.
+    pub mtu: Option<usize>,
     /// A time in which nothing arrives, counted from the link's first datagram.
     pub blackhole: Option<Range<Duration>>,
 }
@@ -75,6 +81,7 @@ pub(crate) struct ActiveLink {
     count: u64,
     hit_in_a_row: u32,
     first_use: Option<Instant>,
+    latest_arrival: Option<Instant>,
     /// When each datagram that is still at the bottleneck will have left it.
     departures: VecDeque<Instant>,
 }
@@ -87,6 +94,7 @@ impl ActiveLink {
             count: 0,
             hit_in_a_row: 0,
             first_use: None,
+            latest_arrival: None,
             departures: VecDeque::new(),
         }
     }
@@ -111,11 +119,12 @@ impl ActiveLink {
         let mut passage = self.carry_unharmed(size, now)?;
         let link = &self.link;
         let may_hit = link.longest_burst.is_none_or(|longest| self.hit_in_a_row < longest);
-        let is_lost = may_hit && loss < link.loss;
+        let is_lost = may_hit && loss < self.chance_of_loss();
         let is_corrupted = may_hit && corruption < link.corruption && !exposed.is_empty();
         self.hit_in_a_row =
             if is_lost || is_corrupted { self.hit_in_a_row.saturating_add(1) } else { 0 };
-        if is_lost || link.drops.contains(&(self.count - 1)) {
+        let is_too_large = link.mtu.is_some_and(|mtu| size > mtu);
+        if is_lost || is_too_large || link.drops.contains(&(self.count - 1)) {
             passage.arrivals = [None; 2];
             return Some(passage);
         }
@@ -127,9 +136,26 @@ impl ActiveLink {
         } else {
             Duration::ZERO
         };
-        let arrival = passage.arrivals[0].map(|arrival| arrival + extra);
+        let mut arrival = passage.arrivals[0];
+        if !link.jitter.is_zero() {
+            // A draw of its own would change what every seed means.
+            let jittered = arrival.map(|arrival| arrival + link.jitter.mul_f64(place));
+            self.latest_arrival = self.latest_arrival.max(jittered);
+            arrival = jittered.and(self.latest_arrival);
+        }
+        let arrival = arrival.map(|arrival| arrival + extra);
         passage.arrivals = [arrival, arrival.filter(|_| duplication < link.duplication)];
         Some(passage)
+    }
+
+    fn chance_of_loss(&self) -> f64 {
+        let loss = self.link.loss;
+        match self.link.mean_burst.filter(|_| self.count > 1 && loss > 0.0) {
+            None => loss,
+            Some(length) if self.hit_in_a_row > 0 => 1.0 - 1.0 / length,
+            // Bursts begin just often enough for `loss` to hold in the long run.
+            Some(length) => loss / (length * (1.0 - loss)),
+        }
     }
 
     /// Carries a packet that meets only the queue, the delay and the blackhole.
@@ -218,6 +244,33 @@ mod tests {
         assert_eq!(share(|fate| fate[0] > Some(0)), 40);
         assert_eq!(fates, arrivals(link.clone(), 7, 10_000));
         assert_ne!(fates, arrivals(link, 8, 10_000));
+    }
+
+    #[test]
+    fn bursts_keep_the_share_of_loss_and_have_their_mean_length() {
+        let link = Link { loss: 0.1, mean_burst: Some(4.0), ..Link::default() };
+        let fates = arrivals(link, 3, 200_000);
+        let bursts = fates.split(|fate| fate[0].is_some()).filter(|burst| !burst.is_empty());
+        let (count, lost) =
+            bursts.fold((0, 0), |(count, lost), burst| (count + 1, lost + burst.len()));
+        assert!(
+            (19_000..21_000).contains(&lost) && (4_750..5_250).contains(&count),
+            "{lost} in {count}"
+        );
+    }
+
+    #[test]
+    fn jitter_delays_and_keeps_the_order() {
+        let link = Link { jitter: Duration::from_millis(50), ..Link::default() };
+        let times: Vec<_> = arrivals(link, 1, 100).iter().map(|fate| fate[0].unwrap()).collect();
+        assert!(times.is_sorted() && times[0] < times[99] && times[99] < 50, "{times:?}");
+    }
+
+    #[test]
+    fn the_mtu_counts_the_headers() {
+        let passes =
+            |mtu| arrivals(Link { mtu: Some(mtu), ..Link::default() }, 0, 1)[0][0].is_some();
+        assert_eq!([1249, 1250].map(passes), [false, true]);
     }
 
     #[test]

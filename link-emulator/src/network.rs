@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use quic_hqrt::{Datagram, Ecn, Socket, Transmit};
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -24,6 +25,7 @@ struct State {
     translations: HashMap<SocketAddr, SocketAddr>,
     server_addresses: HashSet<SocketAddr>,
     sockets_made: u64,
+    send_delay: Option<Box<dyn Fn() -> Duration + Send>>,
 }
 
 #[derive(Default)]
@@ -54,6 +56,7 @@ impl Network {
             translations: HashMap::new(),
             server_addresses: [Self::SERVER].into(),
             sockets_made: 0,
+            send_delay: None,
         };
         Self(Arc::new(Mutex::new(state)))
     }
@@ -111,6 +114,26 @@ impl Network {
         lock(&self.0).wire.set_path(path);
     }
 
+    /// Has each datagram leave so much later than tokio's clock says. In virtual time, that can be
+    /// the CPU time used since the clock last moved.
+    pub fn delay_sends(&self, delay: impl Fn() -> Duration + Send + 'static) {
+        lock(&self.0).send_delay = Some(Box::new(delay));
+    }
+
+    /// Wakes the sockets that have a datagram due, which tokio's timers do only at whole
+    /// milliseconds. Gives the time of the next arrival, which is now if it woke any.
+    pub fn deliver_due(&self) -> Option<Instant> {
+        let (mut state, now) = (lock(&self.0), Instant::now().into_std());
+        let later = state.hosts.values_mut().filter_map(|host| {
+            let arrival = host.schedule.next_arrival()?;
+            if arrival <= now {
+                host.receiver.take()?.wake();
+            }
+            Some(arrival.max(now))
+        });
+        later.min().map(Instant::from_std)
+    }
+
     /// Begins a new capture, of up to 50,000 datagrams.
     pub fn start_capture(&self) {
         lock(&self.0).wire.start_capture();
@@ -141,7 +164,8 @@ impl State {
         let mut nobody = Host::default();
         let host = host.and_then(|address| self.hosts.get_mut(&address)).unwrap_or(&mut nobody);
         let sender = if direction == Direction::ToServer { client } else { from };
-        let now = Instant::now().into_std();
+        let delay = self.send_delay.as_ref().map_or(Duration::ZERO, |delay| delay());
+        let now = Instant::now().into_std() + delay;
         self.wire.carry(direction, client, (sender, ecn), payload, now, &mut host.schedule);
         if let Some(receiver) = host.receiver.take() {
             receiver.wake();

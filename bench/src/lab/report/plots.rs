@@ -1,0 +1,188 @@
+//! The plots of one grid's workload, as SVG.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use plotters::coord::types::RangedCoordf64;
+use plotters::prelude::*;
+
+use crate::lab::outcome::Outcome;
+
+/// Okabe and Ito's colours, which most colour-blind readers can tell apart.
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(0, 114, 178),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(86, 180, 233),
+    RGBColor(204, 121, 167),
+    RGBColor(213, 94, 0),
+    RGBColor(60, 60, 60),
+];
+/// The conditions that a plot is made for, as nearly as the grid has them.
+const USUAL_RTT_MS: f64 = 50.0;
+const USUAL_LOSS_PCT: f64 = 10.0;
+const FONT: (&str, u32) = ("sans-serif", 17);
+
+type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+type Series = (String, Vec<(f64, f64)>);
+
+pub(super) fn all(outcomes: &[&Outcome]) -> anyhow::Result<Vec<String>> {
+    let nearest = |wanted: f64, of: fn(&Outcome) -> f64| {
+        let values = outcomes.iter().map(|outcome| of(outcome));
+        values.min_by(|a, b| (a - wanted).abs().total_cmp(&(b - wanted).abs())).unwrap_or(wanted)
+    };
+    let rtt: fn(&Outcome) -> f64 = |outcome| outcome.cell.rtt_ms;
+    let loss: fn(&Outcome) -> f64 = |outcome| outcome.cell.loss_pct;
+    let (usual_rtt, usual_loss, least_loss) =
+        (nearest(USUAL_RTT_MS, rtt), nearest(USUAL_LOSS_PCT, loss), nearest(0.0, loss));
+    let select = |keep: &dyn Fn(&Outcome) -> bool| {
+        outcomes.iter().copied().filter(|outcome| keep(outcome)).collect_vec()
+    };
+    let varies =
+        |of: fn(&Outcome) -> f64| outcomes.iter().any(|outcome| of(outcome) != of(outcomes[0]));
+
+    let mut plots = Vec::new();
+    if varies(rtt) {
+        let members = select(&|outcome| loss(outcome) == least_loss);
+        let title = format!("Median, with {least_loss} % loss");
+        plots.push(lines(&title, ["round trip, ms", "ms"], against(&members, rtt, 50.0))?);
+    }
+    for percentile in [50.0, 90.0, 99.0].into_iter().filter(|_| varies(loss)) {
+        let members = select(&|outcome| rtt(outcome) == usual_rtt);
+        let title = format!("P{percentile}, with a round trip of {usual_rtt} ms");
+        plots.push(lines(&title, ["loss, %", "ms"], against(&members, loss, percentile))?);
+    }
+    let usual = select(&|outcome| (rtt(outcome), loss(outcome)) == (usual_rtt, usual_loss));
+    let title = format!("Up to P99, at {usual_rtt} ms and {usual_loss} % loss");
+    for members in usual.chunks(COLOURS.len()) {
+        plots.push(lines(
+            &title,
+            ["ms", "% of visits"],
+            members.iter().map(|outcome| cumulative(outcome)).collect(),
+        )?);
+        plots.push(violins(&title, members)?);
+    }
+    Ok(plots)
+}
+
+fn against(outcomes: &[&Outcome], x: fn(&Outcome) -> f64, percentile: f64) -> Vec<Series> {
+    let series = outcomes.iter().map(|outcome| outcome.cell.series()).unique().map(|name| {
+        let members = outcomes.iter().filter(|outcome| outcome.cell.series() == name);
+        let points = members.map(|outcome| (x(outcome), outcome.at(percentile).value));
+        let points =
+            points.filter(|(_, y)| y.is_finite()).sorted_by(|a, b| a.0.total_cmp(&b.0)).collect();
+        (name, points)
+    });
+    series.collect()
+}
+
+/// The times up to P99, which one slow visit cannot stretch.
+fn body(outcome: &Outcome) -> &[f64] {
+    let end = outcome.at(99.0).value;
+    &outcome.sorted[..outcome.sorted.partition_point(|time| *time <= end && time.is_finite())]
+}
+
+fn cumulative(outcome: &Outcome) -> Series {
+    let (times, count) = (body(outcome), outcome.sorted.len());
+    let ranks = (0..times.len()).step_by(count.div_ceil(250)).chain(times.len().checked_sub(1));
+    let points = ranks.map(|rank| (times[rank], 100.0 * (rank + 1) as f64 / count as f64));
+    (outcome.cell.series(), points.collect())
+}
+
+fn extent(values: impl Iterator<Item = f64>) -> Range<f64> {
+    0.0..1.05 * values.fold(0.01, f64::max)
+}
+
+fn plot(
+    title: &str,
+    [x_title, y_title]: [&str; 2],
+    [x, y]: [Range<f64>; 2],
+    legend: SeriesLabelPosition,
+    draw: impl FnOnce(&mut Chart<'_, '_>) -> anyhow::Result<()>,
+) -> anyhow::Result<String> {
+    let mut svg = String::new();
+    {
+        let area = SVGBackend::with_string(&mut svg, (600, 380)).into_drawing_area();
+        let mut chart = ChartBuilder::on(&area)
+            .caption(title, ("sans-serif", 20))
+            .margin(10)
+            .x_label_area_size(42)
+            .y_label_area_size(62)
+            .build_cartesian_2d(x, y)?;
+        let short = |number: &f64| ((number * 1e3).round() / 1e3).to_string();
+        chart
+            .configure_mesh()
+            .x_labels(if x_title.is_empty() { 0 } else { 8 })
+            .x_label_formatter(&short)
+            .y_label_formatter(&short)
+            .x_desc(x_title)
+            .y_desc(y_title)
+            .label_style(FONT)
+            .bold_line_style(RGBColor(221, 225, 230))
+            .max_light_lines(0)
+            .draw()?;
+        draw(&mut chart)?;
+        chart
+            .configure_series_labels()
+            .position(legend)
+            .label_font(FONT)
+            .background_style(WHITE.mix(0.85))
+            .draw()?;
+        area.present()?;
+    }
+    Ok(svg)
+}
+
+fn swatch(colour: RGBColor) -> impl Fn((i32, i32)) -> Rectangle<(i32, i32)> {
+    move |(x, y)| Rectangle::new([(x + 6, y - 5), (x + 18, y + 5)], colour.filled())
+}
+
+fn lines(title: &str, axes: [&str; 2], series: Vec<Series>) -> anyhow::Result<String> {
+    let points = || series.iter().flat_map(|(_, points)| points);
+    let ranges = [extent(points().map(|point| point.0)), extent(points().map(|point| point.1))];
+    let legend = if axes[0] == "ms" {
+        SeriesLabelPosition::LowerRight
+    } else {
+        SeriesLabelPosition::UpperLeft
+    };
+    plot(title, axes, ranges, legend, |chart| {
+        for ((name, points), colour) in series.iter().zip(COLOURS.into_iter().cycle()) {
+            let line = LineSeries::new(points.iter().copied(), colour.stroke_width(2));
+            chart.draw_series(line)?.label(name).legend(swatch(colour));
+        }
+        Ok(())
+    })
+}
+
+fn violins(title: &str, outcomes: &[&Outcome]) -> anyhow::Result<String> {
+    let height = extent(outcomes.iter().filter_map(|outcome| body(outcome).last().copied()));
+    let bandwidth = height.end / 80.0;
+    // The right-hand side is left for the legend.
+    let width = 0.0..1.75 * outcomes.len() as f64;
+    plot(title, ["", "ms"], [width, height], SeriesLabelPosition::UpperRight, |chart| {
+        for ((outcome, colour), place) in outcomes.iter().zip(COLOURS).zip(0u8..) {
+            let times = body(outcome);
+            let Some((&low, &high)) = times.first().zip(times.last()) else { continue };
+            let kernel = |y: f64, time: &f64| (-0.5 * ((y - time) / bandwidth).powi(2)).exp();
+            let heights = (0..=120).map(|step| {
+                low - bandwidth + (high - low + 2.0 * bandwidth) * f64::from(step) / 120.0
+            });
+            // As a square root, so that a thin tail still shows beside a tall peak.
+            let widths = heights
+                .map(|y| (times.iter().map(|time| kernel(y, time)).sum::<f64>().sqrt(), y))
+                .collect_vec();
+            let scale = 0.45 / widths.iter().map(|(width, _)| *width).fold(0.0, f64::max);
+            let side = |sign: f64| {
+                widths
+                    .iter()
+                    .map(move |(width, y)| (f64::from(place) + 0.55 + sign * scale * width, *y))
+            };
+            let outline = side(1.0).chain(side(-1.0).rev()).collect_vec();
+            chart
+                .draw_series([Polygon::new(outline, colour.filled())])?
+                .label(outcome.cell.series())
+                .legend(swatch(colour));
+        }
+        Ok(())
+    })
+}

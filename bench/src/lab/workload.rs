@@ -1,0 +1,185 @@
+//! What a visit asks for, and how both ends go about it.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::ensure;
+use axum::Router;
+use axum::routing::get;
+use bytes::Bytes;
+use quic_hqrt::http3::{self, Client};
+use quic_hqrt::messages::{Channel, Dialing, Listener, Transport};
+use quic_hqrt::{ClientConfigBuilder, Handshake, Limits, ServerConfigBuilder};
+use serde::Deserialize;
+
+use super::stage::Stage;
+use crate::scheme::HOST;
+
+/// With the size of the response, or of the message each way.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) enum Workload {
+    Http3(usize),
+    Message(Transport, usize),
+}
+
+const LARGEST_RESPONSE: usize = 10_000_000;
+/// What fits in a packet on a path with an MTU of 1,500.
+const LARGEST_MESSAGE: usize = 1400;
+
+impl TryFrom<String> for Workload {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.split_once(':').and_then(|(kind, size)| Some((kind, size.parse().ok()?))) {
+            Some(("http3", size @ 1..=LARGEST_RESPONSE)) => Ok(Self::Http3(size)),
+            Some(("datagram", size @ 1..=LARGEST_MESSAGE)) => {
+                Ok(Self::Message(Transport::Quic, size))
+            }
+            Some(("dtls", size @ 1..=LARGEST_MESSAGE)) => Ok(Self::Message(Transport::Dtls, size)),
+            _ => Err(format!(
+                "expected http3, datagram or dtls and a size, as in \"http3:1000\"; responses go up to \
+                 {LARGEST_RESPONSE} bytes and messages to {LARGEST_MESSAGE}"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Http3(size) => write!(out, "http3:{size}"),
+            Self::Message(Transport::Quic, size) => write!(out, "datagram:{size}"),
+            Self::Message(_, size) => write!(out, "dtls:{size}"),
+        }
+    }
+}
+
+/// A client that is set up and has not yet connected.
+pub(super) enum Caller {
+    Http3(Client, usize),
+    Message(Box<Dialing>, Bytes),
+}
+
+/// A visit whose answer is complete.
+pub(super) struct Answered {
+    pub(super) first_byte: Duration,
+    pub(super) last_byte: Duration,
+    open: Open,
+}
+
+enum Open {
+    Http3(Client, Handshake),
+    Message(Channel),
+}
+
+impl Workload {
+    fn limits(self) -> Limits {
+        let mut limits = Limits::default();
+        if matches!(self, Self::Message(_, 1100..)) {
+            limits.message_payload = 1472;
+        }
+        limits
+    }
+
+    pub(super) fn serve(
+        self,
+        config: ServerConfigBuilder,
+        stage: &mut Stage,
+    ) -> anyhow::Result<()> {
+        let config = config.limits(self.limits()).build()?;
+        match self {
+            Self::Http3(size) => {
+                let page = Bytes::from(vec![b'x'; size]);
+                let router =
+                    Router::new().route("/", get(move || std::future::ready(page.clone())));
+                tokio::spawn(
+                    http3::serve(stage.endpoint(config)?, router)
+                        .allow_early(|_| true)
+                        .into_future(),
+                );
+            }
+            Self::Message(transport, _) => {
+                drop(tokio::spawn(echo(stage.listener(transport, config)?)))
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn caller(
+        self,
+        config: ClientConfigBuilder,
+        stage: &Stage,
+    ) -> anyhow::Result<Caller> {
+        let config = config.limits(self.limits());
+        Ok(match self {
+            Self::Http3(size) => {
+                Caller::Http3(stage.route(Client::builder().quic(|_| config)).build()?, size)
+            }
+            Self::Message(transport, size) => {
+                let dialing = stage.dial(Dialing::new(transport, &config.build()?, HOST, 443));
+                Caller::Message(Box::new(dialing), vec![b'x'; size].into())
+            }
+        })
+    }
+}
+
+async fn echo(listener: Listener) {
+    while let Some(channel) = listener.accept().await {
+        tokio::spawn(async move {
+            while let Ok(message) = channel.recv().await {
+                // The caller fails if the reply stays missing.
+                let _ = channel.send(message.assume_replay_safe()).await;
+            }
+        });
+    }
+}
+
+impl Caller {
+    /// Nothing repeats a lost message for it, so it sends one again after each `patience`.
+    pub(super) async fn call(self, stage: &Stage, patience: Duration) -> anyhow::Result<Answered> {
+        let start = stage.now();
+        match self {
+            Self::Http3(client, size) => {
+                let response = client.get(format!("https://{HOST}/")).await?;
+                let (first_byte, handshake) = (stage.now() - start, response.handshake().clone());
+                ensure!(response.bytes().await?.len() == size, "the response was cut short");
+                Ok(Answered {
+                    first_byte,
+                    last_byte: stage.now() - start,
+                    open: Open::Http3(client, handshake),
+                })
+            }
+            Self::Message(dialing, message) => {
+                let channel = dialing.early().await?.assume_replay_safe();
+                let reply = loop {
+                    channel.send(message.clone()).await?;
+                    if let Ok(reply) = tokio::time::timeout(patience, channel.recv()).await {
+                        break reply?.assume_replay_safe();
+                    }
+                };
+                let time = stage.now() - start;
+                ensure!(reply == message, "the message came back changed");
+                Ok(Answered { first_byte: time, last_byte: time, open: Open::Message(channel) })
+            }
+        }
+    }
+}
+
+impl Answered {
+    /// Keeps the new ticket, and closes.
+    pub(super) async fn leave(self) -> anyhow::Result<Handshake> {
+        match self.open {
+            Open::Http3(client, handshake) => {
+                client.close().await;
+                Ok(handshake)
+            }
+            Open::Message(channel) => {
+                let handshake = channel.established().await?;
+                channel.wait_for_tickets().await;
+                channel.close().await;
+                Ok(handshake)
+            }
+        }
+    }
+}
