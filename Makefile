@@ -6,11 +6,14 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 HQRT := $(TARGET)/debug/hqrt
 HQRT_INTEROP ?= $(TARGET)/debug/hqrt-interop
-PROGRAMS := HQRT="$(HQRT)" HQRT_INTEROP="$(HQRT_INTEROP)" TUN_LINK="$(TARGET)/debug/tun-link"
+PROGRAMS := HQRT="$(HQRT)" HQRT_INTEROP="$(HQRT_INTEROP)" TUN_LINK="$(TARGET)/debug/tun-link" \
+    HQRT_BENCH="$(TARGET)/debug/hqrt-bench"
 VENV := target/tools/python
 # A workspace of its own, whose Cargo settings apply only from inside its folder.
 IN_WOLFSSL := cd interop/wolfssl-dtls && CARGO_TARGET_DIR=../../target/tools/wolfssl
 QUINN := --manifest-path interop/peers/quinn/Cargo.toml
+BENCH_QUINN := --manifest-path bench/peers/quinn/Cargo.toml
+PLAN ?= bench/plans/paper.toml
 SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/* \
     interop/endpoint/* interop/peers/*/*)
 
@@ -41,15 +44,20 @@ lint: test-tools $(VENV)/requirements.txt
 	$(IN_WOLFSSL) cargo clippy --locked -- -D warnings
 	cargo fmt --check $(QUINN)
 	cargo clippy --locked $(QUINN) --target-dir target/tools/quinn -- -D warnings
+	cargo fmt --check $(BENCH_QUINN)
+	cargo clippy --locked $(BENCH_QUINN) --target-dir target/tools/quinn -- -D warnings
 
 # For one case or one pair, see `make interop ARGS=--help`.
 interop: interop-tools build $(VENV)/requirements.txt
 	$(PROGRAMS) PYTHONPATH=interop $(VENV)/bin/python -m runner $(ARGS)
 
 bench: build-tools
-	cargo build --release --locked -p hqrt -p hqrt-bench
+	cargo build --release --locked -p hqrt -p hqrt-bench -p stock-quiche
+	cargo build --release --locked $(BENCH_QUINN) --target-dir target/tools/quinn
 	"$(TARGET)/release/hqrt-bench"
-	"$(TARGET)/release/hqrt-bench" run bench/plans/paper.toml --out target/lab
+	CADDY=$$(tools/find-program caddy 2.11 target/tools/caddy) && \
+	    CADDY="$$CADDY" QUINN_SERVER=target/tools/quinn/release/quinn-server \
+	    "$(TARGET)/release/hqrt-bench" run "$(PLAN)" --out target/lab
 
 deb: build-tools
 	cargo build --release --locked -p hqrt

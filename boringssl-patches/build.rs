@@ -32,6 +32,9 @@ fn main() -> io::Result<()> {
         println!("cargo::rustc-cfg=hqrt_test_hooks");
         libssl.define("HQRT_TEST_HOOKS", None);
     }
+    if cfg!(feature = "benchmark-algorithms") {
+        libssl.define("HQRT_BENCHMARK_ALGORITHMS", None);
+    }
     libssl.compile("hqrt_ssl");
 
     // `DEP_HQRT_SSL_INCLUDE`, for crates that call the C API from C.

@@ -41,7 +41,14 @@ def test_tcp_has_the_same_policy(serve, openssl, policy, offer, is_classical):
 
 @pytest.mark.parametrize(
     "group",
-    ["X25519MLKEM768", "SecP256r1MLKEM768", "SecP384r1MLKEM1024", "MLKEM512", "MLKEM768", "MLKEM1024"],
+    [
+        "X25519MLKEM768",
+        "SecP256r1MLKEM768",
+        "SecP384r1MLKEM1024",
+        "MLKEM512",
+        "MLKEM768",
+        "MLKEM1024",
+    ],
 )
 def test_each_post_quantum_group_agrees_with_openssl(serve, openssl, group):
     server = serve("--groups", group, "--policy", "require-pq")

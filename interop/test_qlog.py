@@ -72,7 +72,8 @@ def test_reads_chromiums_netlog_alone_with_the_servers_logs_and_exported(
 ):
     pause = 1000 * (browsers.IDLE_TIMEOUT + 2)
     (root / "index.html").write_text(
-        f'<link rel=icon href="data:,"><script>setTimeout(() => location = "/?" + Date.now(), {pause})</script>'
+        '<link rel=icon href="data:,">'
+        f'<script>setTimeout(() => location = "/?" + Date.now(), {pause})</script>'
     )
     logs, netlog, exported = tmp_path / "logs", tmp_path / "netlog.json", tmp_path / "netlog.qlog"
     server = serve("--qlog-dir", logs)
@@ -193,7 +194,10 @@ def test_logged_text_cannot_steer_the_terminal(tmp_path):
 
 
 def test_reads_a_pipe_and_stops_quietly_when_its_reader_does():
-    script = '"$0" qlog export "$1" | "$0" qlog explain --all /dev/stdin | head -n 1; "$0" qlog export "$1" | head -c 1'
+    script = """
+        "$0" qlog export "$1" | "$0" qlog explain --all /dev/stdin | head -n 1
+        "$0" qlog export "$1" | head -c 1
+    """
     result = subprocess.run(
         ["sh", "-c", script, HQRT, RECORDED / "quic-go"], capture_output=True, text=True
     )

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.skipif(not browsers.CHROMIUM, reason="there is no chrom
 # The colours of all visible text, and of all that is drawn.
 COLOURS = """() => {
     const all = selector => [...document.querySelectorAll(selector)];
-    const of = (selector, property) => [...new Set(all(selector).map(e => getComputedStyle(e)[property]))];
+    const of = (selector, property) =>
+        [...new Set(all(selector).map(e => getComputedStyle(e)[property]))];
     return {
         page: getComputedStyle(document.body).backgroundColor,
         text: [...of("h1, td, dt, dd, p, summary, span", "color"), ...of("svg text", "fill")],

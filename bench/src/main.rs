@@ -6,6 +6,7 @@ mod first_byte;
 mod flood;
 mod idle;
 mod lab;
+mod load;
 mod memory;
 mod qlog;
 mod resident;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Measures quic-hqrt on this machine. With no command, it runs every benchmark but `run`.
+/// Measures quic-hqrt on this machine. With no command, it runs those from `memory` on.
 #[derive(Parser)]
 #[command(name = "hqrt-bench", version)]
 struct Arguments {
@@ -32,6 +33,10 @@ struct Arguments {
 enum Command {
     /// Many visits under each condition of a plan, with a report and the raw samples
     Run(lab::Options),
+    /// Full and resumed visits to any HTTP/3 server, as fast as it answers
+    Load(Box<load::Options>),
+    /// One of the paper's other tables, or a comparison with other servers
+    Study { study: lab::Study },
     /// Peak memory while responses of up to 4 GB stream over loopback
     Memory,
     /// A return visit over real sockets and a 100 ms link
@@ -50,7 +55,14 @@ enum Command {
     Qlog,
 }
 
-fn main() -> anyhow::Result<ExitCode> {
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("hqrt-bench: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> anyhow::Result<ExitCode> {
     // Memory goes first, because the peak that it reads never falls.
     let all = vec![
         Command::Memory,
@@ -69,6 +81,8 @@ fn main() -> anyhow::Result<ExitCode> {
     for command in commands {
         match command {
             Command::Run(options) => return lab::run(&options),
+            Command::Load(options) => return load::run(&options),
+            Command::Study { study } => drop(study.run()?),
             Command::Memory => memory::run()?,
             Command::FirstByte => first_byte::run()?,
             Command::BadLink => bad_link::run()?,

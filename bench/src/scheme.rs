@@ -1,6 +1,6 @@
 //! The three kinds of 0-RTT that are compared, and one visit under any of them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -14,6 +14,7 @@ use quic_hqrt::{
 };
 
 pub(crate) const HOST: &str = "bench.test";
+pub(crate) const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 const PAGE: &[u8] = &[b'x'; 10_000];
 
 /// The size of a response, unless another is stated.

@@ -8,6 +8,12 @@ pub(crate) fn quantile(samples: impl IntoIterator<Item = f64>, share: f64) -> f6
     sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
 }
 
+pub(crate) fn mean(samples: impl IntoIterator<Item = f64>) -> f64 {
+    let (sum, count) =
+        samples.into_iter().fold((0.0, 0.0), |(sum, count), one| (sum + one, count + 1.0));
+    sum / count
+}
+
 pub(crate) fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
     quantile(samples, 0.5)
 }

@@ -19,10 +19,14 @@
 // Linked for the C++ side.
 use oqs_sys as _;
 
+#[cfg(feature = "benchmark-algorithms")]
+mod benchmark_signatures;
 mod connection;
 mod context;
 mod dtls;
 mod ffi;
+#[cfg(feature = "benchmark-algorithms")]
+mod message_sizes;
 mod replay;
 mod settings;
 mod signing;
@@ -31,9 +35,13 @@ mod status;
 pub mod test_hooks;
 mod ticket_keys;
 
+#[cfg(feature = "benchmark-algorithms")]
+pub use benchmark_signatures::BenchmarkSignature;
 pub use connection::{ConnectionExt, KEM_KEY_LIFETIME, SessionExt};
 pub use context::{Clock, ContextExt};
 pub use dtls::{CookieMode, DtlsExt};
+#[cfg(feature = "benchmark-algorithms")]
+pub use message_sizes::{record_messages, watch_messages};
 pub use replay::{ReplayHook, StoreIdentity, Verdict};
 pub use settings::{Policy, Settings, UnknownPolicy};
 pub use signing::{MlDsa, generate_ml_dsa, sign_without_digest};

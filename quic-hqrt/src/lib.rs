@@ -51,6 +51,8 @@ pub use resumption::RedisReplayStore;
 pub use resumption::{HelloId, MemoryReplayStore, Recording, ReplayStore, TicketCache, TicketKeys};
 pub use resumption::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
 pub use setup_error::SetupError;
+#[cfg(feature = "benchmark-algorithms")]
+pub use tls::benchmark_only;
 pub use tls::{
     Algorithm, CertificateRequest, Certificates, CipherSuite, ClientAuth, ClientCertificate,
     EarlyData, Handshake, HandshakeKind, Host, Hosts, Identity, Trust,

@@ -2,12 +2,15 @@
 
 mod agreement;
 mod clockwork;
+mod dns;
 mod outcome;
 mod plan;
 mod report;
 mod samples_file;
 mod scheme;
+mod signature;
 mod stage;
+mod studies;
 mod trials;
 mod workload;
 
@@ -25,6 +28,7 @@ use self::agreement::Agreement;
 use self::outcome::Outcome;
 use self::plan::{Cell, Plan};
 use self::stage::Time;
+pub(crate) use self::studies::Study;
 
 /// The exit status of a run whose virtual time differs from real sockets.
 const DISAGREES: u8 = 3;
@@ -73,7 +77,9 @@ impl Progress {
 }
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<ExitCode> {
+    quic_hqrt::benchmark_only::allow_hqc();
     let (plan, cells) = Plan::read(&options.plan)?;
+    plan.studies.iter().try_for_each(|study| study.check_programs())?;
     let cannot_write = || format!("cannot write to {}", options.out.display());
     std::fs::create_dir_all(&options.out)
         .and_then(|()| tempfile::tempfile_in(&options.out))
@@ -112,8 +118,17 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<ExitCode> {
         workers.install(|| sample.into_par_iter().map(check).collect::<anyhow::Result<_>>())?;
     progress.bar.finish_and_clear();
 
-    let page = report::page(&plan, &outcomes, &agreements)?;
-    std::fs::write(options.out.join("report.html"), page).with_context(cannot_write)?;
+    // Written after each study, so that one which fails loses nothing.
+    let mut tables = Vec::new();
+    let write_report = |tables: &[_]| {
+        let page = report::page(&plan, &outcomes, &agreements, tables)?;
+        std::fs::write(options.out.join("report.html"), page).with_context(cannot_write)
+    };
+    write_report(&tables)?;
+    for study in &plan.studies {
+        tables.extend(study.run()?);
+        write_report(&tables)?;
+    }
     println!("Wrote report.html and samples.csv in {}", options.out.display());
     let mut status = ExitCode::SUCCESS;
     for Agreement { cell, difference_ms, .. } in agreements.iter().filter(|one| !one.holds()) {

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use link_emulator::Path;
-use quic_hqrt::Algorithm;
 use serde::Deserialize;
 
 use super::scheme::Scheme;
+use super::signature::Signature;
+use super::studies::Study;
 use super::workload::Workload;
 
 const MOST_CELLS: usize = 100_000;
@@ -28,6 +29,8 @@ pub(super) struct Plan {
     pub(super) trials: usize,
     #[serde(default)]
     pub(super) real_cells: usize,
+    #[serde(default)]
+    pub(super) studies: Vec<Study>,
     #[serde(rename = "grid")]
     pub(super) grids: Vec<Grid>,
 }
@@ -57,7 +60,7 @@ pub(super) struct Cell {
     pub(super) scheme: Scheme,
     pub(super) workload: Workload,
     pub(super) group: String,
-    pub(super) signature: Algorithm,
+    pub(super) signature: Signature,
     pub(super) intermediates: usize,
     pub(super) rtt_ms: f64,
     pub(super) loss_pct: f64,
@@ -203,6 +206,21 @@ impl Grid {
 }
 
 impl Cell {
+    /// The scheme as it stands, with 1 kB over HTTP/3 and no loss.
+    pub(super) fn plain(scheme: Scheme, rtt_ms: f64) -> Self {
+        Self {
+            grid: 0,
+            scheme,
+            workload: Workload::Http3(1000),
+            group: scheme.group().into(),
+            signature: scheme.signature(),
+            intermediates: 0,
+            rtt_ms,
+            loss_pct: 0.0,
+            path: Path::with_round_trip(duration(rtt_ms)),
+        }
+    }
+
     /// The same link without its chances, for what comes before and after a trial.
     pub(super) fn calm_path(&self) -> Path {
         Path::with_round_trip(self.round_trip())
@@ -252,7 +270,10 @@ mod tests {
             Plan::parse(&format!("{PLAN}intermediates = [0, 1]\nloss_pct = [3]")).unwrap();
         assert_eq!(cells.len(), 8);
         assert_eq!(cells[7].to_string(), "pqc-full +1 CA, http3:1000, 31.1 ms, 3 % loss");
-        assert_eq!((cells[7].signature, cells[7].path.to_client.loss), (Algorithm::MlDsa44, 0.03));
+        assert_eq!(
+            (cells[7].signature.as_str(), cells[7].path.to_client.loss),
+            ("ml-dsa-44", 0.03)
+        );
     }
 
     #[test]
@@ -260,7 +281,7 @@ mod tests {
         for (plan, cause) in [
             (format!("{PLAN}los_pct = [1]"), "unknown field `los_pct`"),
             (format!("{PLAN}loss_pct = [nan]"), "`loss_pct` is NaN; expected 0 to 50"),
-            (format!("{PLAN}workloads = ['ftp:1']"), "expected http3, datagram or dtls"),
+            (format!("{PLAN}workloads = ['ftp:1']"), "expected dns, or http3"),
             (format!("{PLAN}signatures = ['dsa']"), "expected one of ecdsa-p256"),
             (PLAN.replace("pqc-full", "fast"), "unknown variant `fast`"),
             (PLAN.replace("version = 1", "version = 2"), "this program reads 1"),
@@ -274,6 +295,6 @@ mod tests {
     #[test]
     fn the_plans_that_ship_are_valid() {
         let plans = FilePath::new(env!("CARGO_MANIFEST_DIR")).join("plans").read_dir().unwrap();
-        assert_eq!(plans.map(|plan| Plan::read(&plan.unwrap().path()).unwrap()).count(), 2);
+        assert_eq!(plans.map(|plan| Plan::read(&plan.unwrap().path()).unwrap()).count(), 3);
     }
 }

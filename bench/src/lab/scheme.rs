@@ -4,13 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::ensure;
+use quic_hqrt::benchmark_only::BenchmarkSignature;
 use quic_hqrt::{
-    Algorithm, Certificates, ClientConfig, ClientConfigBuilder, EarlyData, Handshake,
-    HandshakeKind, Mode, Policy, ServerConfig, ServerConfigBuilder,
+    Algorithm, ClientConfig, ClientConfigBuilder, EarlyData, Handshake, HandshakeKind, Mode,
+    Policy, ServerConfig, ServerConfigBuilder,
 };
 use serde::{Deserialize, Serialize};
 
 use super::plan::Cell;
+use super::signature::{Credentials, Signature};
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,11 +27,15 @@ pub(super) enum Scheme {
     ClassicalFull,
     HqrtFull,
     PqcFull,
+    HybridFull,
 }
 
 impl Scheme {
+    pub(super) const IN_THE_PAPER: [Self; 4] =
+        [Self::ClassicalEarly, Self::HqrtEarly, Self::PqcFull, Self::HybridFull];
+
     pub(super) fn is_resumed(self) -> bool {
-        !matches!(self, Self::ClassicalFull | Self::HqrtFull | Self::PqcFull)
+        !matches!(self, Self::ClassicalFull | Self::HqrtFull | Self::PqcFull | Self::HybridFull)
     }
 
     fn is_classical(self) -> bool {
@@ -52,8 +58,12 @@ impl Scheme {
         if self.is_classical() { "X25519" } else { "X25519MLKEM768" }
     }
 
-    pub(super) fn signature(self) -> Algorithm {
-        if self == Self::PqcFull { Algorithm::MlDsa44 } else { Algorithm::EcdsaP256 }
+    pub(super) fn signature(self) -> Signature {
+        match self {
+            Self::PqcFull => Signature::Standard(Algorithm::MlDsa44),
+            Self::HybridFull => Signature::BenchmarkOnly(BenchmarkSignature::P256MlDsa44),
+            _ => Signature::Standard(Algorithm::EcdsaP256),
+        }
     }
 }
 
@@ -68,24 +78,24 @@ fn groups(cell: &Cell) -> String {
     format!("{}:X25519", cell.group)
 }
 
-pub(super) fn server(
-    cell: &Cell,
-    certificates: &Certificates,
-) -> anyhow::Result<ServerConfigBuilder> {
-    let server = ServerConfig::builder(certificates.identity()?).policy(cell.scheme.policy());
+/// A cell of compact hellos measures only those, so its budget must never run out.
+const ENDLESS: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub(super) fn server(cell: &Cell, credentials: &Credentials) -> ServerConfigBuilder {
+    let server = ServerConfig::builder(credentials.identity.clone()).policy(cell.scheme.policy());
     let server = server.groups(groups(cell)).classical_early_data(cell.scheme.is_classical());
-    // Each cell measures one kind of hello, so the budget never runs out in the middle.
-    let hops = if cell.scheme == Scheme::HqrtRekey { 0 } else { u16::MAX };
-    Ok(server.compact_hops(hops).compact_lifetime(Duration::from_secs(7 * 24 * 3600)))
+    match cell.scheme {
+        Scheme::HqrtEarly => server.compact_hops(u16::MAX).compact_lifetime(ENDLESS),
+        Scheme::HqrtRekey => server.compact_hops(0),
+        _ => server,
+    }
 }
 
-pub(super) fn client(
-    cell: &Cell,
-    certificates: &Certificates,
-) -> anyhow::Result<ClientConfigBuilder> {
-    let client = ClientConfig::builder().trust(certificates.trust()?).policy(cell.scheme.policy());
-    let client = client.groups(groups(cell)).classical_early_data(cell.scheme.is_classical());
-    Ok(client.compact_hops(u16::MAX).compact_lifetime(Duration::from_secs(7 * 24 * 3600)))
+pub(super) fn client(cell: &Cell, credentials: &Credentials) -> ClientConfigBuilder {
+    let client = ClientConfig::builder().trust(credentials.trust.clone());
+    let client = client.policy(cell.scheme.policy()).groups(groups(cell));
+    let client = client.classical_early_data(cell.scheme.is_classical());
+    client.compact_hops(u16::MAX).compact_lifetime(ENDLESS)
 }
 
 /// Keeps a fallback from passing for the scheme. Loss may make early data stale, which is counted.

@@ -1,18 +1,15 @@
 //! Where trials take place: in memory in virtual time, or on loopback behind a relay.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Instant;
 
 use link_emulator::{Captured, Network, Path, Relay};
 use quic_hqrt::http3::ClientBuilder;
 use quic_hqrt::messages::{Dialing, Listener, Transport};
-use quic_hqrt::{Endpoint, ServerConfig};
+use quic_hqrt::{ClientConfig, Connecting, Endpoint, ServerConfig};
 use tokio::runtime::{Builder, Runtime};
 
 use super::clockwork;
-use crate::scheme::HOST;
-
-const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+use crate::scheme::{ANY_PORT, HOST};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Time {
@@ -73,6 +70,17 @@ impl Stage {
                 .endpoint(Endpoint::client_on(network.client_socket()))
                 .resolve(HOST, 443, [Network::SERVER]),
             Self::Real(relay) => client.resolve(HOST, 443, relay.iter().map(Relay::address)),
+        }
+    }
+
+    pub(super) fn connect(&self, config: &ClientConfig) -> Connecting {
+        match self {
+            Self::Virtual(network) => {
+                Endpoint::client_on(network.client_socket()).connect(config, Network::SERVER, HOST)
+            }
+            Self::Real(relay) => {
+                Connecting::dial(config, HOST, 443).addresses(relay.iter().map(Relay::address))
+            }
         }
     }
 

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
-use quic_hqrt::{Certificates, EarlyData, Logs, TicketCache};
+use quic_hqrt::{EarlyData, Handshake, Logs, TicketCache};
 use tokio::time::{sleep, timeout};
 
 use super::plan::Cell;
 use super::scheme;
+use super::signature::Credentials;
 use super::stage::{Stage, Time};
 use super::workload::Answered;
-use crate::scheme::HOST;
 
 /// A visit that takes longer has failed.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ impl Sample {
 struct Rig<'a> {
     cell: &'a Cell,
     stage: Stage,
-    certificates: Certificates,
+    credentials: Credentials,
     tickets: TicketCache,
     logs: Logs,
 }
@@ -51,29 +51,58 @@ pub(super) fn run(
     qlog_dir: Option<&Path>,
     on_trial: &(impl Fn() + Sync),
 ) -> anyhow::Result<Vec<Sample>> {
-    let on_its_own_thread = || {
-        let (mut stage, runtime) = Stage::new(time)?;
-        let request = Certificates::request([HOST]).algorithm(cell.signature);
-        let certificates = request.intermediates(cell.intermediates).issue()?;
-        let mut logs = Logs::default();
-        logs.qlog_dir = qlog_dir.map(Into::into);
-        runtime.block_on(async {
-            cell.workload
-                .serve(scheme::server(cell, &certificates)?.logs(logs.clone()), &mut stage)?;
-            let mut rig =
-                Rig { cell, stage, certificates, tickets: TicketCache::in_memory(), logs };
+    on_its_own_thread(|| {
+        with_rig(cell, time, qlog_dir, async |rig| {
             let mut samples = Vec::new();
             for &seed in seeds {
                 samples.push(rig.trial(seed).await?);
                 on_trial();
             }
-            anyhow::Ok(samples)
+            Ok(samples)
         })
-    };
-    let result = std::thread::scope(|scope| scope.spawn(on_its_own_thread).join());
-    result
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        .with_context(|| format!("in the cell {cell}"))
+    })
+}
+
+/// `count` times over, one client's first visit and its `returns` more.
+pub(super) fn chains(
+    cell: &Cell,
+    tickets: fn() -> TicketCache,
+    returns: usize,
+    count: usize,
+) -> anyhow::Result<Vec<Vec<Sample>>> {
+    with_rig(cell, Time::Virtual, None, async |rig| {
+        let mut chains = vec![Vec::new(); count];
+        for chain in &mut chains {
+            rig.tickets = tickets();
+            for _ in 0..=returns {
+                chain.push(rig.visit(0).await?.0);
+            }
+        }
+        Ok(chains)
+    })
+}
+
+/// Virtual time stays with its thread.
+pub(super) fn on_its_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let result = std::thread::scope(|scope| scope.spawn(work).join());
+    result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn with_rig<T>(
+    cell: &Cell,
+    time: Time,
+    qlog_dir: Option<&Path>,
+    work: impl AsyncFnOnce(&mut Rig<'_>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let credentials = cell.signature.issue(cell.intermediates)?;
+    let (mut stage, runtime) = Stage::new(time)?;
+    let mut logs = Logs::default();
+    logs.qlog_dir = qlog_dir.map(Into::into);
+    let result = runtime.block_on(async {
+        cell.workload.serve(scheme::server(cell, &credentials).logs(logs.clone()), &mut stage)?;
+        work(&mut Rig { cell, stage, credentials, tickets: TicketCache::in_memory(), logs }).await
+    });
+    result.with_context(|| format!("in the cell {cell}"))
 }
 
 impl Rig<'_> {
@@ -87,7 +116,13 @@ impl Rig<'_> {
         } else {
             self.tickets = TicketCache::in_memory();
         }
+        let (sample, handshake) = self.visit(seed).await?;
+        handshake.iter().try_for_each(|handshake| scheme::check(cell, handshake))?;
+        Ok(sample)
+    }
 
+    async fn visit(&self, seed: u64) -> anyhow::Result<(Sample, Option<Handshake>)> {
+        let cell = self.cell;
         let mut path = cell.path.clone();
         path.seed = seed;
         let answered = self.call(path, self.logs.clone()).await?.ok();
@@ -99,16 +134,16 @@ impl Rig<'_> {
             Some(visit) => visit.leave().await.ok(),
             None => None,
         };
-        handshake.iter().try_for_each(|handshake| scheme::check(cell, handshake))?;
         self.settle().await;
         let captured = self.stage.take_capture();
-        Ok(Sample {
+        let sample = Sample {
             seed,
             times,
-            early_data: handshake.map(|handshake| handshake.early_data),
+            early_data: handshake.as_ref().map(|handshake| handshake.early_data),
             bytes: captured.iter().map(|one| one.payload.len() + IPV4_AND_UDP_HEADERS).sum(),
             datagrams: captured.len(),
-        })
+        };
+        Ok((sample, handshake))
     }
 
     /// The outer error is in the set-up, and the inner one is the visit's.
@@ -118,7 +153,7 @@ impl Rig<'_> {
         logs: Logs,
     ) -> anyhow::Result<anyhow::Result<Answered>> {
         let config =
-            scheme::client(self.cell, &self.certificates)?.tickets(self.tickets.clone()).logs(logs);
+            scheme::client(self.cell, &self.credentials).tickets(self.tickets.clone()).logs(logs);
         let caller = self.cell.workload.caller(config, &self.stage)?;
         self.stage.set_path(path);
         self.stage.take_capture();

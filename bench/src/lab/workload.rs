@@ -9,9 +9,12 @@ use axum::routing::get;
 use bytes::Bytes;
 use quic_hqrt::http3::{self, Client};
 use quic_hqrt::messages::{Channel, Dialing, Listener, Transport};
-use quic_hqrt::{ClientConfigBuilder, Handshake, Limits, ServerConfigBuilder};
+use quic_hqrt::{
+    ClientConfigBuilder, Connecting, Connection, Handshake, Limits, ServerConfigBuilder,
+};
 use serde::Deserialize;
 
+use super::dns;
 use super::stage::Stage;
 use crate::scheme::HOST;
 
@@ -21,6 +24,7 @@ use crate::scheme::HOST;
 pub(super) enum Workload {
     Http3(usize),
     Message(Transport, usize),
+    Dns,
 }
 
 const LARGEST_RESPONSE: usize = 10_000_000;
@@ -37,8 +41,9 @@ impl TryFrom<String> for Workload {
                 Ok(Self::Message(Transport::Quic, size))
             }
             Some(("dtls", size @ 1..=LARGEST_MESSAGE)) => Ok(Self::Message(Transport::Dtls, size)),
+            _ if text == "dns" => Ok(Self::Dns),
             _ => Err(format!(
-                "expected http3, datagram or dtls and a size, as in \"http3:1000\"; responses go up to \
+                "expected dns, or http3, datagram or dtls and a size, as in \"http3:1000\"; responses go up to \
                  {LARGEST_RESPONSE} bytes and messages to {LARGEST_MESSAGE}"
             )),
         }
@@ -51,6 +56,7 @@ impl fmt::Display for Workload {
             Self::Http3(size) => write!(out, "http3:{size}"),
             Self::Message(Transport::Quic, size) => write!(out, "datagram:{size}"),
             Self::Message(_, size) => write!(out, "dtls:{size}"),
+            Self::Dns => write!(out, "dns"),
         }
     }
 }
@@ -59,6 +65,7 @@ impl fmt::Display for Workload {
 pub(super) enum Caller {
     Http3(Client, usize),
     Message(Box<Dialing>, Bytes),
+    Dns(Box<Connecting>),
 }
 
 /// A visit whose answer is complete.
@@ -71,6 +78,7 @@ pub(super) struct Answered {
 enum Open {
     Http3(Client, Handshake),
     Message(Channel),
+    Dns(Connection),
 }
 
 impl Workload {
@@ -87,6 +95,7 @@ impl Workload {
         config: ServerConfigBuilder,
         stage: &mut Stage,
     ) -> anyhow::Result<()> {
+        let config = if self == Self::Dns { config.alpn(dns::ALPN) } else { config };
         let config = config.limits(self.limits()).build()?;
         match self {
             Self::Http3(size) => {
@@ -102,6 +111,7 @@ impl Workload {
             Self::Message(transport, _) => {
                 drop(tokio::spawn(echo(stage.listener(transport, config)?)))
             }
+            Self::Dns => drop(tokio::spawn(dns::serve(stage.endpoint(config)?))),
         }
         Ok(())
     }
@@ -120,6 +130,7 @@ impl Workload {
                 let dialing = stage.dial(Dialing::new(transport, &config.build()?, HOST, 443));
                 Caller::Message(Box::new(dialing), vec![b'x'; size].into())
             }
+            Self::Dns => Caller::Dns(Box::new(stage.connect(&config.alpn(dns::ALPN).build()?))),
         })
     }
 }
@@ -162,6 +173,12 @@ impl Caller {
                 ensure!(reply == message, "the message came back changed");
                 Ok(Answered { first_byte: time, last_byte: time, open: Open::Message(channel) })
             }
+            Self::Dns(connecting) => {
+                let connection = connecting.early().await?.assume_replay_safe();
+                dns::ask(&connection).await?;
+                let time = stage.now() - start;
+                Ok(Answered { first_byte: time, last_byte: time, open: Open::Dns(connection) })
+            }
         }
     }
 }
@@ -178,6 +195,13 @@ impl Answered {
                 let handshake = channel.established().await?;
                 channel.wait_for_tickets().await;
                 channel.close().await;
+                Ok(handshake)
+            }
+            Open::Dns(connection) => {
+                let handshake = connection.established().await?;
+                connection.wait_for_tickets().await;
+                connection.close(0, b"");
+                connection.closed().await;
                 Ok(handshake)
             }
         }

@@ -33,6 +33,9 @@ bool Succeeds(Args... args) {
 constexpr HQRTKEM kMLKEM512 = OQS_KEM_ROW(ml_kem_512);
 constexpr HQRTKEM kMLKEM768 = OQS_KEM_ROW(ml_kem_768);
 constexpr HQRTKEM kMLKEM1024 = OQS_KEM_ROW(ml_kem_1024);
+#if defined(HQRT_BENCHMARK_ALGORITHMS)
+constexpr HQRTKEM kHQC128 = OQS_KEM_ROW(hqc_128);
+#endif
 
 // A group that libssl does not know yet also needs its name in `kNamedGroups`.
 constexpr HQRTGroup kGroups[] = {
@@ -45,6 +48,10 @@ constexpr HQRTGroup kGroups[] = {
     {SSL_GROUP_MLKEM512, &kMLKEM512, 0, HQRTGroup::Order::kKEMFirst},
     {SSL_GROUP_MLKEM768, &kMLKEM768, 0, HQRTGroup::Order::kKEMFirst},
     {SSL_GROUP_MLKEM1024, &kMLKEM1024, 0, HQRTGroup::Order::kKEMFirst},
+#if defined(HQRT_BENCHMARK_ALGORITHMS)
+    {kGroupX25519HQC128, &kHQC128, SSL_GROUP_X25519,
+     HQRTGroup::Order::kKEMFirst},
+#endif
 };
 
 // BeginOperation counts a KEM operation. The first one also makes liboqs draw

@@ -37,6 +37,9 @@ struct HQRTKEM {
                 const uint8_t *private_key);
 };
 
+// A private code, for benchmarks only.
+inline constexpr uint16_t kGroupX25519HQC128 = 0xfea3;
+
 // An HQRTGroup is a row of H1's table.
 struct HQRTGroup {
   enum class Order { kKEMFirst, kClassicalFirst };

@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+#[cfg(feature = "benchmark-algorithms")]
+mod benchmark_signatures;
 mod groups;
 mod harness;
 mod key_schedule;

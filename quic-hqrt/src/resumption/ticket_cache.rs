@@ -30,6 +30,7 @@ pub struct TicketCache(Arc<Backing>);
 enum Backing {
     Memory(Mutex<Servers>),
     File(CacheFile),
+    Nothing,
 }
 
 /// In order of use, the latest last.
@@ -75,6 +76,11 @@ impl TicketCache {
         Self(Arc::new(Backing::Memory(Mutex::default())))
     }
 
+    /// A cache that keeps nothing, so that every visit is a first visit.
+    pub fn disabled() -> Self {
+        Self(Arc::new(Backing::Nothing))
+    }
+
     /// A cache in a file of mode 0600, which several processes may use at once.
     ///
     /// A file that is damaged or cannot be written costs a `tracing` warning and a full handshake.
@@ -90,13 +96,15 @@ impl TicketCache {
         change: impl Fn(&mut Server) -> T + Send + 'static,
     ) -> T {
         let now = clock::posix_seconds();
-        if let Backing::Memory(servers) = &*self.0 {
-            return lock(servers).update(server, now, change);
+        match &*self.0 {
+            Backing::Memory(servers) => return lock(servers).update(server, now, change),
+            Backing::Nothing => return change(&mut Server::default()),
+            Backing::File(_) => (),
         }
         let (backing, server) = (self.0.clone(), server.to_owned());
         let on_disk = tokio::task::spawn_blocking(move || match &*backing {
             Backing::File(file) => file.update(&server, now, change),
-            Backing::Memory(_) => T::default(),
+            Backing::Memory(_) | Backing::Nothing => T::default(),
         });
         on_disk.await.unwrap_or_default()
     }

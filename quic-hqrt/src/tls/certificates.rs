@@ -65,8 +65,16 @@ impl Algorithm {
             Self::MlDsa87 => "ml-dsa-87",
         }
     }
+}
 
-    fn generate(self) -> Result<PKey<Private>, ErrorStack> {
+/// How a chain's keys and signatures are made.
+pub(super) trait Signing {
+    fn generate(&self) -> Result<PKey<Private>, ErrorStack>;
+    fn sign(&self, certificate: X509Builder, key: &PKey<Private>) -> Result<X509, ErrorStack>;
+}
+
+impl Signing for Algorithm {
+    fn generate(&self) -> Result<PKey<Private>, ErrorStack> {
         let on_curve =
             |curve| PKey::from_ec_key(EcKey::generate(&*EcGroup::from_curve_name(curve)?)?);
         match self {
@@ -80,12 +88,13 @@ impl Algorithm {
         }
     }
 
-    fn sign(self, certificate: &mut X509Builder, key: &PKey<Private>) -> Result<(), ErrorStack> {
+    fn sign(&self, mut certificate: X509Builder, key: &PKey<Private>) -> Result<X509, ErrorStack> {
         match self {
             Self::EcdsaP256 | Self::Rsa2048 => certificate.sign(key, MessageDigest::sha256()),
             Self::EcdsaP384 => certificate.sign(key, MessageDigest::sha384()),
-            _ => boringssl_patches::sign_without_digest(certificate, key),
-        }
+            _ => boringssl_patches::sign_without_digest(&mut certificate, key),
+        }?;
+        Ok(certificate.build())
     }
 }
 
@@ -163,6 +172,23 @@ impl CertificateRequest {
 
     /// Makes the keys and certificates.
     pub fn issue(self) -> Result<Certificates, SetupError> {
+        let (authority, Identity { leaf, issuers, key }) = self.issue_chain(&self.algorithm)?;
+        let encode = || {
+            let chain = [leaf].into_iter().chain(issuers).map(|certificate| certificate.to_pem());
+            Ok(Certificates {
+                ca: authority.to_pem()?,
+                chain: chain.collect::<Result<Vec<_>, _>>()?.concat(),
+                key: key.private_key_to_pem_pkcs8()?.into(),
+            })
+        };
+        encode().map_err(SetupError::tls)
+    }
+
+    /// The authority's certificate, and the chain under it.
+    pub(super) fn issue_chain(
+        &self,
+        signing: &dyn Signing,
+    ) -> Result<(X509, Identity), SetupError> {
         if self.names.is_empty() {
             return Err(SetupError::Setting("a certificate needs at least one name".into()));
         }
@@ -172,36 +198,39 @@ impl CertificateRequest {
                  international names as xn--"
             )));
         }
-        self.issue_chain().map_err(SetupError::tls)
+        self.issue_each(signing).map_err(SetupError::tls)
     }
 
-    fn issue_chain(&self) -> Result<Certificates, ErrorStack> {
+    fn issue_each(&self, signing: &dyn Signing) -> Result<(X509, Identity), ErrorStack> {
         // Trust stores look authorities up by name, so each needs its own.
         let tag = u32::from_be_bytes(random());
-        let mut issuer =
-            self.issue_one(&format!("hqrt development CA {tag:08x}"), Role::Authority, None)?;
-        let ca = issuer.0.to_pem()?;
-        let mut chain = Vec::new();
+        let mut issuer = self.issue_one(
+            signing,
+            &format!("hqrt development CA {tag:08x}"),
+            Role::Authority,
+            None,
+        )?;
+        let (authority, mut issuers) = (issuer.0.clone(), Vec::new());
         for number in 1..=self.intermediates {
             let name = format!("hqrt intermediate {tag:08x} {number}");
-            issuer = self.issue_one(&name, Role::Authority, Some(&issuer))?;
-            chain.splice(0..0, issuer.0.to_pem()?);
+            issuer = self.issue_one(signing, &name, Role::Authority, Some(&issuer))?;
+            issuers.insert(0, issuer.0.clone());
         }
         // RFC 5280 limits a common name to 64 characters.
         let name =
             Some(self.names[0].as_str()).filter(|name| name.len() <= 64).unwrap_or("hqrt server");
-        let (leaf, key) = self.issue_one(name, Role::Leaf, Some(&issuer))?;
-        chain.splice(0..0, leaf.to_pem()?);
-        Ok(Certificates { ca, chain, key: key.private_key_to_pem_pkcs8()?.into() })
+        let (leaf, key) = self.issue_one(signing, name, Role::Leaf, Some(&issuer))?;
+        Ok((authority, Identity { leaf, issuers, key }))
     }
 
     fn issue_one(
         &self,
+        signing: &dyn Signing,
         common_name: &str,
         role: Role,
         issuer: Option<&(X509, PKey<Private>)>,
     ) -> Result<(X509, PKey<Private>), ErrorStack> {
-        let key = self.algorithm.generate()?;
+        let key = signing.generate()?;
         let mut subject = X509Name::builder()?;
         subject.append_entry_by_nid(Nid::COMMONNAME, common_name)?;
         let subject = subject.build();
@@ -254,8 +283,7 @@ impl CertificateRequest {
         for extension in &extensions {
             certificate.append_extension(extension)?;
         }
-        self.algorithm.sign(&mut certificate, issuer_key)?;
-        Ok((certificate.build(), key))
+        Ok((signing.sign(certificate, issuer_key)?, key))
     }
 }
 

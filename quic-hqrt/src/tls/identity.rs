@@ -20,9 +20,9 @@ use crate::SetupError;
 /// A certificate chain and its private key: ECDSA, Ed25519, RSA or ML-DSA.
 #[derive(Clone)]
 pub struct Identity {
-    leaf: X509,
-    issuers: Vec<X509>,
-    key: PKey<Private>,
+    pub(super) leaf: X509,
+    pub(super) issuers: Vec<X509>,
+    pub(super) key: PKey<Private>,
 }
 
 impl Identity {

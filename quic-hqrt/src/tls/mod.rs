@@ -1,5 +1,7 @@
 //! Identities, trust and policy, and the TLS objects that follow from them.
 
+#[cfg(feature = "benchmark-algorithms")]
+pub mod benchmark_only;
 mod certificates;
 mod cipher_suite;
 mod client;

@@ -23,11 +23,14 @@ enum Strength {
     Hqrt,
 }
 
+const HQC_GROUP: &str = "X25519HQC128";
+
 /// BoringSSL's name for each group, its IANA name where that differs, and what it counts as (H1).
 const GROUPS: &[(&str, &str, Strength)] = &[
     ("X25519MLKEM768", "", Strength::Hqrt),
     ("SecP256r1MLKEM768", "", Strength::Hqrt),
     ("SecP384r1MLKEM1024", "", Strength::Hqrt),
+    (HQC_GROUP, "", Strength::Hqrt),
     ("MLKEM512", "", Strength::PostQuantum),
     ("MLKEM768", "", Strength::PostQuantum),
     ("MLKEM1024", "", Strength::PostQuantum),
@@ -42,10 +45,19 @@ const POST_QUANTUM_CODES: &[(&str, u16)] = &[
     ("X25519MLKEM768", 0x11ec),
     ("SecP256r1MLKEM768", 0x11eb),
     ("SecP384r1MLKEM1024", 0x11ed),
+    (HQC_GROUP, 0xfea3),
     ("MLKEM512", 0x0200),
     ("MLKEM768", 0x0201),
     ("MLKEM1024", 0x0202),
 ];
+
+fn nameable_groups() -> impl Iterator<Item = &'static (&'static str, &'static str, Strength)> {
+    #[cfg(feature = "benchmark-algorithms")]
+    let has_hqc = super::benchmark_only::is_hqc_allowed();
+    #[cfg(not(feature = "benchmark-algorithms"))]
+    let has_hqc = false;
+    GROUPS.iter().filter(move |group| has_hqc || group.0 != HQC_GROUP)
+}
 
 pub(super) fn is_post_quantum(group: &str) -> bool {
     GROUPS.iter().any(|(name, _, strength)| *name == group && *strength > Strength::Classical)
@@ -101,6 +113,8 @@ impl TlsOptions {
             context.set_tls13_cipher_suites(&codes).map_err(SetupError::tls)?;
         }
         context.set_clock::<TlsClock>();
+        #[cfg(feature = "benchmark-algorithms")]
+        boringssl_patches::watch_messages(&mut context);
         // What `AsyncWrite` allows its callers.
         context.set_mode(SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE);
         if let Some(path) = key_log {
@@ -155,9 +169,9 @@ impl TlsOptions {
         for given in self.groups.split([':', ',', ' ']).filter(|given| !given.is_empty()) {
             let is_given = |name: &str| name.eq_ignore_ascii_case(given);
             let Some((name, _, strength)) =
-                GROUPS.iter().find(|(name, iana, _)| is_given(name) || is_given(iana))
+                nameable_groups().find(|(name, iana, _)| is_given(name) || is_given(iana))
             else {
-                let known: Vec<_> = GROUPS.iter().map(|group| group.0).collect();
+                let known: Vec<_> = nameable_groups().map(|group| group.0).collect();
                 return Err(SetupError::Setting(format!(
                     "unknown group {given:?}; expected {}",
                     known.join(", ")

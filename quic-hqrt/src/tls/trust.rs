@@ -36,6 +36,8 @@ enum Anchors {
     System,
     Only(Vec<X509>),
     Anyone,
+    #[cfg(feature = "benchmark-algorithms")]
+    Benchmark(X509, boringssl_patches::BenchmarkSignature),
 }
 
 impl Trust {
@@ -58,6 +60,14 @@ impl Trust {
     /// used by a client that verifies.
     pub fn dangerously_anyone() -> Self {
         Self(Anchors::Anyone)
+    }
+
+    #[cfg(feature = "benchmark-algorithms")]
+    pub(super) fn for_benchmark(
+        authority: X509,
+        signature: boringssl_patches::BenchmarkSignature,
+    ) -> Self {
+        Self(Anchors::Benchmark(authority, signature))
     }
 
     /// Like [`install`](Self::install), on a server, whose tickets it binds to these settings.
@@ -90,10 +100,19 @@ impl Trust {
             .set_verify_algorithm_prefs(&SIGNATURE_SCHEMES.map(SslSignatureAlgorithm::from))
             .map_err(SetupError::tls)?;
         let mut fingerprint = Sha256::new();
+        if !matches!(self.0, Anchors::Anyone) {
+            context.set_verify(SslVerifyMode::PEER);
+        }
         match &self.0 {
             Anchors::Anyone => return Ok("anyone".into()),
             Anchors::Only(certificates) => {
                 add(context, certificates, &mut fingerprint).map_err(SetupError::tls)?;
+            }
+            #[cfg(feature = "benchmark-algorithms")]
+            Anchors::Benchmark(authority, signature) => {
+                add(context, std::slice::from_ref(authority), &mut fingerprint)
+                    .and_then(|()| signature.demand(context))
+                    .map_err(SetupError::tls)?;
             }
             Anchors::System => {
                 let found = openssl_probe::probe();
@@ -107,7 +126,6 @@ impl Trust {
                 }
             }
         }
-        context.set_verify(SslVerifyMode::PEER);
         // As in curl, trusting an intermediate or the leaf itself is enough.
         context.cert_store_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN);
         Ok(BASE64_URL_SAFE_NO_PAD.encode(&fingerprint.finish()[..18]))

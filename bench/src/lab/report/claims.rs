@@ -11,13 +11,18 @@ use crate::lab::workload::Workload;
 const ROUND_TRIPS: [f64; 5] = [0.0, 20.0, 50.0, 100.0, 150.0];
 
 /// From Abdul and Ramana: Table 5's means at those round trips, and Table 7's percentiles at 50 ms.
-const PAPER: [(Scheme, [f64; 5], [f64; 6]); 3] = [
+const PAPER: [(Scheme, [f64; 5], [f64; 6]); 4] = [
     (Scheme::ClassicalEarly, [1.2, 21.4, 51.3, 101.2, 151.4], [50.8, 51.3, 51.9, 52.4, 52.8, 54.1]),
     (Scheme::HqrtEarly, [1.3, 22.1, 52.6, 102.8, 153.1], [52.0, 52.6, 53.2, 53.8, 54.3, 55.6]),
     (
         Scheme::PqcFull,
         [28.4, 76.3, 128.7, 228.5, 328.9],
         [126.1, 128.7, 131.4, 134.2, 136.8, 142.5],
+    ),
+    (
+        Scheme::HybridFull,
+        [31.2, 84.9, 134.9, 184.9, 205.6],
+        [132.3, 134.9, 137.6, 140.8, 143.1, 149.7],
     ),
 ];
 

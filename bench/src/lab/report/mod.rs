@@ -9,6 +9,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::agreement::{self, Agreement};
 use super::outcome::{Estimate, Outcome, PERCENTILES};
 use super::plan::Plan;
+use super::studies::Table;
 
 const STYLE: &str = "body{max-width:75rem;margin:auto;padding:1rem;font:15px/1.45 system-ui,sans-serif;\
     color:#1b1f24;background:#fff}table{border-collapse:collapse;font-variant-numeric:tabular-nums}\
@@ -21,6 +22,7 @@ pub(super) fn page(
     plan: &Plan,
     outcomes: &[Outcome],
     agreements: &[Agreement],
+    tables: &[Table],
 ) -> anyhow::Result<String> {
     let mut sections = Vec::new();
     for (index, grid) in plan.grids.iter().enumerate() {
@@ -62,6 +64,7 @@ pub(super) fn page(
                 (claims::where_hqrt_loses(plan, outcomes))
                 @for section in sections { (section) }
                 (real_sockets(agreements))
+                @for table in tables { (table.to_html()) }
             }
         }
     };

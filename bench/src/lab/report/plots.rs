@@ -9,7 +9,7 @@ use plotters::prelude::*;
 use crate::lab::outcome::Outcome;
 
 /// Okabe and Ito's colours, which most colour-blind readers can tell apart.
-const COLOURS: [RGBColor; 7] = [
+const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),
@@ -17,6 +17,7 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(204, 121, 167),
     RGBColor(213, 94, 0),
     RGBColor(60, 60, 60),
+    RGBColor(190, 180, 40),
 ];
 /// The conditions that a plot is made for, as nearly as the grid has them.
 const USUAL_RTT_MS: f64 = 50.0;

@@ -1,0 +1,58 @@
+//! Signature schemes that libcrypto lacks, for benchmarks.
+
+use std::ffi::c_int;
+
+use boring::error::ErrorStack;
+use boring::pkey::{PKey, PKeyRef, Private};
+use boring::ssl::{SslContextBuilder, SslSignatureAlgorithm};
+use boring::x509::X509Ref;
+use boring_sys::{EVP_PKEY, X509, X509_STORE_CTX};
+use foreign_types::{ForeignType, ForeignTypeRef};
+
+unsafe extern "C" {
+    safe fn HQRT_benchmark_generate_key(code: u16) -> *mut EVP_PKEY;
+    fn HQRT_benchmark_sign_certificate(certificate: *mut X509, key: *const EVP_PKEY) -> c_int;
+    fn HQRT_benchmark_verify_callback(ok: c_int, context: *mut X509_STORE_CTX) -> c_int;
+}
+
+/// A scheme under a private TLS code. Its keys live in memory only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u16)]
+pub enum BenchmarkSignature {
+    /// The composite of ML-DSA-44 and ECDSA on P-256. Both halves must verify.
+    P256MlDsa44 = 0xfe44,
+    /// Falcon-512, from liboqs.
+    Falcon512 = 0xfed7,
+    /// SPHINCS+-SHA2-128f-simple, from liboqs.
+    SphincsSha2_128f = 0xfeb3,
+}
+
+impl BenchmarkSignature {
+    /// Makes a key.
+    pub fn generate(self) -> Result<PKey<Private>, ErrorStack> {
+        let key = HQRT_benchmark_generate_key(self as u16);
+        // SAFETY: the new key's one reference moves to the result.
+        if key.is_null() { Err(ErrorStack::get()) } else { Ok(unsafe { PKey::from_ptr(key) }) }
+    }
+
+    /// Signs a certificate with a key from [`generate`](Self::generate).
+    pub fn sign(certificate: &mut X509Ref, key: &PKeyRef<Private>) -> Result<(), ErrorStack> {
+        // SAFETY: both are valid, and the function checks the key's type.
+        let is_signed =
+            unsafe { HQRT_benchmark_sign_certificate(certificate.as_ptr(), key.as_ptr()) };
+        if is_signed == 1 { Ok(()) } else { Err(ErrorStack::get()) }
+    }
+
+    /// Makes `context` demand that its peer signs with this scheme, and lets it check such chains.
+    pub fn demand(self, context: &mut SslContextBuilder) -> Result<(), ErrorStack> {
+        // SAFETY: the context is valid, and the callback keeps no state.
+        unsafe {
+            boring_sys::SSL_CTX_set_verify(
+                context.as_ptr(),
+                boring_sys::SSL_VERIFY_PEER,
+                Some(HQRT_benchmark_verify_callback),
+            );
+        }
+        context.set_verify_algorithm_prefs(&[SslSignatureAlgorithm::from(self as u16)])
+    }
+}

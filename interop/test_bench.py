@@ -1,0 +1,109 @@
+"""`hqrt-bench run` and `load`, as a researcher would use them. $HQRT_BENCH names the program."""
+
+import csv
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from program import HQRT, hqrt, run
+
+BENCH = Path(os.environ.get("HQRT_BENCH", HQRT.with_name("hqrt-bench"))).resolve()
+
+RETURNS = ["classical-0rtt", "mlkem-0rtt", "hqrt-0rtt", "hqrt-rekey"]
+FIRST_VISITS = ["classical-full", "hqrt-full", "pqc-full", "hybrid-full"]
+
+# So long that CPU time on a busy machine cannot pass for a round trip.
+RTT = 2000
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """Runs one grid, and gives the samples."""
+
+    def run_grid(trials=1, **grid):
+        keys = "".join(f"{key} = {json.dumps(value)}\n" for key, value in grid.items())
+        plan = tmp_path / "plan.toml"
+        plan.write_text(f"version = 1\ntrials = {trials}\n[[grid]]\n{keys}")
+        result = run(BENCH, "run", plan, "--out", tmp_path / "out")
+        assert result.returncode == 0, result.stderr
+        with (tmp_path / "out/samples.csv").open() as samples:
+            return list(csv.DictReader(samples))
+
+    return run_grid
+
+
+def round_trips(sample):
+    return round(float(sample["ttfb_ms"]) / RTT)
+
+
+def test_return_visits_take_one_round_trip_and_first_visits_two(lab):
+    samples = lab(schemes=RETURNS + FIRST_VISITS, rtt_ms=[RTT])
+    assert {row["scheme"]: (round_trips(row), row["early_data"]) for row in samples} == {
+        **dict.fromkeys(RETURNS, (1, "accepted")),
+        **dict.fromkeys(FIRST_VISITS[:2], (2, "not-offered")),
+        # Their chains are past the amplification limit.
+        **dict.fromkeys(FIRST_VISITS[2:], (3, "not-offered")),
+    }
+
+
+def test_each_workload_is_answered_in_early_data(lab):
+    workloads = ["http3:10000", "datagram:100", "dtls:1000", "dtls:1360", "dns"]
+    samples = lab(schemes=["hqrt-0rtt"], workloads=workloads, rtt_ms=[50])
+    assert [(row["workload"], row["ok"], row["early_data"]) for row in samples] == [
+        (workload, "true", "accepted") for workload in workloads
+    ]
+
+
+def test_larger_signatures_and_groups_show_on_the_wire(lab):
+    signatures = ["ecdsa-p256", "falcon-512", "p256-ml-dsa-44", "sphincs-sha2-128f"]
+    groups = ["X25519MLKEM768", "X25519HQC128"]
+    samples = lab(schemes=["hqrt-full"], signatures=signatures, groups=groups, rtt_ms=[50])
+    assert {row["ok"] for row in samples} == {"true"}
+    ml_kem, hqc = ([int(r["bytes"]) for r in samples if r["group"] == group] for group in groups)
+    assert ml_kem == sorted(ml_kem)
+    assert all(small + 4000 < large for small, large in zip(ml_kem, hqc, strict=True))
+
+
+def test_schemes_share_their_seeds_and_failures_are_rows(lab):
+    samples = lab(trials=3, schemes=["classical-full", "hqrt-full"], rtt_ms=[50], mtu=1000)
+    assert [row["seed"] for row in samples[:3]] == [row["seed"] for row in samples[3:]]
+    assert {(row["ok"], row["ttfb_ms"]) for row in samples} == {("false", "")}
+
+
+def test_the_report_is_offline_and_a_grids_name_stays_text(lab, tmp_path):
+    lab(trials=5, name="<script>", schemes=["hqrt-0rtt"], rtt_ms=[20, 50], loss_pct=[0, 10])
+    page = (tmp_path / "out/report.html").read_text()
+    assert page.count("<svg") == 6
+    assert "&lt;script&gt;" in page
+    assert not any(outside in page for outside in ["<script", "src=", "href="])
+
+
+def test_a_server_refuses_the_benchmarks_group(root, certificates, tmp_path):
+    flags = ["--check", "--root", root, "--state-dir", tmp_path, *certificates.flags, "--groups"]
+    assert hqrt("serve", *flags, "SecP256r1MLKEM768").returncode == 0
+    refused = hqrt("serve", *flags, "X25519HQC128")
+    assert refused.returncode != 0
+    assert "X25519HQC128" in refused.stderr
+
+
+def load(server, *flags, path=""):
+    result = run(BENCH, "load", server.url + path, "--cacert", server.ca, "--json", *flags)
+    return result, json.loads(result.stdout or "{}")
+
+
+def test_load_makes_the_share_of_resumed_visits_that_is_asked_for(serve):
+    server = serve()
+    result, tally = load(server, "-c", "4", "-n", "40", "--resumed", "75", "--requests", "2")
+    assert (result.returncode, tally["requests"], tally["failed"]) == (0, 80, 0)
+    visits = {(kind["handshake"], kind["early_data"]): kind["visits"] for kind in tally["kinds"]}
+    assert visits == {("full", "not-offered"): 10, ("resumed", "accepted"): 30}
+    # Each client's first visit fetches its tickets, and is not counted.
+    assert len(server.logged(84)) == 84
+
+
+def test_load_names_a_wrong_url_before_it_begins(serve):
+    result, _ = load(serve(), "-n", "5", path="missing")
+    assert result.returncode == 1
+    assert "404" in result.stderr
