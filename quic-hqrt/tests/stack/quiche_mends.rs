@@ -136,3 +136,48 @@ async fn a_hello_gets_through_six_losses_within_four_probe_timeouts() {
     world.visit_with(&client, get_request("/bytes/10")).await;
     assert_eq!(qlogs.probe_timeouts(), 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_gets_only_acknowledgements_backs_off() {
+    let world = World::new();
+    world.serve(world.server());
+    let mut path = Path::with_round_trip(RTT);
+    path.to_client.mtu = Some(200);
+    // The server acknowledges the first half of the hello by itself.
+    path.to_server.drops = vec![1];
+    world.network.set_path(path);
+    world.network.start_capture();
+    assert!(world.connect(world.client_config()).await.is_err());
+    let sent = packets(&world.network.captured(), Direction::ToServer, Kind::Initial).len();
+    assert!((8..25).contains(&sent), "{sent}");
+}
+
+/// A first visit whose chain fills the window, and whose ServerHello is lost.
+async fn visit_without_a_server_hello(clients_losses: [u64; 2], qlogs: &Qlogs) -> Visit {
+    let request = Certificates::request([HOST]).algorithm(Algorithm::MlDsa65);
+    let world = World::with_certificates(request.issue().unwrap());
+    world.serve(world.server().logs(qlogs.logs()));
+    let mut path = Path::with_round_trip(RTT);
+    (path.to_client.drops, path.to_server.drops) = (vec![0], clients_losses.into());
+    world.network.set_path(path);
+    world.visit().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_server_hello_is_replaced_whole_though_the_window_is_full() {
+    let visit = visit_without_a_server_hello([2, 4], &Qlogs::new()).await;
+    let initials = packets(&visit.captured, Direction::ToClient, Kind::Initial);
+    let sizes: Vec<_> = initials.iter().map(|packet| packet.bytes.len()).collect();
+    assert_eq!(sizes.iter().filter(|size| **size == 1200).count(), 2, "{sizes:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_first_sample_does_not_stay_in_the_round_trip() {
+    let qlogs = Qlogs::new();
+    visit_without_a_server_hello([2, 3], &qlogs).await;
+    let metrics = qlogs.events("server", "quic:recovery_metrics_updated");
+    let estimates: Vec<_> =
+        metrics.iter().filter_map(|data| data["smoothed_rtt"].as_f64()).collect();
+    assert!(estimates.iter().any(|ms| *ms > 1000.0), "{estimates:?}");
+    assert!(*estimates.last().unwrap() < 45.0, "{estimates:?}");
+}
