@@ -152,8 +152,8 @@ impl Crowd {
             member.returning.as_ref().or(member.new.as_ref().filter(|_| number == 0))
         {
             let first = visit(client, &self.url.to_string(), 1).await;
-            first.with_context(|| format!("a first visit to {} failed", self.address))?;
             client.close().await;
+            first.with_context(|| format!("a first visit to {} failed", self.address))?;
         }
         Ok(member)
     }

@@ -174,6 +174,8 @@ pub(crate) struct Record {
     alert: Option<u8>,
     tickets: Vec<SslSession>,
     pub(crate) flight: Flight,
+    /// A message of over 16 kB comes in pieces.
+    pub(crate) unsplit: Vec<u8>,
     pub(crate) early_secret: Option<Vec<u8>>,
 }
 

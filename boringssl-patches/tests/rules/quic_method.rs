@@ -66,12 +66,14 @@ unsafe extern "C" fn add_handshake_data(
     data: *const u8,
     len: usize,
 ) -> c_int {
-    let (ssl, mut data) = unsafe { (SslRef::from_ptr(ssl), std::slice::from_raw_parts(data, len)) };
-    while !data.is_empty() {
-        let (message, rest) =
-            data.split_at(4 + u32::from_be_bytes([0, data[1], data[2], data[3]]) as usize);
-        record_of(ssl).flight.push_back((level, Message(message.to_vec())));
-        data = rest;
+    let (ssl, data) = unsafe { (SslRef::from_ptr(ssl), std::slice::from_raw_parts(data, len)) };
+    let record = &mut *record_of(ssl);
+    record.unsplit.extend(data);
+    while let [_, a, b, c, ..] = record.unsplit[..]
+        && let length = 4 + u32::from_be_bytes([0, a, b, c]) as usize
+        && length <= record.unsplit.len()
+    {
+        record.flight.push_back((level, Message(record.unsplit.drain(..length).collect())));
     }
     1
 }
