@@ -19,6 +19,10 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// It takes BoringSSL's allocations too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// HTTP/3 whose 0-RTT is post-quantum and replay-safe.
 #[derive(Parser)]
 #[command(

@@ -1,11 +1,12 @@
 //! The HTTP/3 server.
 
+use std::cell::RefCell;
 use std::future::{Future, IntoFuture, pending, poll_fn};
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -233,7 +234,7 @@ impl Peer {
         streams: (SendStream, RecvStream),
         h3: &h3::server::Connection<Transport, Bytes>,
         service: S,
-    ) -> impl Future<Output = ()> + use<S, B>
+    ) -> Pin<Box<impl Future<Output = ()> + use<S, B>>>
     where
         S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>>,
         B: http_body::Body<Error: Into<BoxError>>,
@@ -241,7 +242,8 @@ impl Peer {
         let cancelled = streams.0.stopped();
         let exchange = Exchange::new(streams, Section::Request);
         let resolver = h3.create_resolver(FrameStream::new(BufRecvStream::new(exchange)));
-        async move {
+        // Boxed, or spawning would copy its many kilobytes three times.
+        Box::pin(async move {
             tokio::select! {
                 biased;
                 result = self.answer(resolver, service) => {
@@ -249,7 +251,7 @@ impl Peer {
                 }
                 _ = cancelled => (),
             }
-        }
+        })
     }
 
     /// Waits until the client has all that was written, unless it seems to be gone.
@@ -261,7 +263,7 @@ impl Peer {
             false => (write_timeout, Code::H3_EXCESSIVE_LOAD),
         };
         let mut unsent = connection.unsent_bytes();
-        while within(patience, connection.closed()).await.is_none() {
+        while within(patience, pin!(connection.closed())).await.is_none() {
             if std::mem::replace(&mut unsent, connection.unsent_bytes()) == unsent {
                 connection.close(code.value(), b"");
             }
@@ -278,7 +280,7 @@ impl Peer {
         B: http_body::Body<Error: Into<BoxError>>,
     {
         let connection = &self.connection;
-        let head = within(connection.limits().head_timeout, resolver.resolve_request()).await;
+        let head = within(connection.limits().head_timeout, pin!(resolver.resolve_request())).await;
         let head = head.ok_or(Error::TimedOut("send the head of its request"))?;
         let (mut request, stream) = head.map_err(|error| Error::from_h3(error, connection))?;
         let (method, id) = (request.method().clone(), stream.id().into_inner());
@@ -341,9 +343,9 @@ impl Peer {
             && !matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         fields::remove_connection_specific(&mut head.headers);
         if let Some(length) = body.size_hint().exact().filter(|_| has_body) {
-            head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
+            head.headers.entry(CONTENT_LENGTH).or_insert_with(|| length.into());
         }
-        if let Ok(date) = HeaderValue::try_from(httpdate::fmt_http_date(clock::wall())) {
+        if let Some(date) = date_now() {
             head.headers.entry(DATE).or_insert(date);
         }
         let content_length = fields::content_length(&head.headers);
@@ -373,18 +375,34 @@ async fn time_to_leave(
     patience: Option<Duration>,
     not_before: Option<Instant>,
 ) {
-    within(patience, async { drop(is_draining.wait_for(|draining| *draining).await) }).await;
+    within(patience, pin!(async { drop(is_draining.wait_for(|draining| *draining).await) })).await;
     if let Some(time) = not_before {
         sleep_until(time).await;
     }
 }
 
 /// What `future` gives, unless there is a limit and it takes longer.
-async fn within<T>(limit: Option<Duration>, future: impl Future<Output = T>) -> Option<T> {
+async fn within<T>(
+    limit: Option<Duration>,
+    future: Pin<&mut impl Future<Output = T>>,
+) -> Option<T> {
     match limit {
         Some(limit) => tokio::time::timeout(limit, future).await.ok(),
         None => Some(future.await),
     }
+}
+
+/// The `Date` field, which is formatted once a second.
+fn date_now() -> Option<HeaderValue> {
+    thread_local!(static LAST: RefCell<Option<(u64, HeaderValue)>> = const { RefCell::new(None) });
+    let second = clock::posix_seconds();
+    LAST.with_borrow_mut(|last| {
+        if last.as_ref().is_none_or(|(then, _)| *then != second) {
+            let text = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(second));
+            *last = Some((second, text.try_into().ok()?));
+        }
+        last.as_ref().map(|(_, date)| date.clone())
+    })
 }
 
 fn status_only(status: StatusCode) -> Response<Empty<Bytes>> {

@@ -36,6 +36,18 @@ pub(super) struct Driver {
     phase: Phase,
     last_heard: Option<Instant>,
     last_ping: Instant,
+    /// Whether the last turn ended early, for the application's sake.
+    has_stood_back: bool,
+}
+
+/// The next time at which the driver must run.
+#[derive(Default)]
+struct Alarm(Option<Instant>);
+
+impl Alarm {
+    fn set(&mut self, time: impl Into<Option<Instant>>) {
+        self.0 = self.0.into_iter().chain(time.into()).min();
+    }
 }
 
 pub(super) enum Side {
@@ -70,6 +82,7 @@ impl Driver {
             phase: Phase::Handshaking { deadline },
             last_heard: None,
             last_ping: now,
+            has_stood_back: false,
         }
     }
 
@@ -80,11 +93,11 @@ impl Driver {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let shared = self.state.clone();
-        let mut wake_at = Vec::with_capacity(4);
+        let mut alarm = Alarm::default();
 
         let mut state = lock(&shared);
         let was_established = state.quic.is_established();
-        self.take_in(&mut state, cx, &mut wake_at);
+        self.take_in(&mut state, cx, &mut alarm);
         if let Side::Server(server) = &mut self.side
             && server.heed_eviction(&mut state, cx)
         {
@@ -95,8 +108,7 @@ impl Driver {
             // The application goes first: it reads a response sooner, and a request that was
             // waiting can share the datagram of our Finished.
             state.wake_watchers();
-            let _ = pin!(tokio::task::yield_now()).poll(cx);
-            return Poll::Pending;
+            return come_back_last(cx);
         }
         let (hello, undelivered) = match &mut self.side {
             Side::Server(server) => {
@@ -106,6 +118,14 @@ impl Driver {
         };
         let corked_until = state.corked_until.filter(|until| *until > clock::now());
         state.corked_until = corked_until;
+        // What the application writes in answer can then share a packet with the ACK.
+        let has_news = std::mem::take(&mut state.streams.has_news);
+        self.has_stood_back =
+            has_news && !self.has_stood_back && state.quic.is_established() && state.error.is_none();
+        if self.has_stood_back {
+            state.inbox.mute();
+            state.wake_watchers();
+        }
         // Closing a handle takes the lock.
         drop(state);
         if let Some(observe) = hello {
@@ -114,6 +134,9 @@ impl Driver {
         if let Some((handle, accepted)) = undelivered {
             // It fails only if the endpoint is gone, and dropping the handle then closes.
             let _ = accepted.try_send(handle);
+        }
+        if self.has_stood_back {
+            return come_back_last(cx);
         }
 
         let pause = corked_until.map_or_else(
@@ -132,11 +155,11 @@ impl Driver {
         }
         match pause {
             Pause::NothingToSend => {
-                wake_at.extend(state.ticket_hold.deadline());
+                alarm.set(state.ticket_hold.deadline());
                 state.shrink_if_at_rest();
             }
             Pause::Busy => (),
-            Pause::PacedUntil(release) => wake_at.push(release),
+            Pause::PacedUntil(release) => alarm.set(release),
             Pause::Failed(error) if self.last_heard.is_none() => {
                 state.fail(ConnectionError::Unreachable(error.into()))
             }
@@ -161,7 +184,7 @@ impl Driver {
             state.closed = true;
             self.registration.mark_closed();
         }
-        self.track_phase(&mut state, &mut wake_at);
+        self.track_phase(&mut state, &mut alarm);
         if let Some(qlog) = &mut self.qlog {
             let _ = qlog.flush();
         }
@@ -171,13 +194,13 @@ impl Driver {
         if (state.quic.is_closed() || lingered) && !state.tickets.saving {
             return Poll::Ready(());
         }
-        wake_at.extend(state.quic.timeout_instant());
+        alarm.set(state.quic.timeout_instant());
         drop(state);
-        self.sleep_until(wake_at.into_iter().min(), cx);
+        self.sleep_until(alarm.0, cx);
         Poll::Pending
     }
 
-    fn take_in(&mut self, state: &mut State, cx: &mut Context<'_>, wake_at: &mut Vec<Instant>) {
+    fn take_in(&mut self, state: &mut State, cx: &mut Context<'_>, alarm: &mut Alarm) {
         for datagram in self.registration.inbox.take(cx.waker()) {
             self.last_heard = Some(clock::now());
             state.receive(datagram);
@@ -193,7 +216,7 @@ impl Driver {
         if state.quic.is_server() && state.handshake.is_none() && state.error.is_none() {
             match poll_replay_check(state.quic.as_mut(), state.limits.replay_store_timeout, cx) {
                 ReplayCheck::NothingToDo => (),
-                ReplayCheck::WaitUntil(deadline) => wake_at.push(deadline),
+                ReplayCheck::WaitUntil(deadline) => alarm.set(deadline),
                 ReplayCheck::ResumeHandshake => {
                     let result = state.quic.advance_handshake();
                     state.check(result);
@@ -238,7 +261,7 @@ impl Driver {
         }
     }
 
-    fn track_phase(&mut self, state: &mut State, wake_at: &mut Vec<Instant>) {
+    fn track_phase(&mut self, state: &mut State, alarm: &mut Alarm) {
         let now = clock::now();
         match self.phase {
             Phase::Ended { .. } => (),
@@ -262,9 +285,10 @@ impl Driver {
             Phase::Handshaking { .. } | Phase::Established { .. } => (),
         }
         match self.phase {
-            Phase::Handshaking { deadline } | Phase::Ended { deadline } => wake_at.push(deadline),
+            Phase::Handshaking { deadline } | Phase::Ended { deadline } => alarm.set(deadline),
             Phase::Established { erase_kem_key } => {
-                wake_at.extend(erase_kem_key.into_iter().chain(self.keep_alive(state, now)))
+                alarm.set(erase_kem_key);
+alarm.set(self.keep_alive(state, now));
             }
         }
     }
@@ -294,13 +318,20 @@ impl Driver {
 
     fn sleep_until(&mut self, deadline: Option<Instant>, cx: &mut Context<'_>) {
         let Some(deadline) = deadline.map(tokio::time::Instant::from_std) else { return };
-        if self.timer.deadline() != deadline {
+        // Bringing a timer forward costs a system call, so one that is too early is left to fire.
+        if deadline < self.timer.deadline() || self.timer.is_elapsed() {
             self.timer.as_mut().reset(deadline);
         }
         if self.timer.as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();
         }
     }
+}
+
+/// Asks for another turn, after the tasks that are ready have had theirs.
+fn come_back_last(cx: &mut Context<'_>) -> Poll<()> {
+    let _ = pin!(tokio::task::yield_now()).poll(cx);
+    Poll::Pending
 }
 
 impl Drop for Driver {

@@ -41,6 +41,11 @@ impl Inbox {
         self.driver.wake();
     }
 
+    /// Nothing wakes the driver until its next `take`.
+    pub(super) fn mute(&self) {
+        self.driver.take();
+    }
+
     pub(super) fn fail(&self, error: Arc<io::Error>) {
         self.socket_failure.get_or_init(|| error);
         self.wake_driver();

@@ -56,6 +56,8 @@ pub(super) struct StreamTable {
     /// Whether the application has finished writing to any bidirectional stream.
     pub(super) has_ended_one: bool,
     pub(super) has_fed_any: bool,
+    /// Whether a stream has become readable since the driver last looked.
+    pub(super) has_news: bool,
 }
 
 #[derive(Default)]
@@ -260,6 +262,7 @@ impl StreamTable {
     /// Wakes the handles that the last packets concern.
     pub(super) fn notice(&mut self, quic: &mut quiche::Connection) {
         while let Some(id) = quic.stream_readable_next() {
+            self.has_news = true;
             if (id & 1 == 1) != self.is_server {
                 let opened = &mut self.opened_by_peer[(id >> 1 & 1) as usize];
                 *opened = (*opened).max((id >> 2) + 1);

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
+use headers::ETag;
 use http::HeaderValue;
 use rustix::fs::{Mode, OFlags};
 
@@ -50,8 +51,9 @@ pub(super) struct Resource {
 pub(super) struct Representation {
     pub(super) length: u64,
     pub(super) modified: SystemTime,
-    /// With its quotes.
-    pub(super) tag: String,
+    pub(super) tag: ETag,
+    /// `modified` as a field's value, if HTTP can carry it as it is.
+    pub(super) date: Option<HeaderValue>,
     pub(super) contents: Contents,
 }
 
@@ -223,6 +225,9 @@ impl Representation {
             let nanoseconds = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
             (metadata.len(), nanoseconds as u64, Contents::OnDisk(Arc::new(file)))
         };
-        Ok(Self { length, modified, tag: format!("\"{version:x}-{length:x}{suffix}\""), contents })
+        let tag = format!("\"{version:x}-{length:x}{suffix}\"").parse().map_err(io::Error::other)?;
+        let is_past = (UNIX_EPOCH..SystemTime::now()).contains(&modified);
+        let date = is_past.then(|| httpdate::fmt_http_date(modified).try_into().ok()).flatten();
+        Ok(Self { length, modified, tag, date, contents })
     }
 }

@@ -14,7 +14,7 @@ use headers::{
     IfUnmodifiedSince, LastModified,
 };
 use http::header::{
-    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_RANGE, RANGE, VARY,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_RANGE, LAST_MODIFIED, RANGE, VARY,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
@@ -22,7 +22,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use super::lookup::{Contents, Representation, Resource};
 use crate::serve::reply::{self, Response};
 
-/// What one trip to a blocking thread reads, and so what a download holds in memory.
+/// What one read takes, and so what a download holds in memory.
 const READ_SIZE: u64 = 128 << 10;
 
 pub(super) fn respond(resource: &Resource, request: &Parts) -> Response {
@@ -30,10 +30,7 @@ pub(super) fn respond(resource: &Resource, request: &Parts) -> Response {
     let (coding, chosen) = choose(resource, asked);
     // HTTP has no date before 1970, and allows none in the future.
     let modified = chosen.modified.min(SystemTime::now()).max(UNIX_EPOCH);
-    let Ok(tag) = chosen.tag.parse::<ETag>() else {
-        return reply::plain(StatusCode::INTERNAL_SERVER_ERROR);
-    };
-    let last_modified = LastModified::from(modified);
+    let tag = chosen.tag.clone();
 
     let is_same_version = !asked.contains_key(IF_RANGE)
         || asked.typed_get::<IfRange>().is_some_and(|known| {
@@ -67,7 +64,10 @@ pub(super) fn respond(resource: &Resource, request: &Parts) -> Response {
     };
     let headers = response.headers_mut();
     headers.typed_insert(tag);
-    headers.typed_insert(last_modified);
+    match &chosen.date {
+        Some(date) => _ = headers.insert(LAST_MODIFIED, date.clone()),
+        None => headers.typed_insert(LastModified::from(modified)),
+    }
     if !resource.precompressed.is_empty() {
         headers.insert(VARY, HeaderValue::from_static("accept-encoding"));
     }
@@ -77,6 +77,7 @@ pub(super) fn respond(resource: &Resource, request: &Parts) -> Response {
 fn with_status(status: StatusCode, body: Body) -> Response {
     let mut response = Response::new(body);
     *response.status_mut() = status;
+    response.headers_mut().reserve(8);
     response
 }
 
@@ -154,24 +155,34 @@ fn body(chosen: &Representation, part: Range<u64>) -> Body {
             if part.is_empty() {
                 return Ok(None);
             }
-            tokio::task::spawn_blocking(move || read_next(&file, part, modified).map(Some)).await?
+            let size = READ_SIZE.min(part.end - part.start);
+            let (mut piece, rest) = (vec![0; size as usize], part.start + size..part.end);
+            if !rest.is_empty() && read_if_cached(&file, &mut piece, part.start) {
+                return Ok(Some((Bytes::from(piece), rest)));
+            }
+            let read = move || {
+                file.read_exact_at(&mut piece, part.start)?;
+                // Half of one version and half of another must not pass for a file. One that has
+                // only grown, as a log does, cannot be told from that.
+                if rest.is_empty() && file.metadata()?.modified()? != modified {
+                    return Err(io::Error::other("the file was written to while it was being sent"));
+                }
+                Ok(Some((piece.into(), rest)))
+            };
+            tokio::task::spawn_blocking(read).await?
         }
     }))
 }
 
-/// The next piece, and what remains after it.
-fn read_next(
-    file: &File,
-    part: Range<u64>,
-    modified: SystemTime,
-) -> io::Result<(Bytes, Range<u64>)> {
-    let size = READ_SIZE.min(part.end - part.start);
-    let (mut piece, rest) = (vec![0; size as usize], part.start + size..part.end);
-    file.read_exact_at(&mut piece, part.start)?;
-    // Half of one version and half of another must not pass for a file. One that has only grown,
-    // as a log does, cannot be told from that.
-    if rest.is_empty() && file.metadata()?.modified()? != modified {
-        return Err(io::Error::other("the file was written to while it was being sent"));
-    }
-    Ok((piece.into(), rest))
+/// Fills `piece` if that needs no disk, which spares a trip to a blocking thread.
+#[cfg(target_os = "linux")]
+fn read_if_cached(file: &File, piece: &mut [u8], offset: u64) -> bool {
+    use rustix::io::{ReadWriteFlags, preadv2};
+    let size = piece.len();
+    preadv2(file, &mut [io::IoSliceMut::new(piece)], offset, ReadWriteFlags::NOWAIT) == Ok(size)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_if_cached(_: &File, _: &mut [u8], _: u64) -> bool {
+    false
 }
