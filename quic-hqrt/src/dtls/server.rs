@@ -53,7 +53,7 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
         }));
     };
     // Before any work is done, and before a ticket is spent.
-    if occupancy.refuses_all(limits) {
+    if occupancy.refuses_all(limits, 0) {
         return refuse();
     }
     let mut side = match ServerSide::new(registration, config.clone(), flight, envelope) {
@@ -87,7 +87,7 @@ impl ServerSide {
         let failed = |error: boring::error::ErrorStack| ConnectionError::Tls(error.to_string());
         let (Registration { hub, peer, .. }, limits) = (&registration, &config.transport.limits);
         let mode = match flight.name.sequence {
-            0 if config.retry == Retry::Always || config.lasting.dtls.is_busy(limits) => {
+            0 if config.retry == Retry::Always || config.lasting.dtls.is_busy(limits, 0) => {
                 CookieMode::Always
             }
             0 => CookieMode::UnlessResumed,

@@ -4,22 +4,17 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use hashlink::LinkedHashMap;
 use quiche::{ConnectionId, Header, Type, WireErrorCode};
 use tokio::sync::mpsc;
 
 use super::limits::MIN_DATAGRAM_SIZE;
 use super::retry_tokens::{Proof, RetryTokens};
 use super::routes::{Destination, FirstId, ID_LEN};
+use super::waiting_room::{Newcomer, WaitingRoom};
 use super::{Connection, ConnectionSlot, Datagram, HandshakeSlot, Retry, Server, ServerConfig};
 use crate::resumption::random;
 use crate::sync::lock;
 use crate::{QuicVersion, SetupError, clock};
-
-/// 0-RTT that overtook its Initial waits for this long, from this many clients, up to a first flight.
-const HOLD_TIME: Duration = Duration::from_secs(2);
-const MAX_HELD_FLIGHTS: usize = 512;
-const MAX_HELD_BYTES: usize = 16 << 10;
 
 const MAX_RESETS_PER_SECOND: u32 = 1000;
 
@@ -36,26 +31,20 @@ pub(super) struct Acceptor {
     pub(super) config: ServerConfig,
     door: Door,
     tokens: RetryTokens,
-    held: LinkedHashMap<FirstId, (Instant, Vec<Datagram>)>,
+    room: WaitingRoom,
     resets: (Instant, u32),
 }
 
 pub(super) enum Decision {
-    Ignore,
+    /// Nothing is sent now. A client that is let in has joined the line.
+    Silence,
     Reply(Vec<u8>),
-    Accept(Admission),
 }
 
 /// A client that gets a connection.
 pub(super) struct Admission {
-    pub(super) config: Arc<Server>,
     pub(super) first_id: FirstId,
-    /// The destination ID that the client used before our Retry.
-    pub(super) retried_from: Option<Vec<u8>>,
-    /// The round trip of the last visit, if a token from it has proved the address.
-    pub(super) last_rtt: Option<Duration>,
-    pub(super) held: Vec<Datagram>,
-    pub(super) accepted: mpsc::Sender<Connection>,
+    pub(super) newcomer: Newcomer,
     pub(super) connection: ConnectionSlot,
     pub(super) handshake: HandshakeSlot,
 }
@@ -66,14 +55,16 @@ impl Acceptor {
             config,
             door,
             tokens: RetryTokens::new().map_err(SetupError::tls)?,
-            held: LinkedHashMap::new(),
+            room: WaitingRoom::default(),
             resets: (clock::now(), 0),
         })
     }
 
     pub(super) fn decide(&mut self, datagram: &mut Datagram) -> Decision {
         let size = datagram.payload.len();
-        let Some(destination) = Destination::of(&datagram.payload) else { return Decision::Ignore };
+        let Some(destination) = Destination::of(&datagram.payload) else {
+            return Decision::Silence;
+        };
         let Some(code) = destination.version else {
             return self.stateless_reset(destination.id, size);
         };
@@ -90,12 +81,15 @@ impl Acceptor {
                     {
                         self.initial(&header, version, datagram, config)
                     }
-                    Ok(header) if header.ty == Type::ZeroRTT => self.hold(&header, datagram),
-                    _ => Decision::Ignore,
+                    Ok(header) if header.ty == Type::ZeroRTT => {
+                        self.room.hold_early_data((datagram.from, header.dcid.to_vec()), datagram);
+                        Decision::Silence
+                    }
+                    _ => Decision::Silence,
                 }
             }
             // RFC 9000 §6.1, §5.2.2: not for Version Negotiation itself, nor for a small datagram.
-            None if code == 0 || size < MIN_DATAGRAM_SIZE => Decision::Ignore,
+            None if code == 0 || size < MIN_DATAGRAM_SIZE => Decision::Silence,
             None => Decision::Reply(version_negotiation(destination, versions)),
         }
     }
@@ -107,6 +101,10 @@ impl Acceptor {
         datagram: &Datagram,
         config: Arc<Server>,
     ) -> Decision {
+        let first_id = (datagram.from, header.dcid.to_vec());
+        if self.room.add_to_flight(&first_id, datagram) {
+            return Decision::Silence;
+        }
         let token = header.token.as_deref().unwrap_or_default();
         let retried_from = match self.tokens.check(token, datagram.from, version, &header.dcid) {
             Proof::Retried { original_id } => Some(original_id),
@@ -116,32 +114,44 @@ impl Acceptor {
         let (limits, occupancy) = (&config.transport.limits, &config.lasting.quic);
         // A full server says so at once, and leaves the client its token.
         let accepted = lock(&self.door).clone();
-        let Some(accepted) =
-            accepted.filter(|queue| !queue.is_closed() && !occupancy.refuses_all(limits))
-        else {
+        let in_line = self.room.in_line();
+        let is_full = || occupancy.refuses_all(limits, in_line);
+        let Some(accepted) = accepted.filter(|queue| !queue.is_closed() && !is_full()) else {
             return refusal(header, WireErrorCode::ConnectionRefused);
         };
         let last_rtt = config.lasting.address_tokens.redeem(token, datagram.from.ip(), version);
         if retried_from.is_none()
-            && (config.retry == Retry::Always || (last_rtt.is_none() && occupancy.is_busy(limits)))
+            && (config.retry == Retry::Always
+                || (last_rtt.is_none() && occupancy.is_busy(limits, in_line)))
         {
             occupancy.count_retry();
-            return self.retry(header, version, datagram).map_or(Decision::Ignore, Decision::Reply);
+            return self
+                .retry(header, version, datagram)
+                .map_or(Decision::Silence, Decision::Reply);
         }
-        let Some((connection, handshake)) = occupancy.admit(limits) else {
-            return refusal(header, WireErrorCode::ConnectionRefused);
-        };
+        let flight = vec![datagram.clone()];
+        self.room.join(first_id, Newcomer { config, retried_from, last_rtt, flight, accepted });
+        Decision::Silence
+    }
 
-        let first_id = (datagram.from, header.dcid.to_vec());
-        Decision::Accept(Admission {
-            config,
-            held: self.held.remove(&first_id).map(|(_, held)| held).unwrap_or_default(),
-            first_id,
-            retried_from,
-            last_rtt,
-            accepted,
-            connection,
-            handshake,
+    pub(super) fn has_line(&self) -> bool {
+        self.room.in_line() > 0
+    }
+
+    /// The first client in line, or its Initial and the refusal to send in reply.
+    pub(super) fn next(&mut self) -> Option<Result<Admission, (Datagram, Decision)>> {
+        let (first_id, mut newcomer) = self.room.next()?;
+        let config = &newcomer.config;
+        Some(match config.lasting.quic.admit(&config.transport.limits) {
+            Some((connection, handshake)) => {
+                Ok(Admission { first_id, newcomer, connection, handshake })
+            }
+            None => {
+                let mut initial = newcomer.flight.swap_remove(0);
+                let header = Header::from_slice(&mut initial.payload, ID_LEN);
+                let refuse = |header| refusal(&header, WireErrorCode::ConnectionRefused);
+                Err((initial, header.map_or(Decision::Silence, refuse)))
+            }
         })
     }
 
@@ -159,22 +169,6 @@ impl Acceptor {
         })
     }
 
-    fn hold(&mut self, header: &Header<'_>, datagram: &Datagram) -> Decision {
-        let now = clock::now();
-        while self.held.len() >= MAX_HELD_FLIGHTS
-            || self.held.front().is_some_and(|(_, (since, _))| *since + HOLD_TIME < now)
-        {
-            self.held.pop_front();
-        }
-        let (_, flight) =
-            self.held.entry((datagram.from, header.dcid.to_vec())).or_insert((now, Vec::new()));
-        let cost = |datagram: &Datagram| datagram.payload.len().max(MIN_DATAGRAM_SIZE);
-        if flight.iter().chain([datagram]).map(cost).sum::<usize>() <= MAX_HELD_BYTES {
-            flight.push(datagram.clone());
-        }
-        Decision::Ignore
-    }
-
     fn stateless_reset(&mut self, id: &[u8], trigger_size: usize) -> Decision {
         let now = clock::now();
         if now >= self.resets.0 + Duration::from_secs(1) {
@@ -183,7 +177,7 @@ impl Acceptor {
         // RFC 9000 §10.3.3: smaller than its trigger, so that two servers cannot loop.
         let size = (trigger_size - 1).min(RESET_SIZES.1);
         if size < RESET_SIZES.0 || self.resets.1 >= MAX_RESETS_PER_SECOND {
-            return Decision::Ignore;
+            return Decision::Silence;
         }
         self.resets.1 += 1;
         let token = self.config.current().lasting.node.reset_token(id);
@@ -209,7 +203,7 @@ fn version_negotiation(destination: Destination<'_>, versions: &[QuicVersion]) -
 }
 
 fn refusal(header: &Header<'_>, error: WireErrorCode) -> Decision {
-    written(|out| quiche::refuse(header, error, out)).map_or(Decision::Ignore, Decision::Reply)
+    written(|out| quiche::refuse(header, error, out)).map_or(Decision::Silence, Decision::Reply)
 }
 
 fn written(write: impl FnOnce(&mut [u8]) -> quiche::Result<usize>) -> Option<Vec<u8>> {

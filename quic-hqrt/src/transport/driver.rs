@@ -120,8 +120,10 @@ impl Driver {
         state.corked_until = corked_until;
         // What the application writes in answer can then share a packet with the ACK.
         let has_news = std::mem::take(&mut state.streams.has_news);
-        self.has_stood_back =
-            has_news && !self.has_stood_back && state.quic.is_established() && state.error.is_none();
+        self.has_stood_back = has_news
+            && !self.has_stood_back
+            && state.quic.is_established()
+            && state.error.is_none();
         if self.has_stood_back {
             state.inbox.mute();
             state.wake_watchers();
@@ -288,7 +290,7 @@ impl Driver {
             Phase::Handshaking { deadline } | Phase::Ended { deadline } => alarm.set(deadline),
             Phase::Established { erase_kem_key } => {
                 alarm.set(erase_kem_key);
-alarm.set(self.keep_alive(state, now));
+                alarm.set(self.keep_alive(state, now));
             }
         }
     }

@@ -25,6 +25,11 @@ use crate::sync::lock;
 /// How late an idle server may be in erasing an expired ticket key.
 const KEY_MAINTENANCE_PERIOD: Duration = Duration::from_secs(60);
 
+/// While clients are in line, the router reads up to this many datagrams, starts this many
+/// handshakes, and lets the connections run.
+const DATAGRAMS_PER_TURN: usize = 512;
+const HANDSHAKES_PER_TURN: usize = 16;
+
 /// A UDP socket that carries QUIC connections. It needs a tokio runtime.
 ///
 /// Clones share the socket, which closes when the last clone and the last connection are gone.
@@ -237,22 +242,31 @@ impl Hub {
             return;
         };
         drop(routes);
-        match acceptor.decide(&mut datagram) {
-            Decision::Ignore => (),
+        let decision = acceptor.decide(&mut datagram);
+        self.answer(&datagram, decision);
+    }
+
+    fn answer(&self, datagram: &Datagram, decision: Decision) {
+        if let Decision::Reply(packet) = decision {
             // If the socket is busy, the client will ask again.
-            Decision::Reply(packet) => {
-                drop(self.socket.try_send(&Transmit::reply(&datagram, &packet)))
-            }
-            Decision::Accept(admission) => self.admit(admission, datagram),
+            let _ = self.socket.try_send(&Transmit::reply(datagram, &packet));
         }
     }
 
-    fn admit(self: &Arc<Self>, mut admission: Admission, initial: Datagram) {
-        let registration = Registration::new(self, admission.first_id.clone());
-        let to = initial.to;
-        for datagram in [initial].into_iter().chain(admission.held.drain(..)) {
-            registration.inbox.push(datagram);
+    fn start_handshakes(self: &Arc<Self>, acceptor: &mut Acceptor) {
+        for next in std::iter::from_fn(|| acceptor.next()).take(HANDSHAKES_PER_TURN) {
+            match next {
+                Ok(admission) => self.admit(admission),
+                Err((initial, refusal)) => self.answer(&initial, refusal),
+            }
         }
+    }
+
+    fn admit(self: &Arc<Self>, mut admission: Admission) {
+        let registration = Registration::new(self, admission.first_id.clone());
+        let flight = std::mem::take(&mut admission.newcomer.flight);
+        let to = flight.first().and_then(|initial| initial.to);
+        flight.into_iter().for_each(|datagram| registration.inbox.push(datagram));
         tokio::spawn(serving::serve(registration, Box::new(admission), to));
     }
 }
@@ -266,7 +280,9 @@ impl Drop for Hub {
 async fn route(socket: Arc<dyn Socket>, hub: Weak<Hub>, mut acceptor: Option<Acceptor>) {
     let mut received = Vec::new();
     let mut maintenance = tokio::time::interval(KEY_MAINTENANCE_PERIOD);
+    let mut read_this_turn = 0;
     loop {
+        let has_line = acceptor.as_ref().is_some_and(Acceptor::has_line);
         let result = tokio::select! {
             biased;
             _ = maintenance.tick(), if acceptor.is_some() => {
@@ -274,16 +290,27 @@ async fn route(socket: Arc<dyn Socket>, hub: Weak<Hub>, mut acceptor: Option<Acc
                 continue;
             }
             result = poll_fn(|cx| socket.poll_receive(cx, &mut received)) => result,
+            () = std::future::ready(()), if has_line => Ok(()),
         };
         let Some(hub) = hub.upgrade() else { return };
         if let Err(error) = result {
             return fail_all(&hub, error);
         }
-        let busy = received.len() > 1;
+        let count = received.len();
+        read_this_turn += count;
         received.drain(..).for_each(|datagram| hub.dispatch(datagram, acceptor.as_mut()));
+        if let Some(acceptor) = acceptor.as_mut().filter(|acceptor| acceptor.has_line()) {
+            // The socket is emptied first, so that connections do not queue behind new clients.
+            if count > 0 && read_this_turn < DATAGRAMS_PER_TURN {
+                continue;
+            }
+            hub.start_handshakes(acceptor);
+        }
         drop(hub);
         // Under a flood the socket is never empty, and the connections must run too.
-        if busy {
+        if std::mem::take(&mut read_this_turn) > 1
+            || acceptor.as_ref().is_some_and(Acceptor::has_line)
+        {
             tokio::task::yield_now().await
         } else {
             tokio::task::coop::consume_budget().await

@@ -35,6 +35,7 @@ mod streams;
 mod ticket_hold;
 mod transmitter;
 mod udp;
+mod waiting_room;
 
 pub(crate) use address_tokens::octets as address_octets;
 pub use client_config::{ClientConfig, ClientConfigBuilder};

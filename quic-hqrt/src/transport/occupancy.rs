@@ -16,6 +16,9 @@ use crate::sync::lock;
 /// A handshake younger than this is never evicted, or an overloaded server would finish none.
 const GRACE: Duration = Duration::from_millis(500);
 
+/// The clients in line on one socket may be this many times `Limits::handshakes`.
+const LINE_FACTOR: usize = 4;
+
 /// What a server holds on one transport, and what it has turned away since it started.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -64,14 +67,15 @@ impl Occupancy {
     }
 
     /// Whether clients must now prove their address first.
-    pub(crate) fn is_busy(&self, limits: &Limits) -> bool {
-        lock(&self.0).handshakes.len() >= limits.handshakes.div_ceil(4)
+    pub(crate) fn is_busy(&self, limits: &Limits, in_line: usize) -> bool {
+        lock(&self.0).handshakes.len() + in_line >= limits.handshakes.div_ceil(4)
     }
 
     /// Whether there is no room for a connection. That counts as a refusal.
-    pub(crate) fn refuses_all(&self, limits: &Limits) -> bool {
+    pub(crate) fn refuses_all(&self, limits: &Limits, in_line: usize) -> bool {
         let load = &mut lock(&self.0).load;
-        let is_full = load.connections >= limits.connections;
+        let is_full = load.connections + in_line >= limits.connections
+            || in_line >= LINE_FACTOR * limits.handshakes;
         load.refused += u64::from(is_full);
         is_full
     }

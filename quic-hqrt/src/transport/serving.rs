@@ -14,6 +14,7 @@ use super::driver::{Driver, Side};
 use super::logs::QlogFile;
 use super::registration::Registration;
 use super::state::State;
+use super::waiting_room::Newcomer;
 use super::{Connection, ConnectionSlot, HandshakeSlot, Server};
 use crate::QuicVersion;
 use crate::sync::lock;
@@ -45,16 +46,8 @@ fn start(
     admission: Admission,
     local_ip: Option<IpAddr>,
 ) -> Option<Driver> {
-    let Admission {
-        config,
-        first_id: (peer, first_id),
-        retried_from,
-        last_rtt,
-        accepted,
-        connection,
-        handshake,
-        ..
-    } = admission;
+    let Admission { first_id: (peer, first_id), newcomer, connection, handshake } = admission;
+    let Newcomer { config, retried_from, last_rtt, accepted, .. } = newcomer;
     let server = &*config;
     let bound = registration.hub().local;
     let addresses =

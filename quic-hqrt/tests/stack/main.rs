@@ -3,6 +3,7 @@
 mod address_tokens;
 mod attacker;
 mod bulk;
+mod busy_server;
 mod certificates;
 mod cipher_suites;
 mod dtls;

@@ -172,7 +172,8 @@ mod tests {
 
         pipe.client.retire_dcid(0).unwrap();
         let (conn_id, reset_token) = (vec![7; 16], [7; 16]);
-        let new_id = Frame::NewConnectionId { seq_num: 1, retire_prior_to: 1, conn_id, reset_token };
+        let new_id =
+            Frame::NewConnectionId { seq_num: 1, retire_prior_to: 1, conn_id, reset_token };
         let frames = [Frame::RetireConnectionId { seq_num: 0 }, new_id];
         pipe.send_pkt_to_server(Type::Short, &frames, &mut [0; 1500]).unwrap();
         let ids = ids(&pipe);

@@ -225,7 +225,8 @@ impl Representation {
             let nanoseconds = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
             (metadata.len(), nanoseconds as u64, Contents::OnDisk(Arc::new(file)))
         };
-        let tag = format!("\"{version:x}-{length:x}{suffix}\"").parse().map_err(io::Error::other)?;
+        let tag =
+            format!("\"{version:x}-{length:x}{suffix}\"").parse().map_err(io::Error::other)?;
         let is_past = (UNIX_EPOCH..SystemTime::now()).contains(&modified);
         let date = is_past.then(|| httpdate::fmt_http_date(modified).try_into().ok()).flatten();
         Ok(Self { length, modified, tag, date, contents })

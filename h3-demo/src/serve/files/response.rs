@@ -14,7 +14,8 @@ use headers::{
     IfUnmodifiedSince, LastModified,
 };
 use http::header::{
-    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_RANGE, LAST_MODIFIED, RANGE, VARY,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_RANGE, LAST_MODIFIED,
+    RANGE, VARY,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
@@ -165,7 +166,9 @@ fn body(chosen: &Representation, part: Range<u64>) -> Body {
                 // Half of one version and half of another must not pass for a file. One that has
                 // only grown, as a log does, cannot be told from that.
                 if rest.is_empty() && file.metadata()?.modified()? != modified {
-                    return Err(io::Error::other("the file was written to while it was being sent"));
+                    return Err(io::Error::other(
+                        "the file was written to while it was being sent",
+                    ));
                 }
                 Ok(Some((piece.into(), rest)))
             };
