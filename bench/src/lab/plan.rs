@@ -295,6 +295,7 @@ mod tests {
     #[test]
     fn the_plans_that_ship_are_valid() {
         let plans = FilePath::new(env!("CARGO_MANIFEST_DIR")).join("plans").read_dir().unwrap();
-        assert_eq!(plans.map(|plan| Plan::read(&plan.unwrap().path()).unwrap()).count(), 3);
+        let plans: Vec<_> = plans.map(|plan| Plan::read(&plan.unwrap().path()).unwrap()).collect();
+        assert_eq!(plans.len(), 3);
     }
 }
