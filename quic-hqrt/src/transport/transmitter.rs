@@ -142,6 +142,7 @@ impl Transmitter {
             limit = limit.min(self.pacer.allowance(&path, clock::now()));
         }
         if limit == 0 {
+            state.quic.note_pacing_delay();
             return Err(Pause::PacedUntil(self.pacer.next_release()));
         }
 

@@ -53,3 +53,13 @@ async fn a_larger_initial_window_saves_a_round_trip() {
     }
     assert_eq!(round_trips, [3.0, 2.0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_paced_window_doubles_in_each_round_trip() {
+    let world = World::new();
+    world.serve(world.server());
+    world.get_tickets().await;
+    // Seven windows from 12 kB on hold 1.5 MB, and the last takes half a round trip to leave.
+    let round_trips = world.fetch("/bytes/1400000").await.round_trips;
+    assert!((7.0..=8.0).contains(&round_trips), "{round_trips}");
+}

@@ -80,6 +80,15 @@ impl Connection {
         self.streams.tx_buffered()
     }
 
+    /// Call when a pacer has stopped the sending. RFC 9002 §7.8: a sender that it holds back is not
+    /// limited by its application, so the window must go on growing.
+    pub fn note_pacing_delay(&mut self) {
+        let has_data = self.streams.has_flushable() || self.dgram_send_queue.has_pending();
+        if let (true, Ok(path)) = (has_data, self.paths.get_active_mut()) {
+            path.recovery.update_app_limited(false);
+        }
+    }
+
     /// Gives back the spare room of queues and buffers. Call it when the connection comes to rest.
     pub fn shrink_to_fit(&mut self) {
         self.streams.shrink_to_fit();

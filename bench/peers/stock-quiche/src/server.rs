@@ -18,12 +18,14 @@ const SEGMENTS: usize = 44;
 type Id = ConnectionId<'static>;
 type Files = HashMap<Vec<u8>, &'static [u8]>;
 
+/// A stream, and the head and the body that it still lacks.
+type Response = (u64, Option<[Header; 2]>, &'static [u8]);
+
 struct Client {
     quic: Box<quiche::Connection>,
     http: Option<h3::Connection>,
     first_id: Id,
-    /// For each stream, the head if it is still to go, and the rest of the body.
-    unsent: Vec<(u64, Option<[Header; 2]>, &'static [u8])>,
+    unsent: Vec<Response>,
     timer: Option<Instant>,
 }
 
