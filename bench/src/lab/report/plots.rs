@@ -104,6 +104,7 @@ fn plot(
     let mut svg = String::new();
     {
         let area = SVGBackend::with_string(&mut svg, (600, 380)).into_drawing_area();
+        area.fill(&WHITE)?;
         let mut chart = ChartBuilder::on(&area)
             .caption(title, ("sans-serif", 20))
             .margin(10)
