@@ -69,7 +69,10 @@ async fn serve(address: &str) -> Result<()> {
 }
 
 async fn serve_connection(incoming: Incoming, files: Files) -> Result<()> {
-    let (connection, _) = incoming.accept()?.into_0rtt().ok().context("a server can send early")?;
+    let mut connecting = incoming.accept()?;
+    // Until the whole hello is read no stream may be opened, and quinn never wakes one that waits.
+    connecting.handshake_data().await?;
+    let (connection, _) = connecting.into_0rtt().ok().context("a server can send early")?;
     let mut builder = h3::server::builder();
     let mut http = builder.send_grease(false).build(h3_quinn::Connection::new(connection)).await?;
     while let Some(request) = http.accept().await? {
