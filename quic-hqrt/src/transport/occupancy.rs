@@ -146,3 +146,18 @@ impl Drop for ConnectionSlot {
         lock(&self.0.0).load.connections -= 1;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_line_ends_at_four_times_the_handshakes_or_at_the_connections() {
+        for (connections, longest) in [(1000, 40), (25, 25)] {
+            let limits = Limits { handshakes: 10, connections, ..Limits::default() };
+            let refusals = [longest - 1, longest]
+                .map(|in_line| Occupancy::default().refuses_all(&limits, in_line));
+            assert_eq!(refusals, [false, true]);
+        }
+    }
+}

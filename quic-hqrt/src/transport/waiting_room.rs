@@ -91,3 +91,36 @@ impl WaitingRoom {
         Some(first)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Certificates, ServerConfig};
+
+    #[test]
+    fn a_flight_and_the_whole_line_keep_to_their_limits() {
+        let identity = Certificates::request(["localhost"]).issue().unwrap().identity().unwrap();
+        let config = ServerConfig::builder(identity).build().unwrap().current();
+        let (accepted, _connections) = mpsc::channel(1);
+        let datagram = Datagram::new(([192, 0, 2, 1], 1).into(), &[0; 2048][..]);
+        let mut room = WaitingRoom::default();
+        let crowd = |room: &mut WaitingRoom, clients: u8| {
+            for number in 0..clients {
+                let id = (datagram.from, vec![number]);
+                let newcomer = Newcomer {
+                    config: config.clone(),
+                    retried_from: None,
+                    last_rtt: None,
+                    flight: vec![datagram.clone()],
+                    accepted: accepted.clone(),
+                };
+                room.join(id.clone(), newcomer);
+                (0..200).for_each(|_| assert!(room.add_to_flight(&id, &datagram)));
+            }
+            std::iter::from_fn(|| Some(room.next()?.1.flight.len())).collect::<Vec<_>>()
+        };
+        // 128 datagrams make 256 KiB, and 128 such flights make 32 MiB.
+        assert_eq!(crowd(&mut room, 130), [&[128; 128][..], &[2, 2]].concat());
+        assert_eq!(crowd(&mut room, 1), [128], "those that left gave their room back");
+    }
+}
