@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::UdpSocket;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
@@ -12,9 +12,36 @@ use quinn::crypto::rustls::QuicServerConfig;
 use quinn::{Endpoint, EndpointConfig, Incoming, ServerConfig, TokioRuntime};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::ServerSessionMemoryCache;
+use rustls::server::StoresServerSessions;
 
 type Files = &'static HashMap<String, Bytes>;
+
+const MAX_SESSIONS: usize = 1_000_000;
+
+/// rustls takes early data only on stored sessions. Its own store searches a list for each one that
+/// it removes, which would make quinn look slower with every visit.
+#[derive(Debug, Default)]
+struct Sessions(Mutex<HashMap<Vec<u8>, Vec<u8>>>);
+
+impl StoresServerSessions for Sessions {
+    fn put(&self, key: Vec<u8>, value: Vec<u8>) -> bool {
+        self.0
+            .lock()
+            .is_ok_and(|mut all| all.len() < MAX_SESSIONS && all.insert(key, value).is_none())
+    }
+
+    fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.0.lock().ok()?.get(key).cloned()
+    }
+
+    fn take(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.0.lock().ok()?.remove(key)
+    }
+
+    fn can_cache(&self) -> bool {
+        true
+    }
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -41,8 +68,7 @@ fn config() -> Result<ServerConfig> {
         .with_single_cert(chain, PrivateKeyDer::from_pem_file("key.pem")?)?;
     tls.alpn_protocols = vec![b"h3".into()];
     tls.max_early_data_size = u32::MAX;
-    // rustls takes early data only on stored sessions, and stores 256 by default.
-    tls.session_storage = ServerSessionMemoryCache::new(100_000);
+    tls.session_storage = Arc::new(Sessions::default());
     Ok(ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?)))
 }
 
