@@ -181,3 +181,19 @@ async fn a_late_first_sample_does_not_stay_in_the_round_trip() {
     assert!(estimates.iter().any(|ms| *ms > 1000.0), "{estimates:?}");
     assert!(*estimates.last().unwrap() < 45.0, "{estimates:?}");
 }
+
+/// A probe queues the control streams again, and the first copies are then acknowledged.
+#[tokio::test(start_paused = true)]
+async fn a_repeat_that_is_no_longer_needed_does_not_hold_the_response_back() {
+    for first in 0..3 {
+        for second in first + 1..18 {
+            let world = World::new();
+            world.serve(world.server().compact_hops(0));
+            world.get_tickets().await;
+            world.lose(Direction::ToClient, [first, second]);
+            let visit = world.fetch("/bytes/100000").await;
+            assert_eq!(visit.body, pattern(100_000));
+            assert!(visit.round_trips < 20.0, "{} without {first} and {second}", visit.round_trips);
+        }
+    }
+}
