@@ -68,6 +68,13 @@ impl Outcome {
         Estimate::of(&self.sorted, percentile)
     }
 
+    pub(super) fn last_byte_at(&self, percentile: f64) -> Estimate {
+        let last_byte = |sample: &Sample| sample.times.map_or(f64::INFINITY, |[_, last]| last);
+        let mut times: Vec<_> = self.samples.iter().map(last_byte).collect();
+        times.sort_by(f64::total_cmp);
+        Estimate::of(&times, percentile)
+    }
+
     pub(super) fn failures(&self) -> usize {
         self.samples.iter().filter(|sample| sample.times.is_none()).count()
     }

@@ -109,13 +109,14 @@ fn cells(outcomes: &[&Outcome]) -> Markup {
             tr {
                 th.text { "Scheme" } th { "Round trip" } th { "Loss %" }
                 @for percentile in PERCENTILES { th { "P" (percentile) } }
-                th { "Failed" } th { "Bytes" } th { "Datagrams" } th.text { "The slowest 1 %" }
+                th { "Last byte, P50" } th { "P99" } th { "Failed" } th { "Bytes" } th { "Datagrams" } th.text { "The slowest 1 %" }
             }
             @for outcome in outcomes {
                 @let causes = outcome.tail.iter().filter(|(_, share)| *share >= 1.0);
                 tr {
                     td.text { (outcome.cell.series()) } td { (outcome.cell.rtt_ms) } td { (outcome.cell.loss_pct) }
                     @for percentile in PERCENTILES { td { (estimate(outcome.at(percentile))) } }
+                    @for percentile in [50.0, 99.0] { td { (estimate(outcome.last_byte_at(percentile))) } }
                     td { (outcome.failures()) }
                     td { (outcome.mean(|sample| sample.bytes).round()) }
                     td { (format!("{:.1}", outcome.mean(|sample| sample.datagrams))) }

@@ -23,6 +23,11 @@ const COLOURS: [RGBColor; 8] = [
 const USUAL_RTT_MS: f64 = 50.0;
 const USUAL_LOSS_PCT: f64 = 10.0;
 const FONT: (&str, u32) = ("sans-serif", 17);
+const WIDTH: usize = 600;
+const CHART_HEIGHT: usize = 360;
+const LEGEND_ROW: usize = 20;
+/// Lines with more points than this are curves, and get no rings.
+const MOST_RINGS: usize = 20;
 
 type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 type Series = (String, Vec<(f64, f64)>);
@@ -98,14 +103,27 @@ fn plot(
     title: &str,
     [x_title, y_title]: [&str; 2],
     [x, y]: [Range<f64>; 2],
-    legend: SeriesLabelPosition,
+    names: &[String],
     draw: impl FnOnce(&mut Chart<'_, '_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<String> {
+    let entry_width = 30 + 8 * names.iter().map(String::len).max().unwrap_or(0);
+    let columns = ((WIDTH - 20) / entry_width).max(1);
+    let height = CHART_HEIGHT + LEGEND_ROW * names.len().div_ceil(columns) + 6;
     let mut svg = String::new();
     {
-        let area = SVGBackend::with_string(&mut svg, (600, 380)).into_drawing_area();
+        let size = (WIDTH as u32, height as u32);
+        let area = SVGBackend::with_string(&mut svg, size).into_drawing_area();
         area.fill(&WHITE)?;
-        let mut chart = ChartBuilder::on(&area)
+        let (above, legend) = area.split_vertically(CHART_HEIGHT as u32);
+        for (at, (name, colour)) in names.iter().zip(COLOURS.into_iter().cycle()).enumerate() {
+            let corner = (20 + at % columns * entry_width, at / columns * LEGEND_ROW);
+            legend.draw(
+                &(EmptyElement::at((corner.0 as i32, corner.1 as i32))
+                    + Rectangle::new([(0, 2), (12, 13)], colour.filled())
+                    + Text::new(name.clone(), (17, 2), FONT)),
+            )?;
+        }
+        let mut chart = ChartBuilder::on(&above)
             .caption(title, ("sans-serif", 20))
             .margin(10)
             .x_label_area_size(42)
@@ -124,33 +142,26 @@ fn plot(
             .max_light_lines(0)
             .draw()?;
         draw(&mut chart)?;
-        chart
-            .configure_series_labels()
-            .position(legend)
-            .label_font(FONT)
-            .background_style(WHITE.mix(0.85))
-            .draw()?;
         area.present()?;
     }
     Ok(svg)
 }
 
-fn swatch(colour: RGBColor) -> impl Fn((i32, i32)) -> Rectangle<(i32, i32)> {
-    move |(x, y)| Rectangle::new([(x + 6, y - 5), (x + 18, y + 5)], colour.filled())
-}
-
 fn lines(title: &str, axes: [&str; 2], series: Vec<Series>) -> anyhow::Result<String> {
     let points = || series.iter().flat_map(|(_, points)| points);
     let ranges = [extent(points().map(|point| point.0)), extent(points().map(|point| point.1))];
-    let legend = if axes[0] == "ms" {
-        SeriesLabelPosition::LowerRight
-    } else {
-        SeriesLabelPosition::UpperLeft
-    };
-    plot(title, axes, ranges, legend, |chart| {
-        for ((name, points), colour) in series.iter().zip(COLOURS.into_iter().cycle()) {
-            let line = LineSeries::new(points.iter().copied(), colour.stroke_width(2));
-            chart.draw_series(line)?.label(name).legend(swatch(colour));
+    let names = series.iter().map(|(name, _)| name.clone()).collect_vec();
+    plot(title, axes, ranges, &names, |chart| {
+        for ((_, points), (colour, radius)) in
+            series.iter().zip(COLOURS.into_iter().zip(2..).cycle())
+        {
+            let style = colour.stroke_width(2);
+            chart.draw_series(LineSeries::new(points.iter().copied(), style))?;
+            // Schemes often coincide, and rings of different sizes show each of them.
+            if points.len() <= MOST_RINGS {
+                chart
+                    .draw_series(points.iter().map(|point| Circle::new(*point, radius, colour)))?;
+            }
         }
         Ok(())
     })
@@ -159,9 +170,9 @@ fn lines(title: &str, axes: [&str; 2], series: Vec<Series>) -> anyhow::Result<St
 fn violins(title: &str, outcomes: &[&Outcome]) -> anyhow::Result<String> {
     let height = extent(outcomes.iter().filter_map(|outcome| body(outcome).last().copied()));
     let bandwidth = height.end / 80.0;
-    // The right-hand side is left for the legend.
-    let width = 0.0..1.75 * outcomes.len() as f64;
-    plot(title, ["", "ms"], [width, height], SeriesLabelPosition::UpperRight, |chart| {
+    let width = 0.0..outcomes.len() as f64 + 0.1;
+    let names = outcomes.iter().map(|outcome| outcome.cell.series()).collect_vec();
+    plot(title, ["", "ms"], [width, height], &names, |chart| {
         for ((outcome, colour), place) in outcomes.iter().zip(COLOURS).zip(0u8..) {
             let times = body(outcome);
             let Some((&low, &high)) = times.first().zip(times.last()) else { continue };
@@ -180,10 +191,7 @@ fn violins(title: &str, outcomes: &[&Outcome]) -> anyhow::Result<String> {
                     .map(move |(width, y)| (f64::from(place) + 0.55 + sign * scale * width, *y))
             };
             let outline = side(1.0).chain(side(-1.0).rev()).collect_vec();
-            chart
-                .draw_series([Polygon::new(outline, colour.filled())])?
-                .label(outcome.cell.series())
-                .legend(swatch(colour));
+            chart.draw_series([Polygon::new(outline, colour.filled())])?;
         }
         Ok(())
     })
