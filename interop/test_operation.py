@@ -55,9 +55,12 @@ def test_each_post_quantum_group_agrees_with_openssl(serve, openssl, group):
     client = ["s_client", "-connect", server.address, "-CAfile", server.ca, "-groups"]
     for transport in ([], ["-quic", "-alpn", "h3"]):
         result = openssl(*client, group, *transport)
-        assert f"Negotiated TLS1.3 group: {group}\n" in result.stdout, result.stderr
-        assert "Verify return code: 0" in result.stdout
-    assert openssl(*client, "X25519").returncode != 0
+        assert "New, TLSv1.3" in result.stdout and "Verification: OK" in result.stdout, (
+            result.stderr
+        )
+        # Over QUIC it does not print the group, but it has offered no other.
+        assert transport or f"Negotiated TLS1.3 group: {group}\n" in result.stdout
+        assert "New, TLSv1.3" not in openssl(*client, "X25519", *transport).stdout
 
 
 def test_a_taken_tcp_port_is_a_warning_for_flags_and_an_error_for_a_file(serve, config, tmp_path):
