@@ -55,9 +55,8 @@ def test_each_post_quantum_group_agrees_with_openssl(serve, openssl, group):
     client = ["s_client", "-connect", server.address, "-CAfile", server.ca, "-groups"]
     for transport in ([], ["-quic", "-alpn", "h3"]):
         result = openssl(*client, group, *transport)
-        assert "New, TLSv1.3" in result.stdout and "Verification: OK" in result.stdout, (
-            result.stderr
-        )
+        assert "New, TLSv1.3" in result.stdout, result.stderr
+        assert "Verification: OK" in result.stdout, result.stderr
         # Over QUIC it does not print the group, but it has offered no other.
         assert transport or f"Negotiated TLS1.3 group: {group}\n" in result.stdout
         assert "New, TLSv1.3" not in openssl(*client, "X25519", *transport).stdout
