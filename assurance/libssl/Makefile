@@ -44,7 +44,8 @@ TREE := $(OUT)/$(if $(filter stock,$(VARIANT)),stock,patched)/tree
 GTEST := third_party/googletest
 objects = $(patsubst %,$(INTO)/objects/%.o,$(basename $1))
 
-FLAGS := -w -fPIC -fno-strict-aliasing -I$(TREE)/include
+# A build of the whole workspace has the benchmarks' algorithms, which resize internal structures.
+FLAGS := -w -fPIC -fno-strict-aliasing -I$(TREE)/include -DHQRT_BENCHMARK_ALGORITHMS
 LIBRARIES := $(FROM_CARGO)/libcrypto.a $(FROM_CARGO)/liboqs.a
 
 ifeq ($(VARIANT),sanitized)
@@ -55,7 +56,7 @@ FLAGS += $(SANITIZERS) -gline-tables-only -fno-omit-frame-pointer
 LIBSSL := $(call objects,crypto/bytestring/cbb.cc crypto/bytestring/cbs.cc crypto/mem.cc \
     $(filter-out %_test.cc,$(patsubst $(TREE)/%,%,$(wildcard $(TREE)/ssl/*.cc))))
 $(LIBSSL): FLAGS += -O1 -fsanitize=fuzzer-no-link -fno-exceptions -fno-rtti \
-    -DBORINGSSL_IMPLEMENTATION -DHQRT_TEST_HOOKS -DHQRT_BENCHMARK_ALGORITHMS -I$(FROM_CARGO)/include
+    -DBORINGSSL_IMPLEMENTATION -DHQRT_TEST_HOOKS -I$(FROM_CARGO)/include
 else
 # Clang compiles the tests in half of GCC's time.
 CXX := $(if $(shell command -v clang++),clang++,$(CXX))
