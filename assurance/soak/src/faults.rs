@@ -1,0 +1,82 @@
+//! What goes wrong in operation, in rounds that are spread evenly over the visits.
+
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use crate::Soak;
+use crate::fleet::Process;
+use crate::report::CRASH;
+
+const VISITS_A_ROUND: u64 = 40_000;
+
+/// The key file holds 64 keys, and a revocation empties it.
+const ROUNDS_TO_A_REVOCATION: u64 = 5;
+
+const DOWNTIME: Duration = Duration::from_millis(200);
+const KEY_DELAY: Duration = Duration::from_secs(1);
+const POLL_PERIOD: Duration = Duration::from_millis(10);
+
+pub(crate) const KILLED_NODE: &str = "fault: node killed";
+pub(crate) const KILLED_STORE: &str = "fault: store killed";
+
+#[derive(Clone, Copy)]
+enum Fault {
+    NewKey,
+    Reload,
+    /// The store comes back from this, without the hellos recorded since.
+    Snapshot,
+    KillNode,
+    KillStore,
+}
+
+const ROUND: [Fault; 5] =
+    [Fault::NewKey, Fault::Reload, Fault::KillNode, Fault::Snapshot, Fault::KillStore];
+
+pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
+    let Soak { fleet, ledger, .. } = soak;
+    let rounds = ledger.visits().div_ceil(VISITS_A_ROUND);
+    let gap = ledger.visits() / (rounds * ROUND.len() as u64 + 1);
+    let faults = (1..=rounds).flat_map(|round| ROUND.map(|fault| (round, fault)));
+    for (position, (round, fault)) in (1..).zip(faults) {
+        while ledger.begun() < position * gap {
+            if soak.is_sabotaged {
+                // The one loss that H16 cannot notice: the hellos go, and the epoch stays.
+                fleet.store.tell("ZREMRANGEBYSCORE hqrt:replay:v1 0 +inf").await?;
+            }
+            sleep(POLL_PERIOD).await;
+        }
+        match fault {
+            Fault::NewKey if round % ROUNDS_TO_A_REVOCATION == 0 => {
+                fleet.keys.revoke()?;
+                ledger.count("fault: keys revoked");
+            }
+            Fault::NewKey => {
+                fleet.keys.rotate(KEY_DELAY)?;
+                ledger.count("fault: keys rotated");
+            }
+            Fault::Reload => {
+                fleet.nodes.iter().try_for_each(|node| node.signal(Signal::HUP))?;
+                ledger.count("fault: nodes reloaded");
+                if soak.is_sabotaged {
+                    fleet.nodes[1].signal(Signal::USR2)?;
+                }
+            }
+            Fault::Snapshot => fleet.store.tell("SAVE").await?,
+            Fault::KillNode => restart(soak, &fleet.nodes[1], KILLED_NODE).await?,
+            Fault::KillStore => restart(soak, &fleet.store, KILLED_STORE).await?,
+        }
+    }
+    Ok(())
+}
+
+async fn restart(soak: &Soak, process: &Process, event: &str) -> anyhow::Result<()> {
+    if process.has_crashed() {
+        soak.ledger.complain(CRASH, format!("{} had ended by itself", process.address));
+    }
+    process.kill();
+    soak.ledger.count(event);
+    sleep(DOWNTIME).await;
+    process.start().await
+}

@@ -1,0 +1,107 @@
+//! The verdict of a run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::Soak;
+use crate::faults::{KILLED_NODE, KILLED_STORE};
+use crate::footprint::Footprint;
+use crate::visitor::EARLY_POST;
+
+pub(crate) const WRONG_RESPONSE: &str = "wrong responses";
+pub(crate) const FAILED_VISIT: &str = "visits that failed without a kill";
+pub(crate) const UNSAFE_AND_EARLY: &str = "unsafe requests run before the handshake";
+pub(crate) const CLASSICAL_EARLY_DATA: &str = "early data on a classical ticket";
+pub(crate) const CRASH: &str = "panics and crashes";
+
+const FIRST_COPY: &str = "attack: copies that came first, and ran";
+const REFUSED_COPY: &str = "attack: hellos that the steady node refused as replays";
+
+/// A run without one of these would pass for the wrong reason.
+const NEEDED: [&str; 6] =
+    ["early data: accepted", EARLY_POST, FIRST_COPY, REFUSED_COPY, KILLED_NODE, KILLED_STORE];
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    visits: u64,
+    seconds: u64,
+    events: BTreeMap<String, u64>,
+    /// Each must be zero.
+    broken: BTreeMap<&'static str, u64>,
+    footprint: Option<Footprint>,
+    complaints: Vec<String>,
+}
+
+impl Report {
+    pub(crate) async fn new(
+        soak: &Soak,
+        footprint: Option<Footprint>,
+        elapsed: Duration,
+        own_panics: u64,
+    ) -> anyhow::Result<Self> {
+        let Soak { fleet, ledger, .. } = soak;
+        for node in &fleet.nodes {
+            let log = node.log()?;
+            let panics = log.lines().filter(|line| line.contains("panicked"));
+            panics.for_each(|line| ledger.complain(CRASH, line.into()));
+            if node.has_crashed() {
+                ledger.complain(CRASH, format!("{} has ended by itself", node.address));
+            }
+        }
+        let steady = &fleet.nodes[0];
+        let mut events = ledger.events();
+        events.insert(FIRST_COPY.into(), ledger.visits_where(|entry| entry.copy_runs > 0));
+        events.insert(
+            REFUSED_COPY.into(),
+            steady.metric("hqrt_handshakes_total", "\"replay\"").await?,
+        );
+
+        let mut broken = BTreeMap::from([
+            ("flights accepted twice", ledger.visits_where(|entry| entry.acceptances() > 1)),
+            ("unsafe requests run twice", ledger.visits_where(|entry| entry.unsafe_runs > 1)),
+            ("reloads that failed", steady.metric("hqrt_reloads_total", "failed").await?),
+        ]);
+        for event in [WRONG_RESPONSE, FAILED_VISIT, UNSAFE_AND_EARLY, CLASSICAL_EARLY_DATA, CRASH] {
+            broken.insert(event, events.remove(event).unwrap_or(0));
+        }
+        *broken.entry(CRASH).or_default() += own_panics;
+        let missing = NEEDED.iter().filter(|event| events.get(**event).is_none_or(|n| *n == 0));
+        broken.insert("kinds of event that never happened", missing.count() as u64);
+        if let Some(Footprint { trends, connections_left, descriptors_left }) = &footprint {
+            let rising = trends.iter().filter(|trend| !trend.is_flat());
+            broken.insert("footprints that grew", rising.count() as u64);
+            broken.insert("connections left at rest", *connections_left);
+            broken.insert("descriptors left at rest", *descriptors_left);
+        }
+        let (visits, seconds, complaints) =
+            (ledger.visits(), elapsed.as_secs(), ledger.complaints());
+        Ok(Self { visits, seconds, events, broken, footprint, complaints })
+    }
+
+    pub(crate) fn has_passed(&self) -> bool {
+        self.broken.values().all(|count| *count == 0)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "{} visits in {} s\n", self.visits, self.seconds)?;
+        self.events.iter().try_for_each(|(event, count)| writeln!(out, "{count:>9}  {event}"))?;
+        match &self.footprint {
+            None => writeln!(out, "\nMemory and descriptors are not judged in so short a run.")?,
+            Some(footprint) => {
+                writeln!(out, "\nMedians, by quarter of the run")?;
+                for trend in &footprint.trends {
+                    trend.quarters.iter().try_for_each(|value| write!(out, "{value:>9.1}"))?;
+                    writeln!(out, "  {}", trend.what)?;
+                }
+            }
+        }
+        writeln!(out)?;
+        self.broken.iter().try_for_each(|(what, count)| writeln!(out, "{count:>9}  {what}"))?;
+        write!(out, "\nThe soak {}.", if self.has_passed() { "passed" } else { "FAILED" })
+    }
+}

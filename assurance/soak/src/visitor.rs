@@ -1,0 +1,238 @@
+//! A client that makes one visit after another, each of a kind chosen at random.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use fastrand::Rng;
+use http::Request;
+use quic_hqrt::http3::Client;
+use quic_hqrt::{ClientConfig, EarlyData, Endpoint, Handshake, Policy, TicketCache};
+use tokio::time::timeout;
+
+use crate::Soak;
+use crate::attacker::COPY;
+use crate::fleet::{FILE, HOST};
+use crate::origin::{page, upload};
+use crate::report::{CLASSICAL_EARLY_DATA, FAILED_VISIT, WRONG_RESPONSE};
+use crate::tap::{FLEET, Fate, Tap};
+
+/// Longer than any timeout of the stack's own.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// With so few, no timeout is reached, so a visit that fails is a fault.
+const MAX_LOSSES: u8 = 3;
+
+const H3_NO_ERROR: u64 = 0x100;
+
+pub(crate) const EARLY_POST: &str = "request: POST in accepted early data";
+
+pub(crate) struct Visitor {
+    soak: Arc<Soak>,
+    random: Rng,
+    tap: Tap,
+    endpoint: Endpoint,
+    returning: Client,
+    like_a_browser: Client,
+    classical: Client,
+    forgetful: Client,
+    /// For POSTs in early data, which `Client` refuses to send.
+    reckless: ClientConfig,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Errand {
+    Get,
+    File,
+    Post,
+    EarlyPost,
+    /// A GET that is given up after this many milliseconds.
+    Abandoned(u64),
+}
+
+impl Visitor {
+    pub(crate) fn new(soak: Arc<Soak>, random: Rng) -> anyhow::Result<Self> {
+        let tap = Tap::new(soak.attacker.clone(), soak.ledger.clone())?;
+        let (endpoint, trust) = (Endpoint::client_on(tap.clone()), soak.fleet.trust()?);
+        let client = |policy, tickets| {
+            let client = Client::builder().trust(trust.clone()).policy(policy).tickets(tickets);
+            client.endpoint(endpoint.clone()).resolve(HOST, FLEET.port(), [FLEET])
+        };
+        // It would send early data if the server let it.
+        let classical = client(Policy::Off, TicketCache::in_memory())
+            .quic(|config| config.groups("X25519").classical_early_data(true));
+        let reckless = ClientConfig::builder().alpn(["h3"]).trust(trust.clone());
+        Ok(Self {
+            returning: client(Policy::Require, TicketCache::in_memory()).build()?,
+            like_a_browser: client(Policy::Off, TicketCache::in_memory()).build()?,
+            classical: classical.build()?,
+            forgetful: client(Policy::Prefer, TicketCache::disabled()).build()?,
+            reckless: reckless.tickets(TicketCache::in_memory()).build()?,
+            soak,
+            random,
+            tap,
+            endpoint,
+        })
+    }
+
+    pub(crate) async fn keep_visiting(mut self) {
+        while let Some(visit) = self.soak.ledger.begin() {
+            self.visit(visit).await;
+        }
+    }
+
+    async fn visit(&mut self, visit: u64) {
+        let (Soak { fleet, ledger, attacker, .. }, random) =
+            (&*self.soak.clone(), &mut self.random);
+        let node = &fleet.nodes[random.usize(..2)];
+        let losses = if random.u8(..100) < 20 { MAX_LOSSES } else { 0 };
+        let overtaken = (random.u8(..100) < 2).then(|| attacker.choose_route(random));
+        overtaken.inspect(|_| ledger.count(COPY));
+        let errand = match random.u8(..100) {
+            0..60 => Errand::Get,
+            60..80 => Errand::File,
+            80..89 => Errand::Post,
+            89..99 => Errand::EarlyPost,
+            _ => Errand::Abandoned(random.u64(..50)),
+        };
+        let client = match random.u8(..100) {
+            0..75 => &self.returning,
+            75..90 => &self.like_a_browser,
+            90..95 => &self.classical,
+            _ => &self.forgetful,
+        };
+        self.tap.begin(Fate { node: node.address, losses, overtaken, random: random.fork() });
+
+        let life = node.life();
+        let outcome = timeout(PATIENCE, self.run(errand, client, visit)).await;
+        match outcome.context("no timeout ended it").flatten() {
+            Ok(()) => ledger.count("visits: finished"),
+            Err(_) if life.is_none() || life != node.life() => {
+                ledger.count("visits: cut off by a kill");
+            }
+            Err(error) => {
+                let detail = format!("visit {visit}, {errand:?}, up to {losses} losses: {error:#}");
+                ledger.complain(FAILED_VISIT, detail);
+            }
+        }
+        client.close_now().await;
+
+        let flight = self.tap.first_flight();
+        if self.random.u8(..100) < 10 {
+            attacker.send_junk(&flight, &mut self.random);
+        }
+        if self.random.u8(..100) < 5 {
+            attacker.replay_later(flight.clone(), &mut self.random);
+            attacker.replay_later(flight, &mut self.random);
+        }
+    }
+
+    async fn run(&self, errand: Errand, client: &Client, visit: u64) -> anyhow::Result<()> {
+        let url = format!("https://{HOST}/visit/{visit}");
+        let post = || Request::post(&url).body(upload(visit));
+        let (response, expected) = match errand {
+            Errand::Get => (client.get(&url).await?, page(visit)),
+            Errand::File => (client.get(format!("https://{HOST}/{FILE}")).await?, page(FILE)),
+            Errand::Post => {
+                if self.soak.is_sabotaged {
+                    client.send(post()?).await?.bytes().await?;
+                }
+                (client.send(post()?).await?, page(visit))
+            }
+            Errand::EarlyPost => return self.post_early(visit).await,
+            Errand::Abandoned(after) => {
+                drop(timeout(Duration::from_millis(after), client.get(&url)).await);
+                self.soak.ledger.count("request: abandoned");
+                return Ok(());
+            }
+        };
+        self.enter(visit, response.handshake());
+        let status = response.status();
+        if response.bytes().await? != expected || status != 200 {
+            self.soak
+                .ledger
+                .complain(WRONG_RESPONSE, format!("visit {visit}, {errand:?}, {status}"));
+        }
+        client.close().await;
+        Ok(())
+    }
+
+    async fn post_early(&self, visit: u64) -> anyhow::Result<()> {
+        let connecting = self.endpoint.connect(&self.reckless, FLEET, HOST);
+        let connection = connecting.early().await?.assume_replay_safe();
+        let mut control = connection.open_uni().await?;
+        // The stream's type, and an empty SETTINGS.
+        control.write_chunk(vec![0x00, 0x04, 0x00]).await?;
+        let (mut request, mut response) = connection.open_bi().await?;
+        request.write_chunk(post_frames(visit)?).await?;
+        request.finish()?;
+        let frames = response.read_to_end(1 << 20).await?;
+        let handshake = connection.established().await?;
+        self.enter(visit, &handshake);
+        if handshake.early_data == EarlyData::Accepted {
+            self.soak.ledger.count(EARLY_POST);
+        }
+        if data_in(&frames) != Some(page(visit)) {
+            self.soak
+                .ledger
+                .complain(WRONG_RESPONSE, format!("visit {visit}, a POST in early data"));
+        }
+        connection.wait_for_tickets().await;
+        connection.close(H3_NO_ERROR, b"");
+        connection.closed().await;
+        Ok(())
+    }
+
+    fn enter(&self, visit: u64, handshake: &Handshake) {
+        let ledger = &self.soak.ledger;
+        let was_accepted = handshake.early_data == EarlyData::Accepted;
+        ledger.update(visit, |entry| entry.was_accepted = was_accepted);
+        if was_accepted && !handshake.has_post_quantum_early_data() {
+            ledger.complain(CLASSICAL_EARLY_DATA, format!("visit {visit}"));
+        }
+        let mode = handshake.hqrt.map_or("no HQRT", |mode| mode.as_str());
+        ledger.count(format!(
+            "handshake: {}, {}, {mode}",
+            handshake.kind.as_str(),
+            handshake.group
+        ));
+        let reason = handshake.early_data_reason.map_or("accepted", |reason| reason.as_str());
+        ledger.count(format!("early data: {reason}"));
+    }
+}
+
+/// HEADERS, from QPACK's static table, and DATA.
+fn post_frames(visit: u64) -> anyhow::Result<Vec<u8>> {
+    const POST_AND_HTTPS: [u8; 4] = [0, 0, 0xc0 | 20, 0xc0 | 23];
+    let mut fields = POST_AND_HTTPS.to_vec();
+    for (name, value) in [(0, HOST), (1, &format!("/visit/{visit}"))] {
+        fields.extend([0x50 | name, value.len() as u8]);
+        fields.extend(value.bytes());
+    }
+    let mut frames = Vec::new();
+    for (kind, payload) in [(0x01, fields), (0x00, upload(visit))] {
+        ensure!(payload.len() < 1 << 14, "a length must fit in two bytes");
+        frames.push(kind);
+        frames.extend((0x4000 | payload.len() as u16).to_be_bytes());
+        frames.extend(payload);
+    }
+    Ok(frames)
+}
+
+fn data_in(mut frames: &[u8]) -> Option<Vec<u8>> {
+    let mut data = Vec::new();
+    while !frames.is_empty() {
+        let (kind, length) = (varint(&mut frames)?, varint(&mut frames)?);
+        let payload = frames.split_off(..length as usize)?;
+        if kind == 0x00 {
+            data.extend(payload);
+        }
+    }
+    Some(data)
+}
+
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let first = *bytes.first()?;
+    let rest = &bytes.split_off(..1 << (first >> 6))?[1..];
+    Some(rest.iter().fold((first & 0x3f).into(), |value, byte| value << 8 | u64::from(*byte)))
+}
