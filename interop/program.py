@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -52,6 +53,13 @@ def hqrt(
     *arguments: Argument, env: Mapping[str, Argument] | None = None
 ) -> subprocess.CompletedProcess[str]:
     return run(HQRT, *arguments, env=env)
+
+
+def store_program() -> str:
+    names = [os.environ.get("VALKEY"), "valkey-server", "redis-server"]
+    program = next(filter(None, (shutil.which(name) for name in names if name)), None)
+    assert program, "there is no valkey-server or redis-server; `make test` installs one"
+    return program
 
 
 def _environment(extra: Mapping[str, Argument] | None) -> dict[str, Argument]:

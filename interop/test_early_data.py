@@ -1,14 +1,12 @@
 """Early data through the proxy (RFC 8470), what is logged about it, and a fleet's replay guard."""
 
 import contextlib
-import os
-import shutil
 import socket
 import subprocess
 
 import pytest
 
-from program import eventually, fetch, hqrt
+from program import eventually, fetch, hqrt, store_program
 from relay import Relay, replay
 
 VOCABULARY = ["handshake", "hqrt", "group", "ticket_origin", "early_data", "early_data_reason"]
@@ -115,13 +113,10 @@ def test_a_classical_ticket_is_named_as_the_reason(serve, tickets):
 @pytest.fixture
 def store(tmp_path):
     """A real Valkey or Redis, and its URL."""
-    names = [os.environ.get("VALKEY"), "valkey-server", "redis-server"]
-    program = next(filter(None, (shutil.which(name) for name in names if name)), None)
-    assert program, "there is no valkey-server or redis-server; `make test` installs one"
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     settings = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
-    with subprocess.Popen([program, *settings], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen([store_program(), *settings], stdout=subprocess.DEVNULL) as process:
 
         def is_listening():
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):

@@ -59,12 +59,16 @@ pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
             Fault::Reload => {
                 fleet.nodes.iter().try_for_each(|node| node.signal(Signal::HUP))?;
                 ledger.count("fault: nodes reloaded");
-                if soak.is_sabotaged {
-                    fleet.nodes[1].signal(Signal::USR2)?;
-                }
             }
             Fault::Snapshot => fleet.store.tell("SAVE").await?,
-            Fault::KillNode => restart(soak, &fleet.nodes[1], KILLED_NODE).await?,
+            Fault::KillNode => {
+                if soak.is_sabotaged {
+                    // A signal that it does not handle passes for a crash.
+                    fleet.nodes[1].signal(Signal::USR2)?;
+                    sleep(DOWNTIME).await;
+                }
+                restart(soak, &fleet.nodes[1], KILLED_NODE).await?;
+            }
             Fault::KillStore => restart(soak, &fleet.store, KILLED_STORE).await?,
         }
     }
