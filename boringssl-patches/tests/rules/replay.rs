@@ -1,8 +1,9 @@
 //! H16.
 
 use std::task::Poll;
+use std::time::SystemTime;
 
-use boring::ssl::{ErrorCode, SslContext};
+use boring::ssl::{ErrorCode, SslContext, SslRef};
 
 use crate::harness::*;
 use crate::messages::*;
@@ -182,6 +183,33 @@ fn h16_an_answer_counts_only_if_the_hello_is_still_fresh_and_the_epoch_the_same(
     assert_eq!(reason(after_a_pause(Quic, |_| advance(11))), Some(EarlyDataReason::Stale));
     let flushed = after_a_pause(Quic, |store| store.state().identity = Store::new(1, 2).identity());
     assert_eq!(reason(flushed), Some(EarlyDataReason::StoreRestarted));
+}
+
+/// A store that does not pause the handshake, though things happen before it answers.
+struct Blocking(Store, fn(&Store));
+
+impl ReplayHook for Blocking {
+    fn identity(&self) -> Option<StoreIdentity> {
+        self.0.identity()
+    }
+
+    fn record(&self, ssl: &mut SslRef, binder: &[u8], expires_at: SystemTime) -> Poll<Verdict> {
+        self.1(&self.0);
+        self.0.record(ssl, binder, expires_at)
+    }
+}
+
+#[test]
+fn h16_the_answer_of_a_store_that_blocks_is_checked_in_the_same_way() {
+    let reason = |meanwhile: fn(&Store)| {
+        let store = Blocking(Store::new(1, 1), meanwhile);
+        let server = hqrt_with(|_, context| context.set_replay_hook(store).unwrap());
+        refusal(Quic, &recorded_flight(Quic, &server), &server)
+    };
+    assert_eq!(reason(|_| advance(10)), None, "control");
+    assert_eq!(reason(|_| advance(11)), Some(EarlyDataReason::Stale));
+    let flushed = reason(|store| store.state().identity = Store::new(1, 2).identity());
+    assert_eq!(flushed, Some(EarlyDataReason::StoreRestarted));
 }
 
 #[test]

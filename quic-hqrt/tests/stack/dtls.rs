@@ -91,8 +91,8 @@ async fn a_ticket_from_a_forged_address_gets_at_most_three_times_its_bytes() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn several_handshakes_from_one_forged_address_share_that_limit() {
+/// Sends four hellos from one address and then `filler`, and holds the answer to the limit.
+async fn check_shared_limit(filler: &[&[u8]]) {
     let (world, _, _) = returning(|server| server).await;
     let mut hellos = Vec::new();
     for _ in 0..4 {
@@ -104,18 +104,32 @@ async fn several_handshakes_from_one_forged_address_share_that_limit() {
         // To nowhere, so that the hello stays unused.
         let channel = dialing.through(world.network.client_socket(), forged(9)).early().await;
         let channel = channel.unwrap().assume_replay_safe();
-        channel.send("600 bytes").await.unwrap();
+        for _ in 0..3 {
+            channel.send("600 bytes").await.unwrap();
+        }
         sleep(RTT / 4).await;
         hellos.push(world.network.captured().remove(0).payload);
     }
     world.network.start_capture();
     hellos.iter().for_each(|hello| world.network.inject(forged(1), hello));
+    sleep(RTT).await;
+    filler.iter().for_each(|datagram| world.network.inject(forged(1), datagram));
     sleep(Duration::from_secs(14)).await;
     let mut captured = world.network.captured();
     captured.retain(|one| one.client == forged(1));
     let (answer, limit) =
         (bytes(&captured, Direction::ToClient), 3 * bytes(&captured, Direction::ToServer));
     assert!((limit / 2..=limit).contains(&answer), "{answer} of {limit}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn several_handshakes_from_one_forged_address_share_that_limit() {
+    check_shared_limit(&[]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_datagram_raises_the_limit_of_only_one_of_those_handshakes() {
+    check_shared_limit(&[&[0; 500]]).await;
 }
 
 #[tokio::test(start_paused = true)]

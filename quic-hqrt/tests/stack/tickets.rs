@@ -157,6 +157,28 @@ async fn h13_a_server_that_turns_classical_never_gets_the_request_and_the_cache_
 }
 
 #[tokio::test(start_paused = true)]
+async fn h13_a_downgrade_is_remembered_from_a_file_that_can_no_longer_be_written() {
+    let (mut world, folder) = (World::new(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("tickets");
+    world.tickets = TicketCache::in_file(&path);
+    world.serve(world.server());
+    world.get_tickets().await;
+    world.serve(world.server().groups("X25519"));
+    world.client().get(url("/secret")).await.unwrap_err();
+
+    let lock = folder.path().join("tickets.lock");
+    fs::remove_file(&lock).and(fs::create_dir(&lock)).unwrap();
+    world.tickets = TicketCache::in_file(&path);
+    let error = world.client().get(url("/secret")).await.unwrap_err();
+    assert!(matches!(error, http3::Error::Connection(ConnectionError::Downgrade)), "{error}");
+    assert!(world.runs.take().is_empty());
+
+    fs::remove_file(&path).unwrap();
+    world.tickets = TicketCache::in_file(&path);
+    assert_eq!(world.visit().await.handshake.group, "X25519", "control: only the file stopped it");
+}
+
+#[tokio::test(start_paused = true)]
 async fn h13_after_one_classical_answer_the_reconnect_carries_the_request() {
     let world = World::new();
     world.serve(world.server());
