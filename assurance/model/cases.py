@@ -1,0 +1,145 @@
+"""What is checked. Each group has claims, and controls in which the attacker must win."""
+
+from dataclasses import dataclass
+
+from variants import (
+    GROUP_NOT_IN_TRANSCRIPT,
+    ML_KEM_BROKEN,
+    NO_H9,
+    NO_H13,
+    NO_SS_Q,
+    NO_SS_T,
+    SIGNATURES_BROKEN,
+    X25519_BROKEN,
+    Variant,
+    part,
+    signatures_broken_later,
+    stolen_at_once,
+    stolen_later,
+    untouched,
+)
+
+# The search takes too long if the attacker may change the messages of several visits. So each model
+# lets it change those of one. It reads the earlier visits, and the later ones are left out.
+FIRST = part("full_handshake") + part("tickets")
+SECOND = part("compact_hello") + part("compact")
+VISIT_1 = FIRST + untouched(part("compact_hello"))
+VISIT_2 = untouched(FIRST) + SECOND
+VISIT_3 = untouched(FIRST + SECOND) + part("rekeying")
+
+CHOICE_OF_SERVER = part("full_handshake") + part("classical_server")
+FIRST_CONTACT = CHOICE_OF_SERVER + part("tickets") + untouched(part("compact_hello"))
+REFUSED_TICKET = CHOICE_OF_SERVER + part("resend")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    base: str
+    variants: list[Variant]
+    # The client's values that must stay secret, and those that the attacker must get.
+    secret: str = ""
+    revealed: str = ""
+
+    def model(self) -> str:
+        model = self.base
+        for variant in self.variants:
+            model = variant(model)
+        return model
+
+
+# Tickets a and b come from visit 1, c from the compact visit 2, and d from the rekeying visit 3.
+OF_VISIT_1 = "psk_a psk_b early_data_2"
+OF_VISIT_2 = "early_data_2 late_data_2 psk_c"
+OF_VISIT_3 = "early_data_3 late_data_3 psk_d"
+
+# Breaks X25519 while the visits go on, and the certificate's key afterwards.
+QUANTUM = [X25519_BROKEN, signatures_broken_later]
+
+SECRECY = [
+    Case("x25519-broken-1", VISIT_1, QUANTUM, secret=OF_VISIT_1),
+    Case("x25519-broken-2", VISIT_2, QUANTUM, secret=OF_VISIT_2),
+    Case("x25519-broken-3", VISIT_3, QUANTUM, secret=OF_VISIT_3),
+    Case("ml-kem-broken-1", VISIT_1, [ML_KEM_BROKEN], secret=OF_VISIT_1),
+    Case("ml-kem-broken-2", VISIT_2, [ML_KEM_BROKEN], secret=OF_VISIT_2),
+    Case("ml-kem-broken-3", VISIT_3, [ML_KEM_BROKEN], secret=OF_VISIT_3),
+    Case(
+        "both-broken",
+        VISIT_3,
+        [X25519_BROKEN, ML_KEM_BROKEN],
+        revealed=f"psk_a psk_b {OF_VISIT_2} {OF_VISIT_3}",
+    ),
+    # Classical TLS falls to the quantum attacker, and not to a mistake in its model.
+    Case("classical", VISIT_2, [NO_SS_Q, NO_SS_T], secret=OF_VISIT_2),
+    Case("classical-x25519-broken", VISIT_2, [NO_SS_Q, NO_SS_T, *QUANTUM], revealed=OF_VISIT_2),
+    # HQRT does not change authentication.
+    Case("signatures-broken-at-once", VISIT_1, [SIGNATURES_BROKEN], revealed=OF_VISIT_1),
+]
+
+INDEPENDENCE = [
+    Case(
+        "sibling",
+        VISIT_1,
+        [X25519_BROKEN, stolen_at_once("psk_a")],
+        secret="psk_b",
+        revealed="early_data_2",
+    ),
+    Case(
+        "earlier-tickets",
+        VISIT_2,
+        [X25519_BROKEN, stolen_later("psk_c")],
+        secret="psk_a psk_b early_data_2 late_data_2",
+        revealed="psk_c",
+    ),
+    Case(
+        "later-tickets",
+        VISIT_2,
+        [stolen_later("psk_a")],
+        secret="psk_b late_data_2 psk_c",
+        revealed="early_data_2",
+    ),
+    # The documented cost: with X25519 broken too, the chain is readable until it rekeys.
+    Case(
+        "cost-of-a-stolen-psk",
+        VISIT_3,
+        [X25519_BROKEN, stolen_later("psk_a")],
+        secret="psk_b late_data_3 psk_d",
+        revealed=f"{OF_VISIT_2} early_data_3",
+    ),
+    Case(
+        "cost-of-a-stolen-ticket-key",
+        VISIT_3,
+        [X25519_BROKEN, stolen_later("ticket_key")],
+        secret="late_data_3",
+        revealed=f"psk_b {OF_VISIT_2} early_data_3 psk_d",
+    ),
+    # As in any TLS 1.3 resumption, whoever has the PSK in time can pose as the server.
+    Case("impostor-compact", VISIT_2, [stolen_at_once("psk_a")], revealed=OF_VISIT_2),
+    Case("impostor-rekeying", VISIT_3, [stolen_at_once("psk_c")], revealed=OF_VISIT_3),
+]
+
+RMS_STOLEN = [X25519_BROKEN, stolen_at_once("rms_1")]
+
+CIPHERTEXT = [
+    Case("rms-stolen", VISIT_1, RMS_STOLEN, secret=OF_VISIT_1),
+    Case("rms-stolen-no-ciphertext", VISIT_1, [NO_SS_T, *RMS_STOLEN], revealed=OF_VISIT_1),
+    Case("rms-and-dk-stolen", VISIT_1, [ML_KEM_BROKEN, *RMS_STOLEN], revealed=OF_VISIT_1),
+    Case("hs-stolen-later", VISIT_1, [X25519_BROKEN, stolen_later("hs_1")], secret=OF_VISIT_1),
+    # With the traffic keys in time, the attacker sends a ciphertext of its own.
+    Case("hs-stolen-at-once", VISIT_1, [stolen_at_once("hs_1")], revealed=OF_VISIT_1),
+]
+
+DOWNGRADE = [
+    Case("h9", FIRST_CONTACT, [X25519_BROKEN], secret="early_data_2"),
+    Case("no-h9", FIRST_CONTACT, [X25519_BROKEN, NO_H9], revealed="early_data_2"),
+    Case("h13", REFUSED_TICKET, [X25519_BROKEN], secret="resent_data"),
+    Case("no-h13", REFUSED_TICKET, [X25519_BROKEN, NO_H13], revealed="resent_data"),
+    Case(
+        "h13-group-not-in-transcript",
+        REFUSED_TICKET,
+        [X25519_BROKEN, GROUP_NOT_IN_TRANSCRIPT],
+        revealed="resent_data",
+    ),
+]
+
+CASES = SECRECY + INDEPENDENCE + CIPHERTEXT + DOWNGRADE

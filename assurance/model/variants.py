@@ -1,0 +1,89 @@
+"""Builds a Verifpal model from the files in parts/ and a few changed lines."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+PARTS = Path(__file__).with_name("parts")
+
+Variant = Callable[[str], str]
+
+
+def rewrite(pattern: str, replacement: str, count: int = 0) -> Variant:
+    def apply(model: str) -> str:
+        changed = re.sub(pattern, replacement, model, count=count, flags=re.MULTILINE)
+        if changed == model:
+            raise ValueError(f"{pattern} changes nothing")
+        return changed
+
+    return apply
+
+
+def part(name: str) -> str:
+    return (PARTS / f"{name}.vp").read_text() + "\n"
+
+
+def untouched(text: str) -> str:
+    """The attacker sees these messages, and can drop but not change them."""
+
+    def guard(message: re.Match[str]) -> str:
+        values = [value.strip("[]") for value in message[2].split(", ")]
+        return message[1] + ", ".join(f"[{value}]" for value in values)
+
+    return re.sub(r"^(\w+ -> \w+: )(.*)$", guard, text, flags=re.MULTILINE)
+
+
+def stolen_at_once(secret: str) -> Variant:
+    """The attacker has it as soon as it exists, and can use it in what follows."""
+    return rewrite(rf"^    {secret} = .*$", rf"\g<0>\n    leaks {secret}")
+
+
+def stolen_later(secret: str) -> Variant:
+    """The attacker has it once all visits are over, even if its owner aborted in between."""
+    # Its owner publishes it in a box, whose key comes out in phase 1.
+    box = rewrite(
+        rf"^    ({secret} = .*|knows private {secret})$",
+        rf"\g<0>\n    knows private box_key\n    box = ENC(box_key, {secret})\n    leaks box",
+        count=1,
+    )
+    return lambda model: (
+        box(model) + "phase[1]\nprincipal Thief[\n    knows private box_key\n    leaks box_key\n]\n"
+    )
+
+
+def signatures_broken_later(model: str) -> str:
+    """A classical certificate, and a quantum computer that comes after the visits."""
+    weaken = rewrite(r"PUBKEY\(signing_key", "PUBKEY[weak from phase 1](signing_key")
+    return weaken(model) + "phase[1]\n"
+
+
+# `weak` gives the attacker the private key of a public key, as soon as it sees that.
+X25519_BROKEN = rewrite(r"PUBKEY\(x_", "PUBKEY[weak](x_")
+ML_KEM_BROKEN = rewrite(r"PUBKEY\(dk_", "PUBKEY[weak](dk_")
+SIGNATURES_BROKEN = rewrite(r"PUBKEY\(signing_key", "PUBKEY[weak](signing_key")
+
+NO_SS_Q = rewrite(r"CONCAT\((ss_c_\w+), ss_q_\w+\)", r"\1")
+NO_SS_T = rewrite(r"CONCAT\((rms_\w+), ss_t_\w+\)", r"\1")
+NO_SS_T_AT_THE_CLIENT = rewrite(r"CONCAT\((rms_\d), ss_t_\w\)", r"\1")
+NO_H9 = rewrite(r"^.* // H9\n", "")
+NO_H13 = rewrite(r"^.* // H13\n", "")
+GROUP_NOT_IN_TRANSCRIPT = rewrite(r"^(    hellos_\w+ = .*) group_\d,", r"\1")
+
+
+def honest_run(model: str) -> tuple[str, list[str], list[str]]:
+    """The model with nobody interfering, the queries that must hold, and those that must fail.
+
+    Each principal ends by publishing a marker, so a secret marker means a run that did not finish.
+    Each value must also equal the server's copy of it.
+    """
+    visits, barrier, rest = rewrite(r"^attacker\[active]", "attacker[passive]")(model).partition(
+        "phase[1]"
+    )
+    markers = []
+    for principal in dict.fromkeys(re.findall(r"^principal (\w+)\[", visits, flags=re.MULTILINE)):
+        marker = f"end_of_{principal.lower()}"
+        visits += f"principal {principal}[\n    generates {marker}\n    leaks {marker}\n]\n"
+        markers.append(f"confidentiality? {marker}")
+    copies = re.findall(r"^    ((?:hs|psk|early_data)_\w)s = ", visits, flags=re.MULTILINE)
+    agreed = [name for name in copies if re.search(rf"\b{name}\b", visits)]
+    return visits + barrier + rest, [f"equivalence? {name}, {name}s" for name in agreed], markers
