@@ -171,10 +171,12 @@ bool hqrt_add_clienthello(const SSL_HANDSHAKE *hs, CBB *out) {
 
 bool hqrt_client_process_server_hello(SSL_HANDSHAKE *hs, uint8_t *out_alert,
                                       const SSLExtension &extension) {
+  SSLImpl *const ssl = hs->ssl;
   if (!hs->config->hqrt) {
+    // The groups that upstream lacks leave their key behind without HQRT too.
+    hqrt_erase_key(ssl);
     return true;
   }
-  SSLImpl *const ssl = hs->ssl;
   const uint16_t group_id = hs->new_session->group_id;
   if ((extension.present &&
        !ParseServerHello(ssl, out_alert, extension.data)) ||

@@ -47,9 +47,13 @@ bool hqrt_may_resume(const SSL_HANDSHAKE *hs, const HQRTTicketInfo &ticket) {
       groups.end()) {
     return false;
   }
-  return ticket.origin == ssl_hqrt_origin_hqrt
-             ? config.policy != ssl_hqrt_policy_off
-             : config.policy != ssl_hqrt_policy_require;
+  // A stored session may be damaged, and its origin is only as good as its root.
+  if (ticket.origin == ssl_hqrt_origin_hqrt) {
+    return hqrt_is_hybrid_group(ticket.root_group) &&
+           config.policy != ssl_hqrt_policy_off;
+  }
+  return hqrt_find_group(ticket.root_group) != nullptr &&
+         config.policy != ssl_hqrt_policy_require;
 }
 
 bool hqrt_allows_early_data(const SSL_HANDSHAKE *hs,

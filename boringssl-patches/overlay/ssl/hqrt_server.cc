@@ -15,6 +15,11 @@ bool Contains(Span<const uint16_t> groups, uint16_t id) {
   return std::find(groups.begin(), groups.end(), id) != groups.end();
 }
 
+// RFC 8701: 0x0a0a, 0x1a1a and so on.
+bool IsGREASE(uint16_t id) {
+  return (id & 0x0f) == 0x0a && id >> 8 == (id & 0xff);
+}
+
 // Shares says which groups a ClientHello has key shares for. A malformed list
 // is read as far as it goes, and the ordinary parser rejects it afterwards.
 class Shares {
@@ -29,10 +34,9 @@ class Shares {
     uint16_t id;
     while (CBS_get_u16(&shares, &id) &&
            CBS_get_u16_length_prefixed(&shares, &share)) {
-      const bool is_grease = (id & 0x0f0f) == 0x0a0a;
       if (id == SSL_GROUP_X25519) {
         x25519_ = true;
-      } else if (!is_grease) {
+      } else if (!IsGREASE(id)) {
         others_ = true;
       }
       if (Contains(hs->config->supported_group_list, id) && !Has(id) &&

@@ -116,14 +116,18 @@ InplaceVector<uint8_t, kDigestLen> Shorten(Span<const uint8_t> value) {
   return result;
 }
 
-// Restore undoes `Shorten` if `stored` stands for `current`.
+// Restore makes `stored` equal to `current` if, and only if, it stands for it.
 bool Restore(Array<uint8_t> *stored, Span<const uint8_t> current) {
   if (stored->size() < kDigestLen) {
     return true;
   }
   const auto shortened = Shorten(current);
-  return Span<const uint8_t>(*stored) != Span<const uint8_t>(shortened) ||
-         stored->CopyFrom(current);
+  if (Span<const uint8_t>(*stored) == Span<const uint8_t>(shortened)) {
+    return stored->CopyFrom(current);
+  }
+  // A digest must not pass for a value that happens to have the same bytes.
+  return Span<const uint8_t>(*stored) != current ||
+         stored->Init(current.size() + 1);
 }
 
 // A resumption shows no certificate, so it must not outlast the one that the

@@ -121,7 +121,14 @@ static IDENTITY: LazyLock<(X509, PKey<Private>)> = LazyLock::new(|| {
 
 /// A context for either role on which HQRT was never configured.
 pub(crate) fn stock_with(adjust: impl FnOnce(&mut SslContextBuilder)) -> SslContext {
-    let mut context = SslContextBuilder::new(SslMethod::tls()).unwrap();
+    context_for(SslMethod::tls(), adjust)
+}
+
+pub(crate) fn context_for(
+    method: SslMethod,
+    adjust: impl FnOnce(&mut SslContextBuilder),
+) -> SslContext {
+    let mut context = SslContextBuilder::new(method).unwrap();
     context.set_certificate(&IDENTITY.0).unwrap();
     context.set_private_key(&IDENTITY.1).unwrap();
     context.set_clock::<TestClock>();
@@ -172,7 +179,7 @@ pub(crate) fn with_groups(groups: &str) -> SslContext {
 pub(crate) struct Record {
     sent: Vec<Message>,
     alert: Option<u8>,
-    tickets: Vec<SslSession>,
+    pub(crate) tickets: Vec<SslSession>,
     pub(crate) flight: Flight,
     /// A message of over 16 kB comes in pieces.
     pub(crate) unsplit: Vec<u8>,
@@ -180,6 +187,13 @@ pub(crate) struct Record {
 }
 
 static RECORD: LazyLock<Index<Ssl, Mutex<Record>>> = LazyLock::new(|| Ssl::new_ex_index().unwrap());
+
+/// A new connection that keeps a [`Record`].
+pub(crate) fn recorded(context: &SslContext) -> Ssl {
+    let mut ssl = Ssl::new(context).unwrap();
+    ssl.set_ex_data(*RECORD, Mutex::default());
+    ssl
+}
 
 pub(crate) fn record_of(ssl: &SslRef) -> MutexGuard<'_, Record> {
     ssl.ex_data(*RECORD).unwrap().lock().unwrap()
@@ -205,7 +219,7 @@ unsafe extern "C" fn observe(
 
 #[derive(Default)]
 pub(crate) struct Pipe {
-    incoming: VecDeque<u8>,
+    pub(crate) incoming: VecDeque<u8>,
     outgoing: Vec<u8>,
 }
 
@@ -248,8 +262,7 @@ impl Side {
         context: &SslContext,
         set_role: unsafe extern "C" fn(*mut boring_sys::SSL),
     ) -> Self {
-        let mut ssl = Ssl::new(context).unwrap();
-        ssl.set_ex_data(*RECORD, Mutex::default());
+        let mut ssl = recorded(context);
         unsafe {
             boring_sys::SSL_set_msg_callback(ssl.as_ptr(), Some(observe));
             set_role(ssl.as_ptr());

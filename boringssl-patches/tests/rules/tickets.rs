@@ -110,6 +110,19 @@ fn h15_early_data_is_bound_to_the_alpn_and_the_limits() {
 }
 
 #[test]
+fn h15_the_digest_of_a_long_value_does_not_pass_for_that_value() {
+    let limits = [3; 100];
+    let run = |mut visit: Visit, limits: &[u8]| {
+        visit.server.ssl().set_quic_early_data_context(limits).unwrap();
+        visit.run()
+    };
+    let first = run(Visit::new(Quic, &hqrt(), &hqrt()), &limits);
+    let digest = boring::sha::sha256(&limits);
+    assert!(!run(first.next(&hqrt(), &hqrt()), &digest[..16]).early_data_arrived());
+    assert!(run(first.next(&hqrt(), &hqrt()), &limits).early_data_arrived(), "control");
+}
+
+#[test]
 fn h15_without_a_key_source_libssl_rotates_its_own_keys_with_overlap() {
     let server = stock_with(|context| context.set_hqrt(&Settings::default()).unwrap());
     let key_name = |done: &Visit| done.server.sent(NEW_SESSION_TICKET)[0].ticket()[1..9].to_vec();

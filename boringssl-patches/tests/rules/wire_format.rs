@@ -211,6 +211,37 @@ fn h5_the_kem_key_is_erased_on_close() {
 }
 
 #[test]
+fn h5_the_kem_key_is_erased_if_the_connection_ends_before_server_hello() {
+    const CLOSE_NOTIFY: [u8; 2] = [1, 0];
+    const HANDSHAKE_FAILURE: [u8; 2] = [2, 40];
+    for alert in [Some(CLOSE_NOTIFY), Some(HANDSHAKE_FAILURE), None] {
+        let mut client = Visit::new(Tcp, &hqrt(), &hqrt()).client;
+        client.step();
+        assert!(client.status().holds_kem_key);
+        match alert {
+            Some(alert) => {
+                client.stream.get_mut().incoming.extend([21, 3, 3, 0, 2].iter().chain(&alert));
+                client.step();
+            }
+            None => drop(client.stream.shutdown()),
+        }
+        assert!(!client.status().holds_kem_key, "{alert:?}");
+    }
+}
+
+#[test]
+fn h5_a_context_without_hqrt_keeps_no_kem_key() {
+    for group in ["SecP256r1MLKEM768", "SecP384r1MLKEM1024", "MLKEM512", "MLKEM768"] {
+        let plain = stock_with(|context| context.set_curves_list(group).unwrap());
+        let mut visit = Visit::new(Tcp, &plain, &plain);
+        visit.client_speaks();
+        assert!(visit.client.status().holds_kem_key);
+        let done = visit.run();
+        assert!(done.completed() && !done.client.status().holds_kem_key, "{group}");
+    }
+}
+
+#[test]
 fn h5_a_ciphertext_after_ten_seconds_has_its_ticket_dropped_quietly() {
     for transport in [Tcp, Quic] {
         for (delay, tickets) in [(9, 2), (10, 0)] {
