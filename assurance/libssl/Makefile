@@ -4,6 +4,9 @@
 #   make -C assurance/libssl VARIANT         bssl_shim and handshaker
 #   make -C assurance/libssl VARIANT GOALS=ssl_test
 #
+# The sanitized variant also has the goals canary, rules (the tests of boringssl-patches),
+# fuzz-extension, fuzz-ticket and fuzz-dtls. `run`, beside this file, builds and runs them all.
+#
 # stock      links the libssl that boring-sys built.
 # patched    links the libssl that boringssl-patches built, which is the one that we ship.
 # sanitized  compiles the patched libssl again: ASan, UBSan, asserts and libFuzzer's counters.
@@ -71,22 +74,40 @@ SSL_TEST := $(call objects,ssl/span_test.cc ssl/ssl_c_test.c ssl/ssl_internal_te
     $(GTEST)/googletest/src/gtest-all.cc $(GTEST)/googlemock/src/gmock-all.cc)
 $(SSL_TEST): FLAGS += $(foreach part,googletest googlemock, \
     -I$(TREE)/$(GTEST)/$(part) -I$(TREE)/$(GTEST)/$(part)/include)
+# The test of calling conventions is for libcrypto's assembly, and needs some of its own.
+$(call objects,crypto/test/abi_test.cc crypto/test/gtest_main.cc): FLAGS += -DOPENSSL_NO_ASM
 
-PROGRAMS := bssl_shim handshaker ssl_test
-.PHONY: $(PROGRAMS)
-$(PROGRAMS): %: $(INTO)/%
+FUZZERS := fuzz-extension fuzz-ticket fuzz-dtls
+PROGRAMS := bssl_shim handshaker ssl_test canary $(FUZZERS)
+.PHONY: $(PROGRAMS) rules
+$(PROGRAMS) rules: %: $(INTO)/%
 
 $(INTO)/bssl_shim: $(call objects,ssl/test/bssl_shim.cc) $(SHIM)
 $(INTO)/handshaker: $(call objects,ssl/test/handshaker.cc) $(SHIM)
 $(INTO)/ssl_test: $(SSL_TEST)
+$(INTO)/canary: $(call objects,canary.cc)
+$(addprefix $(INTO)/,$(FUZZERS)): $(INTO)/fuzz-%: $(call objects,fuzz/peers.cc fuzz/%.cc)
+$(addprefix $(INTO)/,$(FUZZERS)): private SANITIZERS += -fsanitize=fuzzer -Wl,--wrap=RAND_bytes
 
 $(addprefix $(INTO)/,$(PROGRAMS)): $(LIBSSL) $(LIBRARIES)
 	@echo "link $@"
-	@$(CXX) $(SANITIZERS) -o $@ $(filter-out $(LIBSSL) $(LIBRARIES),$^) $(LIBSSL) $(LIBRARIES) -pthread
+	@$(CXX) $(SANITIZERS) -pthread -o $@.new $(filter-out $(LIBSSL) $(LIBRARIES),$^) \
+	    $(LIBSSL) $(LIBRARIES) && mv $@.new $@
+
+$(INTO)/rules: $(LIBSSL) $(LIBRARIES) \
+    $(shell find $(ROOT)/boringssl-patches/src $(ROOT)/boringssl-patches/tests)
+	@echo "link $@"
+	@rm -f $(INTO)/libssl.a && $(AR) rcs $(INTO)/libssl.a $(LIBSSL)
+	@python3 $(HERE)/rules.py $@ $(INTO)/libssl.a -Clinker=$(CXX) -Cdefault-linker-libraries \
+	    -Clink-args='$(SANITIZERS)'
 
 $(INTO)/objects/%.o: $(TREE)/%.cc
 	@mkdir -p $(@D)
 	@$(CXX) -std=c++17 $(FLAGS) -MMD -MP -c $< -o $@
+
+$(INTO)/objects/%.o: $(HERE)/%.cc
+	@mkdir -p $(@D)
+	@$(CXX) -std=c++17 $(FLAGS) -O1 -fno-rtti -I$(TREE) -MMD -MP -c $< -o $@
 
 $(INTO)/objects/%.o: $(TREE)/%.c
 	@mkdir -p $(@D)

@@ -41,14 +41,15 @@ def mirror(source: Path, target: Path) -> None:
     if not wanted:
         sys.exit(f"{source} is missing or empty")
     for name in files_under(target) - wanted:
-        (target / name).unlink()
+        # assurance/runner/go makes these, which the crate leaves out.
+        if not name.name.endswith("_key.pem"):
+            (target / name).unlink()
     for name in wanted:
         copy_if_changed(source / name, target / name)
 
 
-def build_folders() -> dict[str, Path]:
+def build_folders(output: bytes) -> dict[str, Path]:
     """Each build script's OUT_DIR, by its package's name."""
-    output = subprocess.run(CARGO.split(), cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     folders = [
         Path(message["out_dir"])
         for message in map(json.loads, output.splitlines())
@@ -58,7 +59,10 @@ def build_folders() -> dict[str, Path]:
 
 
 def take_from_cargo(out: Path) -> None:
-    built = build_folders()
+    output = subprocess.run(CARGO.split(), cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    (out / "cargo").mkdir(parents=True, exist_ok=True)
+    (out / "cargo/messages.json").write_bytes(output)
+    built = build_folders(output)
     boring, oqs = built["boring-sys"], built["oqs-sys"]
     for part in UPSTREAM_PARTS:
         mirror(boring / "boringssl" / part, out / "stock/tree" / part)
