@@ -15,13 +15,13 @@
 #include <utility>
 #include <vector>
 
-#define REQUIRE(condition)                                               \
-  do {                                                                   \
-    if (!(condition)) {                                                  \
+#define REQUIRE(condition)                                                 \
+  do {                                                                     \
+    if (!(condition)) {                                                    \
       fprintf(stderr, "%s:%d: broken invariant: %s\n", __FILE__, __LINE__, \
-              #condition);                                               \
-      abort();                                                           \
-    }                                                                    \
+              #condition);                                                 \
+      abort();                                                             \
+    }                                                                      \
   } while (0)
 
 using Bytes = std::vector<uint8_t>;

@@ -18,9 +18,19 @@ namespace {
 
 enum Action : uint8_t {
   // What an honest network and honest peers do.
-  kFlush, kDeliver, kDrop, kDuplicate, kWait, kWrite,
+  kFlush,
+  kDeliver,
+  kDrop,
+  kDuplicate,
+  kWait,
+  kWrite,
   // The rest.
-  kCorrupt, kInject, kSeal, kAcknowledge, kReplaceCookie, kActions,
+  kCorrupt,
+  kInject,
+  kSeal,
+  kAcknowledge,
+  kReplaceCookie,
+  kActions,
 };
 enum Side : uint8_t { kClient, kServer };
 
@@ -50,6 +60,7 @@ class Network {
     }
     first_mode_ = flags & 2 ? dtls_cookie_always : dtls_cookie_unless_resumed;
     config_.compact_hops = flags & 4 ? 0 : 32;
+    other_hash_ = flags & 8;
     mtu_ = input->OneOf(kServerMTUs);
     DTLSv1_set_initial_timeout_duration(client_.ssl(), 100);
     Step(kClient);
@@ -59,7 +70,8 @@ class Network {
     const uint8_t action = input->Number() % kActions, target = input->Number();
     const Side side = static_cast<Side>(target & 1);
     std::deque<Bytes> &queue = queues_[side];
-    const auto chosen = queue.begin() + (target >> 1) % std::max<size_t>(queue.size(), 1);
+    const auto chosen =
+        queue.begin() + (target >> 1) % std::max<size_t>(queue.size(), 1);
     honest_ &= action < kCorrupt;
     if (action == kFlush) {
       Flush();
@@ -182,6 +194,8 @@ class Network {
     DTLSv1_set_initial_timeout_duration(ssl, 100);
     REQUIRE(SSL_set_mtu(ssl, mtu_) &&
             DTLS_set_cookie_mode(ssl, mode, kCookieKey));
+    const uint16_t suite = 0x1302;  // The ticket's hash is SHA-256.
+    REQUIRE(!other_hash_ || SSL_set1_tls13_ciphers(ssl, &suite, nullptr, 1));
     server_->inbox.push_back(datagram);
     for (const Bytes &data : server_->Step()) {
       CheckData(kServer, data);
@@ -191,7 +205,8 @@ class Network {
       REQUIRE(!stays && mode != dtls_cookie_expected);
       const Bytes &answer = server_->outbox.at(0);
       REQUIRE(answer.size() <= 3 * datagram.size());
-      cookies_[Reader(*Request(answer).Get(TLSEXT_TYPE_cookie)).Field()] = Now();
+      cookies_[Reader(*Request(answer).Get(TLSEXT_TYPE_cookie)).Field()] =
+          Now();
     } else if (stays && mode == dtls_cookie_expected) {
       REQUIRE(!SSL_early_data_accepted(ssl));
       REQUIRE(std::any_of(cookies_.begin(), cookies_.end(), [&](auto &cookie) {
@@ -283,9 +298,11 @@ class Network {
     if (server_ == nullptr) {
       return;
     }
-    const auto &records = bssl::FromOpaque(Of(Other(side))->ssl())->d1->sent_records;
+    const auto &records =
+        bssl::FromOpaque(Of(Other(side))->ssl())->d1->sent_records;
     Bytes numbers;
-    for (size_t i = 0; records && i < std::min<size_t>(records->size(), 32); i++) {
+    for (size_t i = 0; records && i < std::min<size_t>(records->size(), 32);
+         i++) {
       const bssl::DTLSRecordNumber number = (*records)[i].number;
       if (mask >> i & 1) {
         numbers = std::move(numbers) + BigEndian(number.epoch(), 8) +
@@ -312,6 +329,7 @@ class Network {
   SSL_HQRT_CONFIG config_ = DefaultConfig();
   dtls_cookie_mode_t first_mode_;
   unsigned mtu_;
+  bool other_hash_;
   // What each side has sent and the network still holds.
   std::deque<Bytes> queues_[2];
   // Each valid cookie, with its time of issue.
@@ -336,15 +354,17 @@ std::unique_ptr<Network> Play(Reader input) {
 std::vector<Bytes> Seeds() {
   Ticket();
   const Bytes flush = {kFlush, 0}, write = {kWrite, kClient};
-  const Bytes rest = flush + flush + flush + write + Bytes{kWrite, kServer} + flush;
+  const Bytes rest =
+      flush + flush + flush + write + Bytes{kWrite, kServer} + flush;
   // The hello goes ahead, and the early data comes after Finished.
-  const Bytes overtaken = write + Bytes{kDeliver, kClient, kDeliver, kServer,
-                                        kDeliver, 2, kDuplicate, kClient};
-  const Bytes partial_ack = {kDeliver, kClient, kDeliver, kServer, kDeliver,
-                             kClient, kAcknowledge, kClient, 0, 0, 0, 1};
+  const Bytes overtaken = write + Bytes{kDeliver, kClient, kDeliver,   kServer,
+                                        kDeliver, 2,       kDuplicate, kClient};
+  const Bytes partial_ack = {
+      kDeliver,     kClient, kDeliver, kServer, kDeliver, kClient,
+      kAcknowledge, kClient, 0,        0,       0,        1};
   const Bytes sealed = {kSeal, 2, SSL3_RT_APPLICATION_DATA, 0, 2, 0, 0};
   std::vector<Bytes> seeds;
-  for (uint8_t flags = 0; flags < 8; flags++) {
+  for (uint8_t flags = 0; flags < 10; flags++) {
     Reset();
     const auto network = Play(Reader(Bytes{flags, 0} + write + rest));
     REQUIRE(network->early_bytes_read() == (flags == 1 ? 2 : 0));

@@ -130,7 +130,7 @@ struct Visit {
       client.Step();
     }
     // After early data, tickets come with the server's Finished.
-    if (SSL_early_data_accepted(client.ssl())) {
+    if (SSL_early_data_accepted(server.ssl())) {
       ticket_delay = 0;
     }
     AdvanceMilliseconds(1000 * ticket_delay);
@@ -251,8 +251,10 @@ std::vector<Bytes> AsEdits(const Peer &peer) {
   for (uint8_t type = 0; type < std::size(kMessages); type++) {
     for (uint8_t index = 0; peer.Sent(kMessages[type], index); index++) {
       for (uint8_t code = 0; code < std::size(kEditable); code++) {
-        const auto body = peer.Sent(kMessages[type], index)->Get(kEditable[code]);
-        if (body && (code == 0 || kMessages[type] != Message::kNewSessionTicket)) {
+        const auto body =
+            peer.Sent(kMessages[type], index)->Get(kEditable[code]);
+        if (body &&
+            (code == 0 || kMessages[type] != Message::kNewSessionTicket)) {
           edits.push_back(Bytes{type, index, code, 0} + Prefixed(*body));
         }
       }
@@ -274,9 +276,9 @@ std::vector<Bytes> Seeds() {
       Reset();
       Visit visit{Reader(settings)};
       visit.Play();
-      REQUIRE(visit.client.Status().mode ==
-              (ticket == 1 && hops == 0 ? ssl_hqrt_mode_inherit
-                                        : ssl_hqrt_mode_kem));
+      REQUIRE(visit.client.Status().mode == (ticket == 1 && hops == 0
+                                                 ? ssl_hqrt_mode_inherit
+                                                 : ssl_hqrt_mode_kem));
       REQUIRE(!visit.client.tickets.empty());
       for (const Peer *peer : {&visit.client, &visit.server}) {
         for (const Bytes &edit : AsEdits(*peer)) {

@@ -96,7 +96,8 @@ struct Label {
   // A ticket that names a classical root must not count as post-quantum.
   bool RootFitsOrigin() const {
     return origin == ssl_hqrt_origin_classical ||
-           (origin == ssl_hqrt_origin_pq ? IsPostQuantum : IsHybrid)(root_group);
+           (origin == ssl_hqrt_origin_pq ? IsPostQuantum
+                                         : IsHybrid)(root_group);
   }
 
   bool valid = true;
@@ -250,7 +251,8 @@ bool Resumes(Reader input) {
 
   switch (subject) {
     case kSealedTicket: {
-      const bool resumed = OfferToServer(&pair, honest, bytes, honest.plaintext);
+      const bool resumed =
+          OfferToServer(&pair, honest, bytes, honest.plaintext);
       const bool expired = honest.verify_mode != SSL_VERIFY_NONE && age >= 3600;
       REQUIRE(resumed == (bytes == honest.ticket && !expired));
       REQUIRE(pair.client.Finished() && pair.server.Finished());

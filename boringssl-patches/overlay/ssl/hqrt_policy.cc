@@ -47,7 +47,7 @@ bool hqrt_may_resume(const SSL_HANDSHAKE *hs, const HQRTTicketInfo &ticket) {
       groups.end()) {
     return false;
   }
-  // A stored session may be damaged, and its origin is only as good as its root.
+  // A stored session may be damaged. Its origin is only as good as its root.
   if (ticket.origin == ssl_hqrt_origin_hqrt) {
     return hqrt_is_hybrid_group(ticket.root_group) &&
            config.policy != ssl_hqrt_policy_off;

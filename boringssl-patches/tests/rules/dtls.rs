@@ -1,10 +1,11 @@
-//! Seeded random input for our changes to DTLS 1.3: the cookie, epoch 1 and partial ACKs.
+//! Our changes to DTLS 1.3, mostly under seeded random input: the cookie, epoch 1 and partial ACKs.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 
 use boring::ssl::{SslContext, SslMethod, SslStream};
 use fastrand::Rng;
+use foreign_types::ForeignTypeRef;
 
 use crate::harness::*;
 
@@ -74,8 +75,12 @@ impl End {
     fn answer(&mut self, datagrams: impl IntoIterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
         self.stream.get_mut().incoming.extend(datagrams);
         let mut buffer = [0; 64];
-        while let Ok(len) = self.stream.ssl_read(&mut buffer) {
-            self.read.push(buffer[..len].to_vec());
+        loop {
+            match self.stream.ssl_read(&mut buffer) {
+                Ok(len) => self.read.push(buffer[..len].to_vec()),
+                Err(_) if self.stream.ssl_mut().resume_after_refusal() => (),
+                Err(_) => break,
+            }
         }
         std::mem::take(&mut self.stream.get_mut().outgoing)
     }
@@ -157,6 +162,37 @@ fn early_records_are_read_once_in_any_order_and_for_five_seconds_after_finished(
         }
         assert_eq!(server.read, expected);
         assert_eq!(server.stream.ssl().is_init_finished(), finished.is_none());
+    }
+}
+
+#[test]
+fn a_client_with_early_data_follows_the_server_to_a_suite_with_another_hash() {
+    let context = context();
+    for asks_for_cookie in [false, true] {
+        let new_server = |mode: Option<CookieMode>| {
+            let mut server = End::new(&context, 400);
+            let ssl = server.stream.ssl_mut();
+            unsafe {
+                boring_sys::SSL_set_accept_state(ssl.as_ptr());
+                boring_sys::SSL_set1_tls13_ciphers(ssl.as_ptr(), &0x1302, std::ptr::null(), 1);
+            }
+            mode.into_iter().for_each(|mode| ssl.set_cookie_mode(mode, &COOKIE_KEY).unwrap());
+            server
+        };
+        let mut client = End::client(&context);
+        client.stream.ssl_mut().offer_ticket(&ticket(&context)).unwrap();
+        client.stream.ssl_write(b"early").unwrap();
+        let mut flight = client.answer([]);
+        if asks_for_cookie {
+            flight = client.answer(new_server(Some(CookieMode::Always)).answer(flight));
+        }
+        let mut server = new_server(asks_for_cookie.then_some(CookieMode::Expected));
+        for _ in 0..3 {
+            flight = client.answer(server.answer(flight));
+        }
+        assert!(client.stream.ssl().is_init_finished() && server.stream.ssl().is_init_finished());
+        assert_eq!(client.stream.ssl().current_cipher().unwrap().protocol_id(), 0x1302);
+        assert!(server.read.is_empty());
     }
 }
 

@@ -51,6 +51,19 @@ fn h1_a_kem_alone_is_post_quantum_but_not_hqrt() {
 }
 
 #[test]
+fn h1_every_group_can_be_set_by_its_code() {
+    let sets = |code: u16| {
+        let mut result = 0;
+        hqrt_with(|_, context| {
+            result = unsafe { boring_sys::SSL_CTX_set1_group_ids(context.as_ptr(), &code, 1) };
+        });
+        result == 1
+    };
+    assert_eq!([0x11eb, 0x11ec, 0x11ed, 0x0200, 0x0201, 0x0202].map(sets), [true; 6]);
+    assert_eq!([0, 0x11ee].map(sets), [false; 2]);
+}
+
+#[test]
 fn h1_the_kyber_drafts_stay_off() {
     assert_eq!(
         visit(Tcp, &hqrt(), &hqrt()).hello().listed_groups(),
