@@ -1,7 +1,7 @@
 //! Our transport as `h3` wants to see it.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -11,9 +11,9 @@ use h3::quic::{self, ConnectionErrorIncoming, StreamErrorIncoming, StreamId, Wri
 use tokio::time::{Sleep, sleep};
 
 use super::Error;
+use super::control::Control;
 use super::fields::Section;
-use super::guard::{Guard, Scope, Violation};
-use crate::sync::lock;
+use super::guard::{CRITICAL_STREAM_CLOSED, Guard, Scope, Violation};
 use crate::transport::Direction;
 use crate::{Connection, ConnectionError, RecvStream, SendStream, StreamError};
 
@@ -25,23 +25,12 @@ pub(super) struct Transport {
     /// A server accepts request streams itself, to know what `h3` does not: which are early, and
     /// which come after GOAWAY.
     is_server: bool,
-    pub(super) goaway: Goaway,
+    pub(super) control: Control,
 }
-
-/// The ID in the peer's last GOAWAY, which `h3` keeps to itself.
-#[derive(Clone, Default)]
-pub(super) struct Goaway(Arc<Mutex<Option<u64>>>);
 
 impl Transport {
     pub(super) fn new(connection: &Connection, is_server: bool) -> Self {
-        Self { connection: connection.clone(), is_server, goaway: Goaway::default() }
-    }
-}
-
-impl Goaway {
-    /// RFC 9114 §5.2: the server has promised not to process this request.
-    pub(super) fn excludes(&self, stream_id: u64) -> bool {
-        lock(&self.0).is_some_and(|first_unprocessed| stream_id >= first_unprocessed)
+        Self { connection: connection.clone(), is_server, control: Control::default() }
     }
 }
 
@@ -72,8 +61,8 @@ pub(super) struct Receiver {
     stream: RecvStream,
     guard: Guard,
     violation: Option<Violation>,
-    /// On a unidirectional stream, which may turn out to be the control stream.
-    goaway: Option<Goaway>,
+    /// On a unidirectional stream.
+    control: Option<Control>,
 }
 
 pub(super) struct Exchange {
@@ -95,7 +84,7 @@ impl Exchange {
         let guard = Guard::for_message(first, limits.header_section);
         Self {
             sender: Sender::new(send, limits.write_timeout.filter(|_| is_server)),
-            receiver: Receiver { stream: receive, guard, violation: None, goaway: None },
+            receiver: Receiver { stream: receive, guard, violation: None, control: None },
             is_server,
         }
     }
@@ -142,7 +131,7 @@ impl quic::Connection<Bytes> for Transport {
             stream,
             guard: Guard::for_unidirectional(),
             violation: None,
-            goaway: Some(self.goaway.clone()),
+            control: Some(self.control.clone()),
         }))
     }
 
@@ -173,6 +162,7 @@ impl quic::OpenStreams<Bytes> for Transport {
     ) -> Poll<Result<Exchange, StreamErrorIncoming>> {
         let stream =
             ready!(self.connection.poll_open(cx, Direction::Both)).map_err(stream_error)?;
+        self.control.note_request();
         Poll::Ready(Ok(Exchange::new(stream.into_pair(), Section::Response)))
     }
 
@@ -233,6 +223,15 @@ impl quic::SendStream<Bytes> for Sender {
 }
 
 impl Receiver {
+    fn next_piece(&mut self) -> Result<Option<Bytes>, Violation> {
+        let piece = self.violation.map_or_else(|| self.guard.next(), Err)?;
+        if let Some(control) = &self.control {
+            self.stream.drop_code.take_if(|_| self.guard.is_critical());
+            control.note(&mut self.guard)?;
+        }
+        Ok(piece)
+    }
+
     fn refuse(&mut self, violation: Violation) -> StreamErrorIncoming {
         self.violation = Some(violation);
         match violation.scope {
@@ -253,15 +252,14 @@ impl quic::RecvStream for Receiver {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Bytes>, StreamErrorIncoming>> {
         loop {
-            let next = self.violation.map_or_else(|| self.guard.next(), Err);
-            if let Some(piece) = next.map_err(|violation| self.refuse(violation))? {
-                self.stream.drop_code.take_if(|_| self.guard.is_critical());
-                if let (Some(shared), Some(id)) = (&self.goaway, self.guard.goaway) {
-                    *lock(&shared.0) = Some(id);
-                }
+            if let Some(piece) = self.next_piece().map_err(|violation| self.refuse(violation))? {
                 return Poll::Ready(Ok(Some(piece)));
             }
-            match ready!(self.stream.poll_chunk(cx, READ_SIZE)).map_err(stream_error)? {
+            let input = ready!(self.stream.poll_chunk(cx, READ_SIZE));
+            if matches!(input, Err(StreamError::Reset(_))) && self.guard.is_critical() {
+                return Poll::Ready(Err(self.refuse(CRITICAL_STREAM_CLOSED)));
+            }
+            match input.map_err(stream_error)? {
                 Some(input) => self.guard.push(input),
                 None => {
                     return Poll::Ready(

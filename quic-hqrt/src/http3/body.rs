@@ -3,6 +3,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -27,7 +28,8 @@ pub struct Body {
 }
 
 pub(super) enum Source {
-    Request(h3::server::RequestStream<Receiver, Bytes>),
+    /// The flag is raised if the body fails.
+    Request(h3::server::RequestStream<Receiver, Bytes>, Arc<AtomicBool>),
     /// `h3` closes the connection when the session goes.
     Response(h3::client::RequestStream<Receiver, Bytes>, #[expect(dead_code)] Arc<Session>),
 }
@@ -95,21 +97,21 @@ impl Source {
             data.map(|mut data| data.copy_to_bytes(data.remaining()))
         }
         match self {
-            Self::Request(stream) => stream.poll_recv_data(cx).map_ok(whole),
+            Self::Request(stream, _) => stream.poll_recv_data(cx).map_ok(whole),
             Self::Response(stream, _) => stream.poll_recv_data(cx).map_ok(whole),
         }
     }
 
     fn poll_trailers(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<HeaderMap>, H3Error>> {
         match self {
-            Self::Request(stream) => stream.poll_recv_trailers(cx),
+            Self::Request(stream, _) => stream.poll_recv_trailers(cx),
             Self::Response(stream, _) => stream.poll_recv_trailers(cx),
         }
     }
 
     fn stop(&mut self, code: Code) {
         match self {
-            Self::Request(stream) => stream.stop_sending(code),
+            Self::Request(stream, _) => stream.stop_sending(code),
             Self::Response(stream, _) => stream.stop_sending(code),
         }
     }
@@ -133,6 +135,9 @@ impl http_body::Body for Body {
         let next = ready!(self.poll_next(cx));
         if next.is_err() {
             self.phase = Phase::Failed;
+            if let Source::Request(_, has_failed) = &*self.source {
+                has_failed.store(true, Ordering::Relaxed);
+            }
         }
         Poll::Ready(next.transpose())
     }

@@ -270,7 +270,7 @@ async fn exchange(
                 biased;
                 // A server may stop the upload and still answer, so only our own failure counts.
                 Err(error @ Error::Body(_)) = &mut upload => return Err(error),
-                response = &mut response => response.map_err(|error| match session.goaway.excludes(id) {
+                response = &mut response => response.map_err(|error| match session.control.excludes(id) {
                     true => Error::Rejected,
                     false => from_h3(error),
                 })?,

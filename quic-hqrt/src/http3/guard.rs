@@ -3,7 +3,7 @@
 //! `h3` 0.0.8 buffers frames without a limit, takes an empty DATA frame for the end of a body, can
 //! take a cut-off one for whole, and reads ahead without bound when one piece holds several frames.
 //! So it gets only frames that it handles well, one piece at a time: a whole frame of bounded size, a
-//! DATA frame's header, or a part of its payload.
+//! DATA frame's header, or a part of its payload. It never reads QPACK's streams, so they end here.
 
 use bytes::{Buf, Bytes, BytesMut};
 use h3::error::Code;
@@ -13,6 +13,9 @@ use super::fields::{self, Section};
 
 /// SETTINGS with a few hundred entries would still fit.
 const MAX_CONTROL_FRAME: u64 = 4096;
+
+/// Frames that carry no part of a message: in a row on its stream, or on all the other streams.
+pub(super) const MAX_OVERHEAD: u64 = 10_000;
 
 // RFC 9114 §7.2.
 const DATA: u64 = 0x0;
@@ -27,7 +30,17 @@ const LAST_RESERVED_FOR_HTTP2: u64 = 0x9;
 // RFC 9114 §6.2, RFC 9204 §4.2.
 const CONTROL_STREAM: u64 = 0x0;
 const PUSH_STREAM: u64 = 0x1;
-const QPACK_STREAMS: [u64; 2] = [0x2, 0x3];
+const ENCODER_STREAM: u64 = 0x2;
+const DECODER_STREAM: u64 = 0x3;
+
+/// RFC 9204 §4.3.1. We allow no dynamic table, so an encoder has nothing else to say.
+const SET_CAPACITY_TO_ZERO: u8 = 0x20;
+
+/// What a 62-bit integer needs after its prefix (RFC 9204 §4.1.1).
+const MAX_INTEGER_TAIL: u8 = 9;
+
+pub(super) const CRITICAL_STREAM_CLOSED: Violation =
+    fatal(Code::H3_CLOSED_CRITICAL_STREAM, "the end of a control or QPACK stream");
 
 pub(super) struct Guard {
     role: Role,
@@ -38,6 +51,11 @@ pub(super) struct Guard {
     header_section_limit: u64,
     /// The ID in the last GOAWAY that has passed.
     pub(super) goaway: Option<u64>,
+    max_push_id: u64,
+    /// The stream's type, once it has turned out to be one of QPACK's.
+    pub(super) new_qpack_stream: Option<u64>,
+    /// Frames, instructions and streams that carried no part of a message.
+    pub(super) overhead: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +63,8 @@ enum Role {
     Message(Section),
     Unidirectional,
     Control { has_settings: bool },
-    Qpack,
+    Encoder,
+    Decoder { integer_left: u8 },
     Unknown,
 }
 
@@ -70,7 +89,7 @@ pub(super) enum Scope {
     Connection,
 }
 
-fn fatal(code: Code, what: &'static str) -> Violation {
+pub(super) const fn fatal(code: Code, what: &'static str) -> Violation {
     Violation { code, scope: Scope::Connection, what }
 }
 
@@ -80,7 +99,7 @@ impl Guard {
     }
 
     pub(super) fn for_unidirectional() -> Self {
-        Self::new(Role::Unidirectional, 0)
+        Self { overhead: 1, ..Self::new(Role::Unidirectional, 0) }
     }
 
     fn new(role: Role, limit: u32) -> Self {
@@ -91,12 +110,15 @@ impl Guard {
             frame: BytesMut::new(),
             header_section_limit: limit.into(),
             goaway: None,
+            max_push_id: 0,
+            new_qpack_stream: None,
+            overhead: 0,
         }
     }
 
     /// Whether stopping this stream would be an error of ours (RFC 9114 §6.2.1).
     pub(super) fn is_critical(&self) -> bool {
-        matches!(self.role, Role::Control { .. } | Role::Qpack)
+        matches!(self.role, Role::Control { .. } | Role::Encoder | Role::Decoder { .. })
     }
 
     /// Call only after [`next`](Self::next) has returned `None`.
@@ -111,6 +133,7 @@ impl Guard {
             Role::Message(_) if !between_frames => {
                 Err(fatal(Code::H3_FRAME_ERROR, "a stream ended inside a frame"))
             }
+            _ if self.is_critical() => Err(CRITICAL_STREAM_CLOSED),
             _ => Ok(()),
         }
     }
@@ -127,13 +150,36 @@ impl Guard {
             if self.input.is_empty() {
                 return Ok(None);
             }
-            if matches!(self.role, Role::Qpack | Role::Unknown) {
+            if self.role == Role::Unknown {
                 return Ok(Some(std::mem::take(&mut self.input)));
             }
-            if let Some(piece) = self.step()? {
+            if matches!(self.role, Role::Encoder | Role::Decoder { .. }) {
+                self.qpack_byte()?;
+            } else if let Some(piece) = self.step()? {
                 return Ok(Some(piece));
             }
         }
+    }
+
+    /// Neither side has a dynamic table, which leaves each of these streams one instruction.
+    fn qpack_byte(&mut self) -> Result<(), Violation> {
+        match (&mut self.role, self.input.get_u8()) {
+            (Role::Encoder, SET_CAPACITY_TO_ZERO) => self.overhead += 1,
+            (Role::Encoder, _) => {
+                return Err(fatal(Code::QPACK_ENCODER_STREAM_ERROR, "a use of the dynamic table"));
+            }
+            // Stream Cancellation (RFC 9204 §4.4.2).
+            (Role::Decoder { integer_left: left @ 0 }, byte @ 0x40..=0x7f) => {
+                self.overhead += 1;
+                *left = if byte == 0x7f { MAX_INTEGER_TAIL } else { 0 };
+            }
+            (Role::Decoder { integer_left: left @ 1.. }, ..0x80) => *left = 0,
+            (Role::Decoder { integer_left: left @ 2.. }, _) => *left -= 1,
+            _ => {
+                return Err(fatal(Code::QPACK_DECODER_STREAM_ERROR, "a bad decoder instruction"));
+            }
+        }
+        Ok(())
     }
 
     fn step(&mut self) -> Result<Option<Bytes>, Violation> {
@@ -170,9 +216,14 @@ impl Guard {
                     "a push stream that was not allowed",
                 ));
             }
-            _ if QPACK_STREAMS.contains(&kind) => Role::Qpack,
+            ENCODER_STREAM => Role::Encoder,
+            DECODER_STREAM => Role::Decoder { integer_left: 0 },
             _ => Role::Unknown,
         };
+        if matches!(kind, ENCODER_STREAM | DECODER_STREAM) {
+            (self.new_qpack_stream, self.frame) = (Some(kind), BytesMut::new());
+            return Ok(None);
+        }
         Ok(Some(self.frame.split().freeze()))
     }
 
@@ -211,6 +262,7 @@ impl Guard {
             }
             _ => Position::Skipping { left },
         };
+        self.count_frame()?;
         Ok(match self.position {
             Position::Collecting { .. } => None,
             Position::Passing { left: 1.. } => Some(self.frame.split().freeze()),
@@ -224,8 +276,22 @@ impl Guard {
         })
     }
 
+    /// RFC 9114 §10.5. The other streams share one count, which `Control` keeps.
+    fn count_frame(&mut self) -> Result<(), Violation> {
+        let has_content = matches!(self.position, Position::Passing { left: 1.. });
+        self.overhead = if has_content { 0 } else { self.overhead + 1 };
+        if matches!(self.role, Role::Message(_)) && self.overhead > MAX_OVERHEAD {
+            return Err(fatal(Code::H3_EXCESSIVE_LOAD, "a flood of frames without content"));
+        }
+        Ok(())
+    }
+
     fn check_payload(&mut self, kind: u64, payload: &[u8]) -> Result<(), Violation> {
         if let Role::Message(section) = self.role {
+            // RFC 9204 §4.5.1. Both decoders pass over the prefix.
+            if !matches!(payload, [0, ..0x80, ..]) {
+                return Err(fatal(Code::QPACK_DECOMPRESSION_FAILED, "a use of the dynamic table"));
+            }
             self.role =
                 Role::Message(
                     match qpack::Decoder::new().decode(payload, self.header_section_limit) {
@@ -244,9 +310,6 @@ impl Guard {
                 );
             return Ok(());
         }
-        if kind == GOAWAY {
-            self.goaway = varints(payload).map(|[id]| id);
-        }
         // `h3` would take a short payload for a frame that has yet to arrive, and buffer for ever.
         let mut rest = octets::Octets::with_slice(payload);
         let mut count = 0;
@@ -255,7 +318,19 @@ impl Guard {
         }
         let is_well_formed =
             rest.cap() == 0 && if kind == SETTINGS { count % 2 == 0 } else { count == 1 };
-        is_well_formed.then_some(()).ok_or(fatal(Code::H3_FRAME_ERROR, "a malformed control frame"))
+        if !is_well_formed {
+            return Err(fatal(Code::H3_FRAME_ERROR, "a malformed control frame"));
+        }
+        // RFC 9114 §7.2.3, §7.2.7. We neither promise a push nor allow one.
+        match (kind, varints(payload)) {
+            (GOAWAY, Some([id])) => self.goaway = Some(id),
+            (MAX_PUSH_ID, Some([id])) if id >= self.max_push_id => self.max_push_id = id,
+            (MAX_PUSH_ID | CANCEL_PUSH, _) => {
+                return Err(fatal(Code::H3_ID_ERROR, "a push ID that is not allowed"));
+            }
+            _ => (),
+        }
+        Ok(())
     }
 }
 
@@ -268,6 +343,9 @@ fn varints<const N: usize>(bytes: &[u8]) -> Option<[u64; N]> {
     }
     Some(values)
 }
+
+#[cfg(test)]
+mod fuzzing;
 
 #[cfg(test)]
 mod tests {

@@ -3,10 +3,12 @@
 //! Early data follows RFC 8470 (H17). The server acts on an early request only if its method is safe
 //! and the application allows it, and the client sends only safe requests early.
 
+mod abandoned;
 mod adapter;
 mod body;
 mod client;
 mod context;
+mod control;
 mod error;
 mod fields;
 mod guard;

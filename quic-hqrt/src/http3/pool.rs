@@ -11,7 +11,8 @@ use h3::client::SendRequest;
 use hashlink::LruCache;
 
 use super::Error;
-use super::adapter::{Goaway, Transport};
+use super::adapter::Transport;
+use super::control::Control;
 use crate::sync::lock;
 use crate::{ClientConfig, Connecting, Connection, ConnectionError, Endpoint, clock};
 
@@ -57,7 +58,7 @@ pub(super) struct ConnectTo {
 pub(super) struct Session {
     pub(super) connection: Connection,
     pub(super) requests: SendRequest<Transport, Bytes>,
-    pub(super) goaway: Goaway,
+    pub(super) control: Control,
 }
 
 impl Pool {
@@ -108,17 +109,17 @@ impl Pool {
         };
 
         let transport = Transport::new(&connection, false);
-        let goaway = transport.goaway.clone();
+        let control = transport.control.clone();
         let mut builder = h3::client::builder();
         builder
             .send_grease(false)
             .max_field_section_size(connection.limits().header_section.into());
-        let (mut control, requests) = builder
+        let (mut driver, requests) = builder
             .build(transport)
             .await
             .map_err(|_| connection.close_reason().unwrap_or(ConnectionError::LocallyClosed))?;
-        tokio::spawn(async move { control.wait_idle().await });
-        Ok(Session { connection, requests, goaway })
+        tokio::spawn(async move { driver.wait_idle().await });
+        Ok(Session { connection, requests, control })
     }
 
     /// Gives `session` no more requests. Those in progress go on.

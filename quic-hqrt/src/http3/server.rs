@@ -5,6 +5,7 @@ use std::future::{Future, IntoFuture, pending, poll_fn};
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -20,9 +21,10 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Empty;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tower_service::Service;
 
+use super::abandoned::Abandoned;
 use super::adapter::{Exchange, Sender, Transport, stream_id};
 use super::body::Source;
 use super::fields::{self, Section};
@@ -178,6 +180,7 @@ impl Peer {
         let Limits {
             header_section,
             bidirectional_streams: max_requests,
+            handshake_timeout,
             unused_timeout,
             write_timeout,
             ..
@@ -185,30 +188,50 @@ impl Peer {
         let mut builder = h3::server::builder();
         builder.send_grease(false).max_field_section_size(header_section.into());
         let transport = Transport::new(&self.connection, true);
+        let heard = transport.control.clone();
         // Rare steps are boxed, or every idle connection would have room for them.
-        let Ok(mut h3) = Box::pin(builder.build::<_, Bytes>(transport)).await else { return };
+        let built = Box::pin(timeout(handshake_timeout, builder.build::<_, Bytes>(transport)));
+        let Ok(Ok(mut h3)) = built.await else {
+            // RFC 9114 §6.2. If `h3` failed, it has already closed with a reason of its own.
+            let code = Code::H3_GENERAL_PROTOCOL_ERROR.value();
+            return self.connection.close(code, b"no room for the control and QPACK streams");
+        };
 
         let (mut requests, mut next_id, mut goaway) = (JoinSet::new(), 0, None);
-        let mut was_at_rest = false;
+        let (mut abandoned, mut was_at_rest) = (Abandoned::new(max_requests), false);
         let first_request_due = Instant::now() + GOAWAY_TIME;
         while goaway.is_none() || !requests.is_empty() {
+            if abandoned.calls_for_close() {
+                self.connection.close(Code::H3_EXCESSIVE_LOAD.value(), b"a flood of resets");
+                break;
+            }
             // This reads the control stream. It yields no requests, because `Transport` gives it none.
             let control = poll_fn(|cx| match h3.poll_accept_request_stream(cx) {
                 Poll::Ready(Err(error)) => Poll::Ready(error),
                 _ => Poll::Pending,
             });
-            let patience = unused_timeout.filter(|_| requests.is_empty());
+            let must_leave = goaway.is_none() && abandoned.calls_for_goaway();
+            let patience = match must_leave {
+                true => Some(Duration::ZERO),
+                false => unused_timeout.filter(|_| requests.is_empty()),
+            };
             let not_before = (next_id == 0).then_some(first_request_due);
             self.connection.keep_alive(!requests.is_empty());
             tokio::select! {
                 biased;
                 _ = control => break,
-                Some(_) = requests.join_next() => (),
+                Some(was_whole) = requests.join_next() => {
+                    if !was_whole.unwrap_or(false) {
+                        abandoned.note();
+                    }
+                }
                 // A peer that ends its streams faster than their tasks end must not get more tasks.
-                accepted = self.connection.accept_bi(), if (requests.len() as u64) < max_requests => {
+                accepted = self.connection.accept_bi(), if (requests.len() as u64) < max_requests && !must_leave => {
                     // `answer` decides about replays, once it knows the method.
                     let Ok((mut send, mut receive)) = accepted.map(|streams| streams.assume_replay_safe()) else { break };
+                    heard.note_request();
                     if goaway.is_some() {
+                        abandoned.note();
                         send.reset(Code::H3_REQUEST_REJECTED.value());
                         receive.stop(Code::H3_REQUEST_REJECTED.value());
                         continue;
@@ -229,12 +252,13 @@ impl Peer {
         Box::pin(self.see_off(was_at_rest, write_timeout)).await;
     }
 
+    /// The future says whether the request and its response both crossed without a fault.
     fn take_request<S, B>(
         self: Arc<Self>,
         streams: (SendStream, RecvStream),
         h3: &h3::server::Connection<Transport, Bytes>,
         service: S,
-    ) -> Pin<Box<impl Future<Output = ()> + use<S, B>>>
+    ) -> Pin<Box<impl Future<Output = bool> + use<S, B>>>
     where
         S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>>,
         B: http_body::Body<Error: Into<BoxError>>,
@@ -244,12 +268,14 @@ impl Peer {
         let resolver = h3.create_resolver(FrameStream::new(BufRecvStream::new(exchange)));
         // Boxed, or spawning would copy its many kilobytes three times.
         Box::pin(async move {
+            let body_failed = Arc::new(AtomicBool::new(false));
             tokio::select! {
                 biased;
-                result = self.answer(resolver, service) => {
-                    result.unwrap_or_else(|error| tracing::debug!("request failed: {error}"));
+                result = self.answer(resolver, service, body_failed.clone()) => {
+                    let result = result.inspect_err(|error| tracing::debug!("request failed: {error}"));
+                    result.is_ok() && !body_failed.load(Ordering::Relaxed)
                 }
-                _ = cancelled => (),
+                _ = cancelled => false,
             }
         })
     }
@@ -274,6 +300,7 @@ impl Peer {
         self: Arc<Self>,
         resolver: RequestResolver<Transport, Bytes>,
         mut service: S,
+        body_failed: Arc<AtomicBool>,
     ) -> Result<(), Error>
     where
         S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>>,
@@ -312,7 +339,7 @@ impl Peer {
             is_early.then(|| connection.clone()),
         ));
         let body = Body::new(
-            Source::Request(receive),
+            Source::Request(receive, body_failed),
             connection.clone(),
             fields::content_length(request.headers()),
         );
@@ -387,7 +414,7 @@ async fn within<T>(
     future: Pin<&mut impl Future<Output = T>>,
 ) -> Option<T> {
     match limit {
-        Some(limit) => tokio::time::timeout(limit, future).await.ok(),
+        Some(limit) => timeout(limit, future).await.ok(),
         None => Some(future.await),
     }
 }

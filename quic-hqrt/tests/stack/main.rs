@@ -15,6 +15,7 @@ mod groups;
 mod harness;
 mod hosts;
 mod http;
+mod http_abuse;
 mod http_guard;
 mod key_updates;
 mod lossy_links;
