@@ -8,7 +8,7 @@ use http::header::{
     ALT_SVC, CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, TE, TRAILER,
     TRANSFER_ENCODING, UPGRADE, VIA,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use quic_hqrt::http3::EARLY_DATA;
 
 use super::{Client, Origin};
@@ -52,6 +52,15 @@ pub(super) fn mark_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
+/// RFC 9110 §9.3.1: an origin may leave such a request's body unread, and then take it for the next
+/// request. So there is no next request on that connection.
+pub(super) fn isolate_unexpected_body(headers: &mut HeaderMap, method: &Method) {
+    if [Method::GET, Method::HEAD, Method::DELETE, Method::OPTIONS, Method::TRACE].contains(method)
+    {
+        join(headers, CONNECTION, ", ", Some("close"));
+    }
+}
+
 /// Whether the body still has a transfer coding once it is out of its chunks.
 pub(super) fn has_unknown_coding(headers: &HeaderMap) -> bool {
     tokens(headers, TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))
@@ -85,6 +94,7 @@ pub(super) fn remove_claims(headers: &mut HeaderMap, is_from_trusted_proxy: bool
             plain.starts_with("x-forwarded-") || matches!(&*plain, "forwarded" | "x-real-ip");
         (is_forwarding && !(is_from_trusted_proxy && **name == *plain))
             || matches!(&*plain, "client-cert" | "client-cert-chain" | "proxy")
+            || (matches!(&*plain, "content-length" | "transfer-encoding") && **name != *plain)
     };
     for name in headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
         headers.remove(name);

@@ -62,6 +62,9 @@ pub(super) struct Client<'a> {
 /// A response of our own, in place of the origin's.
 type Refusal = Box<Response>;
 
+/// A request's place among `origin_requests`, until both its bodies have ended.
+type Place = Arc<OwnedSemaphorePermit>;
+
 impl Proxy {
     pub(super) fn new(
         origin: Origin,
@@ -114,9 +117,12 @@ impl Proxy {
         if websocket.is_some() {
             fields::mark_websocket(&mut head.headers);
         }
-        if !upload.is_empty() && !head.headers.contains_key(CONTENT_LENGTH) {
-            // Left to itself, hyper would drop such a body from a GET.
-            head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        if !upload.is_empty() {
+            fields::isolate_unexpected_body(&mut head.headers, &head.method);
+            if !head.headers.contains_key(CONTENT_LENGTH) {
+                // Left to itself, hyper would drop such a body from a GET.
+                head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            }
         }
         (head.version, head.extensions) = (Version::HTTP_11, Default::default());
 
@@ -160,13 +166,13 @@ impl Proxy {
         upload.progress.failure().map_or(Ok(upload), |failure| Err(failure.into()))
     }
 
-    /// Gives the head of the origin's response, and this request's place among `origin_requests`.
+    /// Gives the head of the origin's response, and the request's place.
     async fn exchange(
         &self,
         head: Parts,
         upload: Upload,
-    ) -> Result<(http::Response<Incoming>, OwnedSemaphorePermit), Refusal> {
-        let place = self.room.clone().try_acquire_owned().map_err(|_| {
+    ) -> Result<(http::Response<Incoming>, Place), Refusal> {
+        let place = self.room.clone().try_acquire_owned().map(Arc::new).map_err(|_| {
             self.failure(StatusCode::SERVICE_UNAVAILABLE, "limit", "it is at origin_requests")
         })?;
         let spare = (head.method.is_safe() && upload.is_empty()).then(|| head.clone());
@@ -197,6 +203,11 @@ impl Proxy {
         if self.is_unreachable.swap(false, Ordering::Relaxed) {
             tracing::info!("the origin {} answers again", self.origin);
         }
+        if !progress.has_ended() {
+            // The origin has answered early, and its connection stays busy with the upload.
+            let place = place.clone();
+            tokio::spawn(async move { progress.end(timeout).map(|()| drop(place)).await });
+        }
         Ok((response, place))
     }
 
@@ -223,7 +234,7 @@ impl Proxy {
 
     fn relay(
         &self,
-        (mut response, place): (http::Response<Incoming>, OwnedSemaphorePermit),
+        (mut response, place): (http::Response<Incoming>, Place),
         websocket: Option<OnUpgrade>,
     ) -> Result<Response, Refusal> {
         let misbehaved = |cause| Err(self.failure(StatusCode::BAD_GATEWAY, "protocol", cause));

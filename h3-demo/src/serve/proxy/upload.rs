@@ -28,6 +28,8 @@ pub(super) struct Upload {
     /// The piece that would complete it. It waits for the end, in case the body turns out longer.
     last: Option<Frame<Bytes>>,
     pub(super) progress: Progress,
+    /// hyper drops a body that has ended, and `progress` learns of that through this.
+    _presence: watch::Receiver<Turn>,
 }
 
 #[derive(Clone)]
@@ -41,13 +43,14 @@ enum Turn {
 
 impl Upload {
     pub(super) fn empty() -> Self {
-        let turn = watch::Sender::new(Turn::Origin { since: Instant::now() });
+        let (turn, _presence) = watch::channel(Turn::Origin { since: Instant::now() });
         Self {
             first: None,
             rest: None,
             remaining: None,
             last: None,
             progress: Progress(Arc::new(turn)),
+            _presence,
         }
     }
 
@@ -138,6 +141,18 @@ impl Progress {
                 Some(reply::failure(*status, format!("the request's body failed: {cause}")))
             }
             _ => None,
+        }
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    /// Completes when the upload has ended, or the origin has taken none of it for `timeout`.
+    pub(super) async fn end(&self, timeout: Duration) {
+        tokio::select! {
+            () = self.0.closed() => (),
+            () = self.origin_stalled(timeout) => (),
         }
     }
 
