@@ -109,3 +109,14 @@ async fn a_server_retires_its_0rtt_key_soon_after_the_handshake() {
         assert_eq!(retired.contains(&"client_0rtt_secret".into()), is_retired);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_log_has_the_connection_ids_and_not_their_reset_tokens() {
+    let (world, qlogs) = (World::new(), Qlogs::new());
+    world.serve(world.server().logs(qlogs.logs()));
+    let client = world.client_with(|config| config.logs(qlogs.logs()));
+    world.visit_with(&client, get_request("/bytes/1")).await;
+    let logs = qlogs.files("").into_iter().map(|file| std::fs::read_to_string(file).unwrap());
+    let has = |log: String| ["new_connection_id", "reset_token"].map(|word| log.contains(word));
+    assert_eq!(logs.map(has).collect::<Vec<_>>(), [[true, false]; 2]);
+}
