@@ -182,8 +182,13 @@ size_t hqrt_server_num_tickets(const SSL_HANDSHAKE *hs) {
   if (!hs->config->hqrt) {
     return hs->ssl->session_ctx->num_tickets;
   }
-  return hs->ssl->s3->session_reused ? hs->config->hqrt->resumption_tickets
-                                     : hs->config->hqrt->full_handshake_tickets;
+  const size_t wanted = hs->ssl->s3->session_reused
+                            ? hs->config->hqrt->resumption_tickets
+                            : hs->config->hqrt->full_handshake_tickets;
+  // DTLS sends them as one flight.
+  return SSL_is_dtls(hs->ssl)
+             ? std::min<size_t>(wanted, SSL_MAX_HANDSHAKE_FLIGHT)
+             : wanted;
 }
 
 bool hqrt_server_derive_ticket_psk(SSL_HANDSHAKE *hs,

@@ -105,6 +105,21 @@ fn ticket(context: &SslContext) -> Vec<u8> {
 }
 
 #[test]
+fn h3_a_server_sends_no_more_tickets_than_a_flight_holds() {
+    let context = context();
+    for (wanted, sent) in [(7, 7), (8, 7), (16, 7)] {
+        let (mut client, hello, _) = second_hello(&context);
+        let mut server = End::server(&context, CookieMode::Expected, &COOKIE_KEY);
+        let mut settings = Settings::default();
+        settings.full_handshake_tickets = wanted;
+        server.stream.ssl_mut().set_hqrt(&settings).unwrap();
+        let finished = client.answer(server.answer([hello]));
+        client.answer(server.answer(finished));
+        assert_eq!(record_of(client.stream.ssl()).tickets.len(), sent);
+    }
+}
+
+#[test]
 fn a_cookie_counts_only_if_it_is_whole_under_our_key_and_fresh() {
     let (context, mut rng) = (context(), Rng::with_seed(1));
     let (_, hello, at) = second_hello(&context);

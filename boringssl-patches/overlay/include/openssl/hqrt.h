@@ -50,7 +50,8 @@ typedef struct ssl_hqrt_config_st {
   uint32_t compact_lifetime;
   uint16_t compact_hops;
   // full_handshake_tickets and resumption_tickets are the numbers of tickets
-  // that a server sends, up to 16. They replace `SSL_CTX_set_num_tickets`.
+  // that a server sends, up to 16, of which DTLS sends no more than 7. They
+  // replace `SSL_CTX_set_num_tickets`.
   uint8_t full_handshake_tickets;
   uint8_t resumption_tickets;
   // kem_tickets is how many of those get a ciphertext in mode kem (H3).
