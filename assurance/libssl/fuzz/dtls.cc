@@ -363,13 +363,20 @@ std::vector<Bytes> Seeds() {
       kDeliver,     kClient, kDeliver, kServer, kDeliver, kClient,
       kAcknowledge, kClient, 0,        0,       0,        1};
   const Bytes sealed = {kSeal, 2, SSL3_RT_APPLICATION_DATA, 0, 2, 0, 0};
+  // DTLS 1.2's HelloVerifyRequest, which makes a client start its hello again.
+  const Bytes verify_request =
+      Bytes{SSL3_RT_HANDSHAKE, 0xfe, 0xff} + Bytes(8) +
+      Prefixed(Bytes{DTLS1_MT_HELLO_VERIFY_REQUEST, 0, 0, 4} + Bytes(5) +
+               Prefixed({0xfe, 0xff, 1, 0}, 3));
+  const Bytes injected = Bytes{kInject, kServer} + Prefixed(verify_request);
   std::vector<Bytes> seeds;
   for (uint8_t flags = 0; flags < 10; flags++) {
     Reset();
     const auto network = Play(Reader(Bytes{flags, 0} + write + rest));
     REQUIRE(network->early_bytes_read() == (flags == 1 ? 2 : 0));
     REQUIRE(network->cookies().size() == (flags == 1 ? 0 : 1));
-    for (const Bytes &start : {write, overtaken, partial_ack, sealed}) {
+    for (const Bytes &start :
+         {write, overtaken, partial_ack, sealed, injected}) {
       seeds.push_back(Bytes{flags, 0} + start + rest);
       seeds.push_back(Bytes{flags, 2} + start + rest);
     }
