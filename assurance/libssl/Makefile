@@ -18,6 +18,8 @@ ROOT := $(abspath $(HERE)/../..)
 OUT := $(ROOT)/target/assure/libssl
 FROM_CARGO := $(OUT)/cargo
 GOALS := bssl_shim handshaker
+# Cargo and rustc would look for make's job server, and complain.
+PYTHON := MAKEFLAGS= python3
 
 ifndef VARIANT
 
@@ -31,7 +33,8 @@ stock patched sanitized: trees
 	@$(MAKE) --no-print-directory -f $(HERE)/Makefile VARIANT=$@ $(GOALS)
 
 # A stamp has the time at which its step began, so that an edit made meanwhile is not missed.
-assemble = mkdir -p $(OUT) && touch $@.new && python3 $(HERE)/assemble.py $1 $(OUT) && mv $@.new $@
+assemble = mkdir -p $(OUT) && touch $@.new && $(PYTHON) $(HERE)/assemble.py $1 $(OUT) && \
+    mv $@.new $@
 
 $(OUT)/cargo.stamp: $(ROOT)/Cargo.lock $(ROOT)/boringssl-patches/build.rs \
     $(call layer,boringssl-patches)
@@ -98,7 +101,7 @@ $(INTO)/rules: $(LIBSSL) $(LIBRARIES) \
     $(shell find $(ROOT)/boringssl-patches/src $(ROOT)/boringssl-patches/tests)
 	@echo "link $@"
 	@rm -f $(INTO)/libssl.a && $(AR) rcs $(INTO)/libssl.a $(LIBSSL)
-	@python3 $(HERE)/rules.py $@ $(INTO)/libssl.a -Clinker=$(CXX) -Cdefault-linker-libraries \
+	@$(PYTHON) $(HERE)/rules.py $@ $(INTO)/libssl.a -Clinker=$(CXX) -Cdefault-linker-libraries \
 	    -Clink-args='$(SANITIZERS)'
 
 $(INTO)/objects/%.o: $(TREE)/%.cc

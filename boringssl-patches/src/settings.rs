@@ -65,9 +65,9 @@ pub struct Settings {
     pub compact_hops: u16,
     /// For how long one KEM exchange may be inherited (H14).
     pub compact_lifetime: Duration,
-    /// The tickets that a server sends after a full handshake, up to 16.
+    /// The tickets that a server sends after a full handshake, up to 16. DTLS stops at 7.
     pub full_handshake_tickets: u8,
-    /// The tickets that a server sends after a resumption, up to 16.
+    /// The tickets that a server sends after a resumption, up to 16. DTLS stops at 7.
     pub resumption_tickets: u8,
     /// How many of those get a ciphertext in mode kem, up to 4 (H3).
     pub kem_tickets: u8,
