@@ -71,7 +71,8 @@ impl Hellos {
     /// `credit` is added to the flight's `received`.
     pub(super) fn add(&mut self, datagram: &Datagram, credit: usize) -> Option<Flight> {
         let is_wanted = |record: &Record<'_>| {
-            record.is_early_data() || record.hello_fragments().any(|piece| piece.total <= MAX_HELLO)
+            let largest = record.hello_fragments().map(|piece| piece.total).max();
+            record.is_early_data() || largest.is_some_and(|total| total <= MAX_HELLO)
         };
         let mut wanted = records(&datagram.payload).filter(is_wanted).peekable();
         wanted.peek()?;
@@ -180,6 +181,9 @@ impl Gathering {
         true
     }
 }
+
+#[cfg(test)]
+mod fuzzing;
 
 #[cfg(test)]
 mod tests {
