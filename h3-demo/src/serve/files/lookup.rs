@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use headers::ETag;
 use http::HeaderValue;
 use rustix::fs::{Mode, OFlags};
 
@@ -51,7 +50,7 @@ pub(super) struct Resource {
 pub(super) struct Representation {
     pub(super) length: u64,
     pub(super) modified: SystemTime,
-    pub(super) tag: ETag,
+    pub(super) tag: HeaderValue,
     /// `modified` as a field's value, if HTTP can carry it as it is.
     pub(super) date: Option<HeaderValue>,
     pub(super) contents: Contents,

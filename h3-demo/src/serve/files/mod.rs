@@ -1,5 +1,7 @@
 //! Static files. Dotfiles, the server's own secrets and all that is outside the root stay hidden.
 
+#[cfg(test)]
+mod fuzzing;
 mod lookup;
 mod response;
 

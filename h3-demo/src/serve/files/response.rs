@@ -10,15 +10,15 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use axum::body::Body;
 use bytes::Bytes;
 use headers::{
-    AcceptRanges, ContentRange, ETag, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfRange,
-    IfUnmodifiedSince, LastModified,
+    AcceptRanges, ContentRange, HeaderMapExt, IfModifiedSince, IfUnmodifiedSince, LastModified,
 };
 use http::header::{
-    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_RANGE, LAST_MODIFIED,
-    RANGE, VARY,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH,
+    IF_RANGE, LAST_MODIFIED, RANGE, VARY,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use httpdate::HttpDate;
 
 use super::lookup::{Contents, Representation, Resource};
 use crate::serve::reply::{self, Response};
@@ -33,10 +33,10 @@ pub(super) fn respond(resource: &Resource, request: &Parts) -> Response {
     let modified = chosen.modified.min(SystemTime::now()).max(UNIX_EPOCH);
     let tag = chosen.tag.clone();
 
-    let is_same_version = !asked.contains_key(IF_RANGE)
-        || asked.typed_get::<IfRange>().is_some_and(|known| {
-            known == IfRange::etag(tag.clone()) || known == IfRange::date(modified)
-        });
+    let is_same_version = asked.get(IF_RANGE).is_none_or(|known| {
+        let date = known.to_str().ok().and_then(|text| text.parse().ok());
+        *known == tag || date == Some(HttpDate::from(modified))
+    });
     let range = asked.get(RANGE).filter(|_| is_same_version && request.method == Method::GET);
     let range = range.and_then(|value| parse_range(value.to_str().ok()?, chosen.length));
     let mut response = match (failed_condition(asked, &tag, modified), range) {
@@ -64,7 +64,7 @@ pub(super) fn respond(resource: &Resource, request: &Parts) -> Response {
         }
     };
     let headers = response.headers_mut();
-    headers.typed_insert(tag);
+    headers.insert(ETAG, tag);
     match &chosen.date {
         Some(date) => _ = headers.insert(LAST_MODIFIED, date.clone()),
         None => headers.typed_insert(LastModified::from(modified)),
@@ -106,15 +106,19 @@ fn quality_of(coding: &str, asked: &HeaderMap) -> Option<f32> {
 }
 
 /// RFC 9110 §13.2.2.
-fn failed_condition(asked: &HeaderMap, tag: &ETag, modified: SystemTime) -> Option<StatusCode> {
-    let is_as_expected = match asked.typed_get::<IfMatch>() {
-        Some(expected) => expected.precondition_passes(tag),
+fn failed_condition(
+    asked: &HeaderMap,
+    tag: &HeaderValue,
+    modified: SystemTime,
+) -> Option<StatusCode> {
+    let is_as_expected = match is_listed(tag, asked, IF_MATCH) {
+        Some(is_listed) => is_listed,
         None => asked
             .typed_get::<IfUnmodifiedSince>()
             .is_none_or(|since| since.precondition_passes(modified)),
     };
-    let is_news = match asked.typed_get::<IfNoneMatch>() {
-        Some(known) => known.precondition_passes(tag),
+    let is_news = match is_listed(tag, asked, IF_NONE_MATCH) {
+        Some(is_listed) => !is_listed,
         None => {
             asked.typed_get::<IfModifiedSince>().is_none_or(|since| since.is_modified(modified))
         }
@@ -124,6 +128,19 @@ fn failed_condition(asked: &HeaderMap, tag: &ETag, modified: SystemTime) -> Opti
         (true, false) => Some(StatusCode::NOT_MODIFIED),
         (true, true) => None,
     }
+}
+
+/// `None` without the field. Ours, because the `headers` crate asserts that a tag has no space in it.
+fn is_listed(tag: &HeaderValue, asked: &HeaderMap, field: HeaderName) -> Option<bool> {
+    let is_tag = |item: &[u8]| match item.trim_ascii() {
+        // RFC 9110 §13.1.2: only this field compares weakly.
+        [b'W', b'/', rest @ ..] if field == IF_NONE_MATCH => rest == tag.as_bytes(),
+        item => item == tag.as_bytes(),
+    };
+    // Our tags have no comma, so it does not matter that this cuts up one that has.
+    let has_tag =
+        |list: &HeaderValue| list == "*" || list.as_bytes().split(|byte| *byte == b',').any(is_tag);
+    asked.contains_key(&field).then(|| asked.get_all(&field).iter().any(has_tag))
 }
 
 /// One range of bytes, which is empty if the file has none of them. Anything else, several ranges
