@@ -17,6 +17,8 @@ mod compare;
 mod connection;
 mod explain;
 mod export;
+#[cfg(test)]
+mod fuzzing;
 mod handshake;
 pub mod limits;
 mod pairing;

@@ -7,3 +7,7 @@
 use boringssl_patches as _;
 
 include!(concat!(env!("OUT_DIR"), "/patched/src/lib.rs"));
+
+#[cfg(test)]
+#[warn(clippy::all)]
+mod fuzzing;

@@ -6,6 +6,8 @@
 mod association;
 mod client;
 mod driver;
+#[cfg(test)]
+mod fuzzing;
 mod hellos;
 mod listener;
 mod records;

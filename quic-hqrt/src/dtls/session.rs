@@ -154,3 +154,6 @@ impl Write for Pipe {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod fuzzing;

@@ -136,3 +136,6 @@ fn encode(servers: &Servers) -> Zeroizing<Vec<u8>> {
     }
     file
 }
+
+#[cfg(test)]
+mod fuzzing;

@@ -131,6 +131,9 @@ pub(crate) fn octets(address: IpAddr) -> [u8; 16] {
 }
 
 #[cfg(test)]
+mod fuzzing;
+
+#[cfg(test)]
 mod tests {
     use super::*;
     use crate::QuicVersion::{V1, V2};

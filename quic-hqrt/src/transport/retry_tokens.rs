@@ -91,3 +91,6 @@ fn binding(client: SocketAddr, version: QuicVersion, retry_id: &[u8]) -> Vec<u8>
     ]
     .concat()
 }
+
+#[cfg(test)]
+mod fuzzing;

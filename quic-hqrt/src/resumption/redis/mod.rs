@@ -2,6 +2,8 @@
 
 mod address;
 mod connection;
+#[cfg(test)]
+mod fuzzing;
 mod link;
 
 use std::fmt;
