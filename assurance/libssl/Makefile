@@ -33,8 +33,8 @@ stock patched sanitized: trees
 	@$(MAKE) --no-print-directory -f $(HERE)/Makefile VARIANT=$@ $(GOALS)
 
 # A stamp has the time at which its step began, so that an edit made meanwhile is not missed.
-assemble = mkdir -p $(OUT) && touch $@.new && $(PYTHON) $(HERE)/assemble.py $1 $(OUT) && \
-    mv $@.new $@
+assemble = mkdir -p $(OUT) && touch $@.$$$$ && $(PYTHON) $(HERE)/assemble.py $1 $(OUT) && \
+    mv $@.$$$$ $@
 
 $(OUT)/cargo.stamp: $(ROOT)/Cargo.lock $(ROOT)/boringssl-patches/build.rs \
     $(call layer,boringssl-patches)
