@@ -102,7 +102,7 @@ void Observe(const SSL *ssl, int event, int value) {
     Note("alert", value & 0xff);
   } else if (event == SSL_CB_READ_ALERT) {
     Note("kem-key-after-tickets", Status(ssl).holds_kem_key);
-  } else if (event == SSL_CB_CONNECT_EXIT && !SSL_in_init(ssl) &&
+  } else if ((event & SSL_CB_EXIT) && !SSL_in_init(ssl) &&
              !g_observed.handshake_returned) {
     g_observed.handshake_returned = true;
     Note("kem-key-after-handshake", Status(ssl).holds_kem_key);

@@ -12,7 +12,7 @@ func hqrtScenarios() []hqrtScenario {
 		hqrtErasureScenarios(), hqrtKeyScheduleScenarios(), hqrtOriginScenarios(), hqrtPolicyScenarios(),
 		hqrtEarlyDataScenarios(), hqrtHelloScenarios(), hqrtChoiceScenarios(), hqrtCookieScenarios(),
 		hqrtClientCheckScenarios(),
-		hqrtDowngradeScenarios(), hqrtBudgetScenarios(), hqrtReplayScenarios(),
+		hqrtDowngradeScenarios(), hqrtBudgetScenarios(), hqrtReplayScenarios(), hqrtDatagramScenarios(),
 	)
 }
 

@@ -50,6 +50,11 @@ type hqrtVisit struct {
 	cookie, grease bool
 	// cookieDelay is the seconds between the hellos, on the clock of a shim server.
 	cookieDelay int
+	// A Go client's datagrams take this path, if not nil, and serverIdle is the
+	// seconds that pass at a shim server once it has read Finished.
+	path       func() datagramPath
+	serverIdle int
+	reply      earlyReply
 }
 
 type echUse int

@@ -58,11 +58,7 @@ func TestHQRTKeySchedule(t *testing.T) {
 
 // TestHQRTScenarios holds Go to the outcomes that the HQRT-* cases ask of the shim.
 func TestHQRTScenarios(t *testing.T) {
-	key, err := loadPEMKey(rsa2048KeyPEM)
-	if err != nil {
-		t.Fatal(err)
-	}
-	credential := selfSigned(t, key.(crypto.Signer))
+	credential := rsaCredential(t)
 	for _, scenario := range hqrtScenarios() {
 		for _, variant := range hqrtVariants {
 			s, ok := scenario.in(variant, goIsBoth)
@@ -77,6 +73,36 @@ func TestHQRTScenarios(t *testing.T) {
 					}
 				}
 			})
+		}
+	}
+}
+
+// TestHQRTWrongOutcomesFail is the control: the judge must notice each fault.
+func TestHQRTWrongOutcomesFail(t *testing.T) {
+	credential := rsaCredential(t)
+	play := func(server hqrtParty, want hqrtOutcome) error {
+		s, _ := chain("control", hqrtVisit{server: server, want: want}).in(hqrtVariants[0], goIsBoth)
+		return playVisit(s, 0, newHQRTPlayer(true, tls), newHQRTPlayer(false, tls), credential)
+	}
+	truncating := withBugs(HQRTBugs{ServerHelloBody: []byte{1}})
+	if err := errors.Join(play(hqrtParty{}, fullKEM), play(truncating, misbehaviour(alertDecodeError))); err != nil {
+		t.Fatal(err)
+	}
+	for name, err := range map[string]error{
+		"mode":        play(hqrtParty{}, fullPQ),
+		"group":       play(hqrtParty{}, fullKEM.on(CurveP256MLKEM768)),
+		"hello":       play(hqrtParty{}, fullKEM.fromCompact()),
+		"retry":       play(hqrtParty{}, fullKEM.afterRetry()),
+		"resumption":  play(hqrtParty{}, rekeyed.issuing(2, 2)),
+		"ciphertexts": play(hqrtParty{}, fullKEM.issuing(2, 1)),
+		"budget":      play(hqrtParty{}, fullKEM.keeping(31, eightHours)),
+		"early data":  play(hqrtParty{}, fullKEM.with(earlyRefused)),
+		"abort":       play(hqrtParty{}, misbehaviour(alertDecodeError)),
+		"alert":       play(truncating, misbehaviour(alertIllegalParameter)),
+		"success":     play(truncating, fullKEM),
+	} {
+		if err == nil {
+			t.Errorf("a wrong %s went unnoticed", name)
 		}
 	}
 }
@@ -102,6 +128,14 @@ func TestHQRTEveryBugMeetsTheShim(t *testing.T) {
 			t.Errorf("no scenario uses HQRTBugs.%s", field.Name)
 		}
 	}
+}
+
+func rsaCredential(t *testing.T) *Credential {
+	key, err := loadPEMKey(rsa2048KeyPEM)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return selfSigned(t, key.(crypto.Signer))
 }
 
 func selfSigned(t *testing.T, key crypto.Signer) *Credential {
