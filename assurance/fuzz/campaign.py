@@ -51,7 +51,11 @@ TARGETS = {
     ),
     "dtls": Target("quic-hqrt", 4096, ["dtls_records", "dtls_hellos", "dtls_session"]),
     "http3": Target("quic-hqrt", 1024, ["frame_guard", "header_section"]),
-    "quic": Target("quiche-patches", 1024, ["quic_frames", "quic_handshake", "quic_parameters"]),
+    "quic": Target(
+        "quiche-patches",
+        1024,
+        ["quic_frames", "quic_handshake", "quic_parameters", "quic_bad_link"],
+    ),
     "qlog": Target("qlog-analysis", 16384, ["qlog_bytes", "qlog_events"]),
     "configuration": Target("hqrt", 4096, ["configuration"]),
     "requests": Target("hqrt", 1024, ["dns_message", "dns_framing", "dns_name", "file_request"]),

@@ -39,6 +39,10 @@ impl<F: BufFactory> Connection<F> {
         if path.validation_failed() {
             return Some(path.last_used);
         }
+        // RFC 9000 §9.6.2: until a server has proved the new path, all that it says comes on this.
+        if !self.is_server && path.newest_non_probing == Some(self.newest_non_probing()) {
+            return None;
+        }
         // Until the new path is proved, the old one is the way back. Late packets come on it too.
         let pto = active.recovery.pto().max(path.recovery.pto());
         // The peer gives a new ID only for one that is retired.
@@ -46,6 +50,18 @@ impl<F: BufFactory> Connection<F> {
             && self.paths.iter().any(|(_, newer)| newer.active_dcid_seq.is_none());
         let grace = if id_is_needed { Duration::ZERO } else { 3 * pto };
         (active.validated() || !path.validated()).then(|| path.last_used + grace)
+    }
+
+    fn newest_non_probing(&self) -> u64 {
+        self.pkt_num_spaces[Epoch::Application].largest_rx_non_probing_pkt_num
+    }
+
+    /// Call for each packet that is more than a probe, once it has been counted.
+    pub(crate) fn note_non_probing(&mut self, path_id: usize, epoch: Epoch, pn: u64) -> Result<()> {
+        if epoch == Epoch::Application && pn == self.newest_non_probing() {
+            self.paths.get_mut(path_id)?.newest_non_probing = Some(pn);
+        }
+        Ok(())
     }
 
     fn forget_path(&mut self, path_id: usize) -> Result<()> {

@@ -1,5 +1,5 @@
 //! Scripts for a live pair, which reach past packet protection: during the handshake, after it, and
-//! with transport parameters of the script's own.
+//! with transport parameters of the script's own. Other scripts only play a bad link.
 
 mod end;
 mod pair;
@@ -7,13 +7,13 @@ mod setup;
 
 use fuzz_harness::{chunk, parser, Input};
 
-use self::pair::{Pair, Step, CLIENT, SERVER};
+use self::pair::{Pair, Step, CLIENT, EVERYTHING, LINK_STEPS, SERVER, STEPS};
 use self::setup::*;
 use crate::TransportParams;
 
 parser!(quic_handshake {
     seeds: handshake_seeds,
-    check: |input| check_script(input, 0),
+    check: |input| check_script(input, 0, &STEPS),
     marks: [
         "honest run",
         "held packet",
@@ -29,7 +29,7 @@ parser!(quic_handshake {
 
 parser!(quic_frames {
     seeds: frame_seeds,
-    check: |input| check_script(input, 4),
+    check: |input| check_script(input, 4, &STEPS),
     marks: [
         "honest run",
         "token",
@@ -43,6 +43,13 @@ parser!(quic_frames {
     cases: 200,
 });
 
+parser!(quic_bad_link {
+    seeds: link_seeds,
+    check: |input| check_script(input, 0, LINK_STEPS),
+    marks: ["honest run", "key update", "congestion mark", "moved", "peer migrated"],
+    cases: 200,
+});
+
 parser!(quic_parameters {
     seeds: parameter_seeds,
     check: check_parameters,
@@ -50,11 +57,11 @@ parser!(quic_parameters {
     cases: 200,
 });
 
-fn check_script(input: &[u8], honest_rounds: usize) {
+fn check_script(input: &[u8], honest_rounds: usize, steps: &[Step]) {
     let mut input = Input(input);
     let mut pair = Pair::new(input.byte());
     pair.exchange(honest_rounds);
-    pair.run(input);
+    pair.run(steps, input);
 }
 
 /// One side sends only its connection IDs and the input's parameters, or a client remembers those.
@@ -84,7 +91,7 @@ fn check_parameters(input: &[u8]) {
     }
     pair.is_honest = false;
     pair.exchange(3);
-    pair.run(input);
+    pair.run(&STEPS, input);
 }
 
 fn step(step: Step, side: usize, arguments: &[u8]) -> Vec<u8> {
@@ -94,6 +101,10 @@ fn step(step: Step, side: usize, arguments: &[u8]) -> Vec<u8> {
 /// `kind` is 0 for 1-RTT, 1 for Initial, 2 for Handshake and 3 for 0-RTT.
 fn frames(side: usize, kind: u8, frames: &[u8], path: u8) -> Vec<u8> {
     step(Step::Frames, side, &[&[kind, 4, 0], &chunk(frames)[..], &[path]].concat())
+}
+
+fn command(side: usize, which: u8, argument: u8) -> Vec<u8> {
+    step(Step::Command, side, &[argument, which])
 }
 
 fn rounds(count: usize) -> Vec<u8> {
@@ -124,7 +135,6 @@ fn handshake_seeds() -> Vec<Vec<u8>> {
 }
 
 fn frame_seeds() -> Vec<Vec<u8>> {
-    let command = |side, command, argument| step(Step::Command, side, &[argument, command]);
     let [request, response] = [CLIENT, SERVER].map(|side| step(Step::Write, side, &[0, 200]));
     let (flush, wait) = (step(Step::Flush, CLIENT, &[]), step(Step::Wait, CLIENT, &[8]));
     let [congested, bleached] = [1, 2].map(|mark| step(Step::Deliver, CLIENT, &[0, mark]));
@@ -147,6 +157,30 @@ fn frame_seeds() -> Vec<Vec<u8>> {
     ]
 }
 
+fn link_seeds() -> Vec<Vec<u8>> {
+    let [request, response] = [CLIENT, SERVER].map(|side| step(Step::Write, side, &[0, 20]));
+    let (flush, congested) = (step(Step::Flush, CLIENT, &[]), step(Step::Deliver, CLIENT, &[0, 1]));
+    let lose = [CLIENT, SERVER].map(|side| step(Step::Lose, side, &[EVERYTHING])).concat();
+    let delay = step(Step::Wait, CLIENT, &[9]);
+    let outage = [delay.repeat(8), lose.clone()].concat();
+    let start = [rounds(4), request.clone(), rounds(1)].concat();
+    let moved = [start.clone(), command(CLIENT, 5, 1), rounds(1)].concat();
+    let (upload, delays) = (step(Step::Write, CLIENT, &[3, 200]), delay.repeat(3));
+    vec![
+        seed(RESUMES, &[&flush, &request, &outage, &rounds(1), &response, &outage]),
+        seed(SHORT_LIVED_KEYS, &[&start, &request, &flush, &congested, &response, &outage]),
+        seed(0, &[&start, &command(CLIENT, 5, 2), &rounds(2), &response, &outage]),
+        seed(0, &[&start, &request, &flush, &step(Step::Copy, CLIENT, &[2]), &response]),
+        // The client is at the preferred address, and the server has yet to prove that path. It then
+        // runs out of IDs for the proof, or the client's full window holds its answer back.
+        seed(NAMES_ADDRESS, &[&moved, &outage, &response]),
+        seed(
+            NAMES_ADDRESS,
+            &[&moved, &upload, &delays, &rounds(1), &flush, &delays, &lose, &response],
+        ),
+    ]
+}
+
 fn parameter_seeds() -> Vec<Vec<u8>> {
     let limits =
         b"\x01\x02\x7f\xff\x03\x02\x45\0\x04\x02\x7f\xff\x05\x01\x3f\x06\x01\x3f\x08\x01\x04\
@@ -157,8 +191,7 @@ fn parameter_seeds() -> Vec<Vec<u8>> {
     };
     let address = b"\x0d\x31\xc0\0\x02\x02\x01\xbc";
     let address = [&address[..], &[0; 18], &[8], &id(true, 1), &[7; 16]].concat();
-    let script =
-        [step(Step::Write, CLIENT, &[0, 9]), step(Step::Command, CLIENT, &[1, 5]), rounds(2)];
+    let script = [step(Step::Write, CLIENT, &[0, 9]), command(CLIENT, 5, 1), rounds(2)];
     let script = [script.concat(), step(Step::Wait, CLIENT, &[9])].concat();
     let seed = |options, liar, parameters: &[&[u8]]| {
         seed(options, &[&[liar], &chunk(&parameters.concat()), &script])

@@ -38,7 +38,7 @@ pub(super) enum Step {
     Versions,
 }
 
-const STEPS: [Step; 12] = {
+pub(super) const STEPS: [Step; 12] = {
     use Step::*;
     [
         Flush,
@@ -56,11 +56,17 @@ const STEPS: [Step; 12] = {
     ]
 };
 
+/// Those that need no keys and forge nothing.
+pub(super) const LINK_STEPS: &[Step] = STEPS.split_at(Step::Frames as usize).0;
+
+/// As the argument of [`Step::Lose`], or anything above it.
+pub(super) const EVERYTHING: u8 = 128;
+
 pub(super) struct Pair {
     pub(super) ends: [End; 2],
     /// What each end has sent, and is still on its way.
     links: [Vec<Datagram>; 2],
-    /// So far the link has only delayed, marked and lost what was sent.
+    /// So far the link has only delayed, marked, copied and lost what was sent.
     pub(super) is_honest: bool,
 }
 
@@ -71,9 +77,9 @@ impl Pair {
         Self { ends, links: Default::default(), is_honest: true }
     }
 
-    pub(super) fn run(&mut self, mut script: Input) {
+    pub(super) fn run(&mut self, steps: &[Step], mut script: Input) {
         while !script.is_empty() {
-            let (step, side) = (script.pick(&STEPS), script.pick(&[CLIENT, SERVER]));
+            let (step, side) = (script.pick(steps), script.pick(&[CLIENT, SERVER]));
             self.step(step, side, &mut script);
         }
         self.ends.iter().for_each(End::finish);
@@ -97,21 +103,21 @@ impl Pair {
         let arrival = match step {
             Step::Flush => return self.flush(side),
             Step::Exchange => return self.exchange(1),
-            Step::Lose => return drop(self.take(side, script)),
+            Step::Lose => match script.byte() {
+                EVERYTHING.. => return self.links[side].clear(),
+                index => return drop(self.take(side, index)),
+            },
             Step::Wait => return self.wait(Duration::from_millis(1 << (script.byte() % 12))),
             Step::Command => return self.command(side, script),
             Step::Write => {
                 let stream = script.pick(&[0, 4, 1, 2, 3, 20]);
                 return self.ends[side].write(stream, 41 * usize::from(script.byte()));
             }
-            Step::Deliver => self.take(side, script).map(|datagram| {
+            Step::Deliver => self.take(side, script.byte()).map(|datagram| {
                 let mark = script.pick(&[datagram.mark, Ecn::Ce, Ecn::NotEct, Ecn::Ect1]);
                 Datagram { mark, ..datagram }
             }),
-            Step::Copy => {
-                let copy = self.links[side].last().map(|datagram| datagram.payload.clone());
-                self.forged(side, script, copy)
-            }
+            Step::Copy => self.copy(side, script),
             Step::Frames => {
                 let packet = self.packet(side, script);
                 self.forged(side, script, packet)
@@ -146,8 +152,8 @@ impl Pair {
         }
     }
 
-    fn take(&mut self, side: usize, script: &mut Input) -> Option<Datagram> {
-        let index = usize::from(script.byte()).checked_rem(self.links[side].len())?;
+    fn take(&mut self, side: usize, index: u8) -> Option<Datagram> {
+        let index = usize::from(index).checked_rem(self.links[side].len())?;
         Some(self.links[side].remove(index))
     }
 
@@ -205,6 +211,17 @@ impl Pair {
             packet.resize(packet.len().max(DATAGRAM_SIZE), 0);
         }
         Some(packet)
+    }
+
+    /// The newest datagram, which stays on its way, on a path of the script's choice.
+    fn copy(&mut self, side: usize, script: &mut Input) -> Option<Datagram> {
+        let (original, was_honest) = (self.links[side].last().cloned(), self.is_honest);
+        let copy = self.forged(side, script, original.clone().map(|datagram| datagram.payload));
+        let (original, copy) = original.zip(copy)?;
+        // RFC 9000 §9.3.3: once the handshake is over, a copy from elsewhere must do no harm.
+        let is_harmless = copy.from == original.from || self.ends[CLIENT].quic.is_confirmed();
+        self.is_honest = was_honest && is_harmless && copy.to == original.to;
+        Some(copy)
     }
 
     /// A datagram that the side's quiche did not send, on a path of the script's choice.
