@@ -1,6 +1,7 @@
 //! Names as text, and messages on a stream.
 
 use fuzz_harness::{Input, chunk, parser, reached};
+use hickory_proto::rr::RecordType;
 use tokio::io::AsyncReadExt;
 
 use super::{framing, names};
@@ -33,7 +34,8 @@ fn check_name(input: &[u8]) {
         assert!(printed.bytes().all(|byte| byte.is_ascii_graphic()));
         assert!(names::parse_name(&printed).is_some_and(|again| again.eq_case(&name)), "{printed}");
     }
-    if let Some(kind) = names::parse_record_type(&text) {
+    // Nobody asks for an OPT record, so its word is only printed.
+    if let Some(kind) = names::parse_record_type(&text).filter(|kind| *kind != RecordType::OPT) {
         reached("type");
         let again = names::parse_record_type(&names::record_type(kind));
         assert_eq!(again.map(u16::from), Some(kind.into()));

@@ -17,6 +17,10 @@ use super::*;
 const LIMIT: u32 = 400;
 const SECTIONS: [Section; 3] = [Section::Request, Section::Response, Section::Trailers];
 
+/// RFC 9114 §4.2.
+const HOP_BY_HOP: [&str; 5] =
+    ["connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"];
+
 /// Two variable-length integers.
 const MAX_FRAME_HEADER: u64 = 16;
 
@@ -70,7 +74,9 @@ fn stream_seeds() -> Vec<Vec<u8>> {
 }
 
 fn section_seeds() -> Vec<Vec<u8>> {
-    (0..).zip(sections()).map(|(kind, section)| [vec![kind], section].concat()).collect()
+    let smuggling = HOP_BY_HOP.map(|name| (2, encoded(&[(name, "a")])));
+    let all = (0..).zip(sections()).chain(smuggling);
+    all.map(|(kind, section)| [vec![kind], section].concat()).collect()
 }
 
 /// What passes when `stream` arrives in pieces of `sizes`, or with none at once, and the verdict.
@@ -157,9 +163,7 @@ fn check_section(input: &[u8]) {
         regular.append(name, http::HeaderValue::from_bytes(field.value()).unwrap());
     }
     assert_eq!(headers, regular);
-    for name in ["connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"] {
-        assert!(!headers.contains_key(name));
-    }
+    assert!(!HOP_BY_HOP.iter().any(|name| headers.contains_key(*name)));
     for length in headers.get_all("content-length") {
         reached("content-length");
         let length = length.to_str().unwrap().parse().unwrap();

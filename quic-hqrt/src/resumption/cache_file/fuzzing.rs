@@ -38,7 +38,7 @@ fn seeds() -> Vec<Vec<u8>> {
     servers.update("b.test:443", NOW, |server| server.record_downgrade(2 * NOW));
     let file = encode(&servers);
     let files = [(0, &file[..]), (1, &file[..]), (0, b"hqrt-tickets 2\n")];
-    files.map(|(is_resealed, file)| [&[is_resealed, 0, 60], file].concat()).into()
+    files.map(|(is_resealed, file)| [&[is_resealed], file].concat()).into()
 }
 
 fn resealed(file: &[u8]) -> Vec<u8> {
@@ -51,8 +51,7 @@ fn resealed(file: &[u8]) -> Vec<u8> {
 
 fn check(input: &[u8]) {
     let mut input = Input(input);
-    let (is_resealed, place) = (input.flag(), usize::from(u16::from_be_bytes(input.array())));
-    let contents = if is_resealed { resealed(input.rest()) } else { input.rest().to_vec() };
+    let contents = if input.flag() { resealed(input.rest()) } else { input.rest().to_vec() };
     let file = CacheFile::new(scratch().join("tickets"));
     let load = |contents: &[u8]| {
         fs::write(&file.path, contents).unwrap();
@@ -69,6 +68,7 @@ fn check(input: &[u8]) {
     // Damage can lose a server, and cannot change one.
     let written = encode(&servers);
     let mut damaged = written.to_vec();
+    let place = usize::from(u16::from_be_bytes(Input(&sha256(&contents)).array()));
     damaged[place / 8 % written.len()] ^= 1 << (place % 8);
     for (name, server) in &load(&damaged).unwrap_or_default().0 {
         assert_eq!(to_json(server), to_json(&servers.0[name]));
