@@ -71,6 +71,7 @@ fn check_forwarding(message: &Message) {
         assert!(read.bytes() == message.bytes() && !message.is_replay_safe());
     } else if read.bytes() != message.bytes() {
         reached("padded");
-        assert!(read.bytes().len() % RESPONSE_BLOCK == 0 && !read.has_option(TCP_KEEPALIVE));
+        assert!(read.bytes().len().is_multiple_of(RESPONSE_BLOCK));
+        assert!(!read.has_option(TCP_KEEPALIVE));
     }
 }
