@@ -49,8 +49,9 @@ pub(super) struct Status {
 
 impl Association {
     pub(super) fn new(remote_address: SocketAddr, limits: &Limits) -> (Self, Ends) {
-        let (to_driver, outbox) = mpsc::channel(limits.datagram_queue.max(1));
-        let (inbox, from_driver) = mpsc::channel(limits.datagram_queue.max(1));
+        let queue = limits.datagram_queue.clamp(1, tokio::sync::Semaphore::MAX_PERMITS);
+        let (to_driver, outbox) = mpsc::channel(queue);
+        let (inbox, from_driver) = mpsc::channel(queue);
         let status = Arc::new(watch::Sender::new(Status {
             remote_address,
             handshake: None,

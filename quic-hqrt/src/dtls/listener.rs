@@ -16,7 +16,7 @@ use super::records::records;
 use super::server::{self, Arrival};
 use crate::resumption::random;
 use crate::sync::lock;
-use crate::transport::MAX_DATAGRAM_SIZE;
+use crate::transport::{MAX_DATAGRAM_SIZE, accept_queue};
 use crate::{Datagram, ServerConfig, Socket};
 
 /// Hellos that TLS has yet to look at. More are dropped, and their clients send them again.
@@ -68,7 +68,7 @@ pub(super) struct Registration {
 
 impl Listener {
     pub(crate) fn start(config: ServerConfig, socket: Arc<dyn Socket>) -> Self {
-        let (sender, accepted) = mpsc::channel(config.current().transport.limits.connections);
+        let (sender, accepted) = accept_queue();
         let local_address = socket.local_address();
         tokio::spawn(route(Arc::new(Hub {
             socket,

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -17,7 +17,7 @@ use super::hellos::Flight;
 use super::listener::Registration;
 use super::records::{plain_alert, records};
 use crate::tls::{ReplayCheck, poll_replay_check};
-use crate::transport::{HandshakeSlot, Server, address_octets};
+use crate::transport::{HandshakeSlot, Server, address_octets, canonical_address};
 use crate::{ConnectionError, Handshake, Retry, Transmit};
 
 /// TLS has no alert for a server that is full.
@@ -53,7 +53,7 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
         }));
     };
     // Before any work is done, and before a ticket is spent.
-    if occupancy.refuses_all(limits, 0) {
+    if occupancy.refuses_all(limits, 0, &registration.hub.accepted) {
         return refuse();
     }
     let mut side = match ServerSide::new(registration, config.clone(), flight, envelope) {
@@ -99,8 +99,7 @@ impl ServerSide {
         ssl.set_cookie_mode(mode, &key).map_err(failed)?;
         ssl.set_retransmit_time(RETRANSMIT_TIME);
 
-        let plain_peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        let (association, ends) = Association::new(plain_peer, limits);
+        let (association, ends) = Association::new(canonical_address(*peer), limits);
         let mut driver = Driver::new(ssl, ends, (hub.socket.clone(), envelope), limits)?;
         driver.allowance = Some(0);
         driver.credit(flight.received);
@@ -142,7 +141,7 @@ impl ServerSide {
             self.driver.allowance = None;
         }
         if let Some(observe) = &self.config.observer {
-            observe(&hello, self.registration.peer);
+            observe(&hello, canonical_address(self.registration.peer));
         }
         if has_message {
             self.driver.cork();

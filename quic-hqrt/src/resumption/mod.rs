@@ -2,6 +2,8 @@
 
 mod cache_file;
 mod fleet_keys;
+#[cfg(test)]
+mod fuzzing;
 mod key_file;
 mod node;
 mod path_memory;
@@ -29,3 +31,6 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
     boring::rand::rand_bytes(&mut bytes).expect("RAND_bytes aborts rather than fail");
     bytes
 }
+
+/// How late an idle server may be in erasing an expired ticket key.
+pub(crate) const KEY_MAINTENANCE_PERIOD: std::time::Duration = std::time::Duration::from_secs(60);

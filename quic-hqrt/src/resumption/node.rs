@@ -13,13 +13,15 @@ use super::random;
 use super::stored::{self, Blob};
 use crate::{SetupError, secret_file};
 
+const SECRET_LEN: usize = 32;
+
 /// One running server. Its replay store's name and its stateless reset tokens derive from this.
 ///
 /// Two live servers must never be the same node: each would accept the other's replays (H16), and
 /// reset the other's connections (RFC 9000 §21.11).
 #[derive(Clone)]
 pub(crate) struct Node {
-    secret: Zeroizing<[u8; 32]>,
+    secret: Zeroizing<[u8; SECRET_LEN]>,
     _lock: Option<Arc<File>>,
 }
 
@@ -42,8 +44,13 @@ impl Node {
             );
             return Ok(Self::new());
         };
-        let stored = match stored::load(path)? {
-            Some(stored) => stored,
+        let stored = match stored::load::<Stored>(path)? {
+            Some(stored) if stored.secret.0.len() == SECRET_LEN => stored,
+            // With a short one, anybody could work out the reset tokens.
+            Some(_) => {
+                let problem = "holds a secret of the wrong size; restore or remove it";
+                return Err(SetupError::malformed(path.display(), problem));
+            }
             None => {
                 let stored = Stored { secret: Self::new().secret[..].into() };
                 stored::save(path, &stored)?;
@@ -65,8 +72,9 @@ impl Node {
         self.derive(b"store name", &[])
     }
 
-    pub(crate) fn reset_token(&self, connection_id: &[u8]) -> [u8; 16] {
-        self.derive(b"stateless reset", connection_id)
+    /// An endpoint resets every ID that it has no route for, so each needs tokens of its own.
+    pub(crate) fn reset_token(&self, endpoint: &str, connection_id: &[u8]) -> [u8; 16] {
+        self.derive(format!("stateless reset {endpoint} ").as_bytes(), connection_id)
     }
 
     fn derive<const N: usize>(&self, label: &[u8], input: &[u8]) -> [u8; N] {
@@ -75,3 +83,6 @@ impl Node {
         std::array::from_fn(|index| digest[index])
     }
 }
+
+#[cfg(test)]
+mod fuzzing;

@@ -10,11 +10,13 @@ use std::time::Duration;
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 use tokio_boring::SslStreamBuilder;
 
 use super::TlsStream;
 use super::stream::{Wire, handshake_failure};
-use crate::transport::{ConnectionSlot, HandshakeSlot, Server};
+use crate::resumption::KEY_MAINTENANCE_PERIOD;
+use crate::transport::{ConnectionSlot, HandshakeSlot, Server, canonical_address};
 use crate::{ConnectionError, ServerConfig, SetupError};
 
 /// Connections that wait in the kernel, which grants what its own limit allows.
@@ -32,6 +34,7 @@ pub struct Listener {
     local_address: SocketAddr,
     pub(super) config: ServerConfig,
     handshakes: JoinSet<Option<TlsStream>>,
+    next_maintenance: Instant,
 }
 
 impl Listener {
@@ -40,7 +43,13 @@ impl Listener {
         let bound = listen(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
         let (local_address, socket) =
             bound.map_err(|cause| SetupError::BindTcp { address, cause })?;
-        Ok(Self { socket, local_address, config, handshakes: JoinSet::new() })
+        Ok(Self {
+            socket,
+            local_address,
+            config,
+            handshakes: JoinSet::new(),
+            next_maintenance: Instant::now(),
+        })
     }
 
     /// The address that the socket is bound to.
@@ -53,6 +62,10 @@ impl Listener {
         loop {
             tokio::select! {
                 biased;
+                () = sleep_until(self.next_maintenance) => {
+                    self.config.ticket_keys().maintain();
+                    self.next_maintenance = Instant::now() + KEY_MAINTENANCE_PERIOD;
+                }
                 Some(finished) = self.handshakes.join_next() => {
                     if let Ok(Some(stream)) = finished {
                         return stream;
@@ -78,8 +91,7 @@ impl Listener {
     fn admit(&mut self, socket: TcpStream, peer: SocketAddr) {
         let server = self.config.current();
         if let Some(slots) = server.lasting.tcp.admit(&server.transport.limits) {
-            let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-            self.handshakes.spawn(shake_hands(server, socket, peer, slots));
+            self.handshakes.spawn(shake_hands(server, socket, canonical_address(peer), slots));
         }
     }
 }

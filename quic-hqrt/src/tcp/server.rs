@@ -21,7 +21,7 @@ use super::exchange::{Exchange, StreamExecutor};
 use super::watched_stream::WatchedStream;
 use super::{Listener, TlsStream};
 use crate::Limits;
-use crate::http3::{BoxError, RequestContext};
+use crate::http3::{BoxError, EARLY_DATA, RequestContext};
 
 /// How long a client may remember that there is HTTP/3, in seconds: as long as its tickets last.
 const ALT_SVC_LIFETIME: u64 = crate::resumption::TICKET_LIFETIME.as_secs();
@@ -41,7 +41,8 @@ const FAREWELL: Duration = Duration::from_secs(2);
 /// HTTP/3 on the same port. A connection without a request ends after [`Limits::idle_timeout`].
 pub fn serve<S>(listener: Listener, service: S) -> Serve<S> {
     let http3_port = Some(listener.local_address().port());
-    Serve { listener, service, http3_port, others: None, shutdown: Box::pin(pending()) }
+    let shutdown = Box::pin(pending());
+    Serve { listener, service, http3_port, is_intermediary: false, others: None, shutdown }
 }
 
 /// An HTTP/1.1 and HTTP/2 server that is yet to be awaited.
@@ -50,6 +51,7 @@ pub struct Serve<S> {
     listener: Listener,
     service: S,
     http3_port: Option<u16>,
+    is_intermediary: bool,
     others: Option<OtherProtocols>,
     shutdown: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
@@ -60,6 +62,13 @@ impl<S> Serve<S> {
     /// Sets the UDP port that `Alt-Svc` names. With `None`, the server adds no such header.
     pub fn advertise_http3(mut self, port: Option<u16>) -> Self {
         self.http3_port = port;
+        self
+    }
+
+    /// Passes an unsafe request that came with an `Early-Data` header to the service, which must
+    /// forward that header or answer 425 (RFC 8470 §5.1). Otherwise the server answers 425 itself.
+    pub fn as_intermediary(mut self) -> Self {
+        self.is_intermediary = true;
         self
     }
 
@@ -96,7 +105,8 @@ where
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { mut listener, service, http3_port, others, mut shutdown } = self;
+        let Self { mut listener, service, http3_port, is_intermediary, others, mut shutdown } =
+            self;
         Box::pin(async move {
             let alt_svc = http3_port.map(|port| format!("h3=\":{port}\"; ma={ALT_SVC_LIFETIME}"));
             let alt_svc = alt_svc.and_then(|value| HeaderValue::try_from(value).ok());
@@ -105,6 +115,7 @@ where
                 stream,
                 limits: config.current().transport.limits.clone(),
                 alt_svc: alt_svc.clone(),
+                is_intermediary,
                 is_draining: draining.subscribe(),
             };
             let start = |stream: TlsStream, service: S| {
@@ -144,6 +155,7 @@ struct Peer {
     stream: TlsStream,
     limits: Limits,
     alt_svc: Option<HeaderValue>,
+    is_intermediary: bool,
     is_draining: watch::Receiver<bool>,
 }
 
@@ -156,7 +168,7 @@ impl Peer {
             + 'static,
         B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
-        let Self { stream, limits, alt_svc, is_draining } = self;
+        let Self { stream, limits, alt_svc, is_intermediary, is_draining } = self;
         let (activity, peer) = (Activity::new(), stream.remote_address());
         let context = RequestContext::new(stream.handshake().clone(), peer, None);
         let is_http2 = context.handshake.alpn == b"h2";
@@ -168,18 +180,19 @@ impl Peer {
             async move {
                 let exchange = Exchange::begin(activity);
                 let response = async {
-                    poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
-                    service.call(request).await.map_err(Into::<BoxError>::into)
-                };
-                let mut response = match response.await {
-                    Ok(response) => response.map(Some),
-                    Err(error) => {
-                        tracing::error!("the service failed: {error}");
-                        let mut response = Response::new(None);
-                        *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
-                        response
+                    // H17: an earlier hop may have taken it from a replay.
+                    let was_early = request.headers().contains_key(EARLY_DATA);
+                    if was_early && !is_intermediary && !request.method().is_safe() {
+                        return Ok(status_only(StatusCode::TOO_EARLY));
                     }
+                    poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
+                    let response = service.call(request).await.map_err(Into::into)?;
+                    Ok::<_, BoxError>(response.map(Some))
                 };
+                let mut response = response.await.unwrap_or_else(|error| {
+                    tracing::error!("the service failed: {error}");
+                    status_only(StatusCode::INTERNAL_SERVER_ERROR)
+                });
                 if let Some(value) = alt_svc {
                     response.headers_mut().entry(ALT_SVC).or_insert(value);
                 }
@@ -211,6 +224,12 @@ impl Peer {
             tracing::debug!("the TCP connection with {peer} ended: {error}");
         }
     }
+}
+
+fn status_only<B>(status: StatusCode) -> Response<Option<B>> {
+    let mut response = Response::new(None);
+    *response.status_mut() = status;
+    response
 }
 
 /// Ends a connection whose client is too slow, or whose server is stopping.

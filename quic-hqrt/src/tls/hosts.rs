@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::certificates::is_host_name;
-use super::options::is_post_quantum;
+use super::groups::is_post_quantum;
 use super::trust::Authorities;
 use super::{ClientCertificate, Handshake};
 use crate::{Policy, SetupError, clock};

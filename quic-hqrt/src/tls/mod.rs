@@ -6,6 +6,9 @@ mod certificates;
 mod cipher_suite;
 mod client;
 mod client_certificate;
+#[cfg(test)]
+mod fuzzing;
+mod groups;
 mod handshake;
 mod host;
 mod hosts;

@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::path::Path;
 
-use boring::ssl::{SslContextBuilder, SslMethod, SslMode, SslVersion};
-use boringssl_patches::{ContextExt, Policy, Settings};
+use boring::ssl::{SslContextBuilder, SslMethod, SslMode, SslSignatureAlgorithm, SslVersion};
+use boringssl_patches::{ContextExt, Settings};
 use zeroize::Zeroizing;
 
-use super::CipherSuite;
+use super::{CipherSuite, groups};
 use crate::clock::TlsClock;
 use crate::{SetupError, secret_file};
 
@@ -16,52 +16,11 @@ const DEFAULT_GROUPS: &str = "X25519MLKEM768:X25519:P-256:P-384";
 /// For TLS 1.2, which only TCP can carry: forward secrecy and an AEAD, or nothing.
 const TLS12_CIPHERS: &str = "ECDHE+AESGCM:ECDHE+CHACHA20";
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Strength {
-    Classical,
-    PostQuantum,
-    Hqrt,
-}
-
-const HQC_GROUP: &str = "X25519HQC128";
-
-/// BoringSSL's name for each group, its IANA name where that differs, and what it counts as (H1).
-const GROUPS: &[(&str, &str, Strength)] = &[
-    ("X25519MLKEM768", "", Strength::Hqrt),
-    ("SecP256r1MLKEM768", "", Strength::Hqrt),
-    ("SecP384r1MLKEM1024", "", Strength::Hqrt),
-    (HQC_GROUP, "", Strength::Hqrt),
-    ("MLKEM512", "", Strength::PostQuantum),
-    ("MLKEM768", "", Strength::PostQuantum),
-    ("MLKEM1024", "", Strength::PostQuantum),
-    ("X25519", "", Strength::Classical),
-    ("P-256", "secp256r1", Strength::Classical),
-    ("P-384", "secp384r1", Strength::Classical),
-    ("P-521", "secp521r1", Strength::Classical),
+/// ML-DSA-44, 65 and 87; ECDSA; Ed25519; RSA-PSS; and PKCS#1, which TLS 1.3 allows in certificates.
+const SIGNATURE_SCHEMES: [u16; 13] = [
+    0x0904, 0x0905, 0x0906, 0x0403, 0x0503, 0x0603, 0x0807, 0x0804, 0x0805, 0x0806, 0x0401, 0x0501,
+    0x0601,
 ];
-
-/// IANA's codes, by which a ticket names its root group (H7).
-const POST_QUANTUM_CODES: &[(&str, u16)] = &[
-    ("X25519MLKEM768", 0x11ec),
-    ("SecP256r1MLKEM768", 0x11eb),
-    ("SecP384r1MLKEM1024", 0x11ed),
-    (HQC_GROUP, 0xfea3),
-    ("MLKEM512", 0x0200),
-    ("MLKEM768", 0x0201),
-    ("MLKEM1024", 0x0202),
-];
-
-fn nameable_groups() -> impl Iterator<Item = &'static (&'static str, &'static str, Strength)> {
-    #[cfg(feature = "benchmark-algorithms")]
-    let has_hqc = super::benchmark_only::is_hqc_allowed();
-    #[cfg(not(feature = "benchmark-algorithms"))]
-    let has_hqc = false;
-    GROUPS.iter().filter(move |group| has_hqc || group.0 != HQC_GROUP)
-}
-
-pub(super) fn is_post_quantum(group: &str) -> bool {
-    GROUPS.iter().any(|(name, _, strength)| *name == group && *strength > Strength::Classical)
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct TlsOptions {
@@ -105,6 +64,10 @@ impl TlsOptions {
         context.set_min_proto_version(Some(oldest)).map_err(SetupError::tls)?;
         context.set_max_proto_version(self.is_dtls.then_some(oldest)).map_err(SetupError::tls)?;
         context.set_cipher_list(TLS12_CIPHERS).map_err(SetupError::tls)?;
+        // A connection keeps the list of the context that it began in, whichever host it moves to.
+        context
+            .set_verify_algorithm_prefs(&SIGNATURE_SCHEMES.map(SslSignatureAlgorithm::from))
+            .map_err(SetupError::tls)?;
         if let Some(codes) = self.cipher_suite_codes() {
             // To libssl an empty list means all.
             if codes.is_empty() {
@@ -150,44 +113,12 @@ impl TlsOptions {
 
     /// The codes of the post-quantum groups that are enabled.
     pub(super) fn post_quantum_groups(&self) -> Result<Vec<u16>, SetupError> {
-        let names = self.checked_groups()?;
-        let is_enabled = |name| names.split(':').any(|enabled| enabled == name);
-        Ok(POST_QUANTUM_CODES
-            .iter()
-            .filter(|group| is_enabled(group.0))
-            .map(|group| group.1)
-            .collect())
+        let groups = groups::parse(&self.groups, self.hqrt.policy)?;
+        Ok(groups.iter().filter(|group| group.is_post_quantum()).map(|group| group.code).collect())
     }
 
     pub(super) fn checked_groups(&self) -> Result<String, SetupError> {
-        let needed = match self.hqrt.policy {
-            Policy::Off | Policy::Prefer => Strength::Classical,
-            Policy::RequirePq => Strength::PostQuantum,
-            Policy::Require => Strength::Hqrt,
-        };
-        let (mut names, mut satisfied) = (Vec::new(), false);
-        for given in self.groups.split([':', ',', ' ']).filter(|given| !given.is_empty()) {
-            let is_given = |name: &str| name.eq_ignore_ascii_case(given);
-            let Some((name, _, strength)) =
-                nameable_groups().find(|(name, iana, _)| is_given(name) || is_given(iana))
-            else {
-                let known: Vec<_> = nameable_groups().map(|group| group.0).collect();
-                return Err(SetupError::Setting(format!(
-                    "unknown group {given:?}; expected {}",
-                    known.join(", ")
-                )));
-            };
-            satisfied |= *strength >= needed;
-            if !names.contains(name) {
-                names.push(name);
-            }
-        }
-        if !satisfied {
-            let (groups, policy) = (&self.groups, self.hqrt.policy);
-            return Err(SetupError::Setting(format!(
-                "no group in {groups:?} meets the policy {policy}; add X25519MLKEM768"
-            )));
-        }
-        Ok(names.join(":"))
+        let groups = groups::parse(&self.groups, self.hqrt.policy)?;
+        Ok(groups.iter().map(|group| group.name).collect::<Vec<_>>().join(":"))
     }
 }

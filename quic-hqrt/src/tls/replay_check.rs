@@ -1,5 +1,6 @@
 //! Joins libssl's replay hook to a store whose answer is a future.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
@@ -24,7 +25,7 @@ static CHECK: LazyLock<Index<Ssl, Mutex<Check>>> =
 
 impl ReplayHook for StoreHook {
     fn identity(&self) -> Option<StoreIdentity> {
-        self.0.identity()
+        shielded(|| self.0.identity()).flatten()
     }
 
     fn record(&self, ssl: &mut SslRef, binder: &[u8], expires_at: SystemTime) -> Poll<Verdict> {
@@ -35,13 +36,24 @@ impl ReplayHook for StoreHook {
             };
         }
         let Some(hello) = binder.first_chunk() else { return Poll::Ready(Verdict::Unavailable) };
-        let mut answer = self.0.record(*hello, expires_at);
-        let verdict = answer.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        let Some(mut answer) = shielded(|| self.0.record(*hello, expires_at)) else {
+            return Poll::Ready(Verdict::Unavailable);
+        };
+        let verdict = poll(&mut answer, &mut Context::from_waker(Waker::noop()));
         if verdict.is_pending() {
             ssl.set_ex_data(*CHECK, Mutex::new(Check::Waiting { answer, since: clock::now() }));
         }
         verdict
     }
+}
+
+/// A store is the application's code, and a panic that reached libssl's frames would abort the process.
+fn shielded<T>(call: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(call)).ok()
+}
+
+fn poll(answer: &mut Recording, cx: &mut Context<'_>) -> Poll<Verdict> {
+    shielded(|| answer.as_mut().poll(cx)).unwrap_or(Poll::Ready(Verdict::Unavailable))
 }
 
 /// What a connection's owner does about the store.
@@ -59,7 +71,7 @@ pub(crate) fn poll_replay_check(
 ) -> ReplayCheck {
     let Some(mut check) = ssl.ex_data(*CHECK).map(lock) else { return ReplayCheck::NothingToDo };
     let Check::Waiting { answer, since } = &mut *check else { return ReplayCheck::NothingToDo };
-    *check = Check::Answered(match answer.as_mut().poll(cx) {
+    *check = Check::Answered(match poll(answer, cx) {
         Poll::Ready(verdict) => verdict,
         Poll::Pending if clock::now() < *since + timeout => {
             return ReplayCheck::WaitUntil(*since + timeout);

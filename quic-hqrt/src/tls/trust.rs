@@ -8,18 +8,12 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use boring::error::ErrorStack;
 use boring::sha::{Sha256, sha256};
-use boring::ssl::{SslContextBuilder, SslSignatureAlgorithm, SslVerifyMode};
+use boring::ssl::{SslContextBuilder, SslVerifyMode};
 use boring::x509::X509;
 use boring::x509::verify::X509VerifyFlags;
 
 use super::pem_file::PemFile;
 use crate::SetupError;
-
-/// ML-DSA-44, 65 and 87; ECDSA; Ed25519; RSA-PSS; and PKCS#1, which TLS 1.3 allows in certificates.
-const SIGNATURE_SCHEMES: [u16; 13] = [
-    0x0904, 0x0905, 0x0906, 0x0403, 0x0503, 0x0603, 0x0807, 0x0804, 0x0805, 0x0806, 0x0401, 0x0501,
-    0x0601,
-];
 
 /// The digests of the certificates that a host trusts for clients.
 pub(super) type Authorities = Arc<BTreeSet<[u8; 32]>>;
@@ -96,9 +90,6 @@ impl Trust {
     /// Returns a fingerprint of these settings. A resumption shows no certificate, so a ticket is
     /// only as good as the settings that got it.
     pub(super) fn install(&self, context: &mut SslContextBuilder) -> Result<String, SetupError> {
-        context
-            .set_verify_algorithm_prefs(&SIGNATURE_SCHEMES.map(SslSignatureAlgorithm::from))
-            .map_err(SetupError::tls)?;
         let mut fingerprint = Sha256::new();
         if !matches!(self.0, Anchors::Anyone) {
             context.set_verify(SslVerifyMode::PEER);

@@ -1,17 +1,17 @@
 //! What a server does with a datagram that belongs to no connection. It runs in the router, so it
 //! does no handshake work.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quiche::{ConnectionId, Header, Type, WireErrorCode};
-use tokio::sync::mpsc;
 
+use super::endpoint::Shared;
 use super::limits::MIN_DATAGRAM_SIZE;
 use super::retry_tokens::{Proof, RetryTokens};
 use super::routes::{Destination, FirstId, ID_LEN};
 use super::waiting_room::{Newcomer, WaitingRoom};
-use super::{Connection, ConnectionSlot, Datagram, HandshakeSlot, Retry, Server, ServerConfig};
+use super::{ConnectionSlot, Datagram, HandshakeSlot, Retry, Server, ServerConfig};
 use crate::resumption::random;
 use crate::sync::lock;
 use crate::{QuicVersion, SetupError, clock};
@@ -24,12 +24,9 @@ const RESET_SIZES: (usize, usize) = (21, 43);
 /// RFC 9000 §15: offered so that clients keep ignoring versions that they do not know.
 const GREASE_VERSION: u32 = 0x1a2a_3a4a;
 
-/// The way to the application, or `None` once no new client is let in.
-pub(super) type Door = Arc<Mutex<Option<mpsc::Sender<Connection>>>>;
-
 pub(super) struct Acceptor {
     pub(super) config: ServerConfig,
-    door: Door,
+    endpoint: Arc<Shared>,
     tokens: RetryTokens,
     room: WaitingRoom,
     resets: (Instant, u32),
@@ -50,10 +47,10 @@ pub(super) struct Admission {
 }
 
 impl Acceptor {
-    pub(super) fn new(config: ServerConfig, door: Door) -> Result<Self, SetupError> {
+    pub(super) fn new(config: ServerConfig, endpoint: Arc<Shared>) -> Result<Self, SetupError> {
         Ok(Self {
             config,
-            door,
+            endpoint,
             tokens: RetryTokens::new().map_err(SetupError::tls)?,
             room: WaitingRoom::default(),
             resets: (clock::now(), 0),
@@ -113,10 +110,10 @@ impl Acceptor {
         };
         let (limits, occupancy) = (&config.transport.limits, &config.lasting.quic);
         // A full server says so at once, and leaves the client its token.
-        let accepted = lock(&self.door).clone();
+        let accepted = lock(&self.endpoint.door).clone();
         let in_line = self.room.in_line();
-        let is_full = || occupancy.refuses_all(limits, in_line);
-        let Some(accepted) = accepted.filter(|queue| !queue.is_closed() && !is_full()) else {
+        let has_room = |queue: &_| !occupancy.refuses_all(limits, in_line, queue);
+        let Some(accepted) = accepted.filter(|queue| !queue.is_closed() && has_room(queue)) else {
             return refusal(header, WireErrorCode::ConnectionRefused);
         };
         let last_rtt = config.lasting.address_tokens.redeem(token, datagram.from.ip(), version);
@@ -180,7 +177,7 @@ impl Acceptor {
             return Decision::Silence;
         }
         self.resets.1 += 1;
-        let token = self.config.current().lasting.node.reset_token(id);
+        let token = self.config.current().lasting.node.reset_token(&self.endpoint.name, id);
         let mut reset = [&random::<{ RESET_SIZES.1 }>()[..size - token.len()], &token].concat();
         reset[0] = reset[0] & 0x3f | 0x40;
         Decision::Reply(reset)
@@ -212,3 +209,6 @@ fn written(write: impl FnOnce(&mut [u8]) -> quiche::Result<usize>) -> Option<Vec
     packet.truncate(length);
     Some(packet)
 }
+
+#[cfg(test)]
+mod fuzzing;

@@ -15,7 +15,7 @@ use super::ConnectionError;
 use super::connecting::ClientSide;
 use super::logs::QlogFile;
 use super::registration::Registration;
-use super::serving::ServerSide;
+use super::serving::{ServerSide, reset_token_for};
 use super::state::State;
 use super::transmitter::{Pause, Transmitter};
 use crate::clock;
@@ -246,14 +246,10 @@ impl Driver {
         for _ in 0..state.quic.scids_left() {
             let id = self.registration.add_id();
             let token = match &self.side {
-                Side::Server(server) => server.config.lasting.node.reset_token(&id),
-                Side::Client(_) => random(),
+                Side::Server(server) => reset_token_for(&id, &self.registration, &server.config),
+                Side::Client(_) => u128::from_be_bytes(random()),
             };
-            if state
-                .quic
-                .new_scid(&ConnectionId::from_ref(&id), u128::from_be_bytes(token), false)
-                .is_err()
-            {
+            if state.quic.new_scid(&ConnectionId::from_ref(&id), token, false).is_err() {
                 self.registration.remove_id(&id);
             }
         }

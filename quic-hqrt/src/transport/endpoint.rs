@@ -6,13 +6,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
-use super::acceptor::{Acceptor, Admission, Decision, Door};
+use super::acceptor::{Acceptor, Admission, Decision};
 use super::limits::MAX_DATAGRAM_SIZE;
+use super::occupancy::accept_queue;
 use super::preferred::Preferences;
 use super::registration::Registration;
 use super::routes::{Destination, Routes};
@@ -20,10 +20,8 @@ use super::serving;
 use super::udp::Udp;
 use super::{ClientConfig, Connecting, Connection, Datagram, ServerConfig, Socket, Transmit};
 use crate::SetupError;
+use crate::resumption::KEY_MAINTENANCE_PERIOD;
 use crate::sync::lock;
-
-/// How late an idle server may be in erasing an expired ticket key.
-const KEY_MAINTENANCE_PERIOD: Duration = Duration::from_secs(60);
 
 /// While clients are in line, the router reads up to this many datagrams, starts this many
 /// handshakes, and lets the connections run.
@@ -56,7 +54,10 @@ pub(super) struct Shared {
     pub(super) routes: Mutex<Routes>,
     pub(super) open_connections: watch::Sender<usize>,
     pub(super) preferences: Mutex<Preferences>,
-    door: Door,
+    /// The way to the application, or `None` once no new client is let in.
+    pub(super) door: Mutex<Option<mpsc::Sender<Connection>>>,
+    /// A server's first address, which it has again after a restart.
+    pub(super) name: String,
 }
 
 impl Endpoint {
@@ -97,10 +98,11 @@ impl Endpoint {
         first: Arc<dyn Socket>,
         others: Vec<Arc<dyn Socket>>,
     ) -> Result<Self, SetupError> {
-        let (sender, receiver) = mpsc::channel(config.current().transport.limits.connections);
-        let shared = Arc::new(Shared { door: Arc::new(Some(sender).into()), ..Shared::default() });
+        let (sender, receiver) = accept_queue();
+        let (door, name) = (Some(sender).into(), first.local_address().to_string());
+        let shared = Arc::new(Shared { door, name, ..Shared::default() });
         let start = |socket| {
-            let acceptor = Acceptor::new(config.clone(), shared.door.clone())?;
+            let acceptor = Acceptor::new(config.clone(), shared.clone())?;
             Ok::<_, SetupError>(Hub::start(socket, shared.clone(), Some(acceptor)))
         };
         Ok(Self {
@@ -143,7 +145,7 @@ impl Endpoint {
     ) -> Result<Self, SetupError> {
         let not_a_server = || SetupError::Setting("only a server has a preferred address".into());
         let (config, shared) = (self.config.clone().ok_or_else(not_a_server)?, &self.hub.shared);
-        let acceptor = Acceptor::new(config, shared.door.clone())?;
+        let acceptor = Acceptor::new(config, shared.clone())?;
         let start = |socket| Hub::start(socket, shared.clone(), Some(acceptor));
         let hub = socket.map_or_else(|| self.hub.clone(), start);
         lock(&shared.preferences).add(advertised, [&self.hub, &hub])?;

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashMap;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{ConnectionError, Limits};
 use crate::clock;
@@ -60,6 +60,11 @@ pub(crate) struct HandshakeSlot {
     eviction: oneshot::Receiver<()>,
 }
 
+/// The way to the application. [`Occupancy::refuses_all`] bounds it, by a limit that a reload can change.
+pub(crate) fn accept_queue<T>() -> (mpsc::Sender<T>, mpsc::Receiver<T>) {
+    mpsc::channel(Semaphore::MAX_PERMITS)
+}
+
 impl Occupancy {
     pub(crate) fn load(&self) -> Load {
         let table = lock(&self.0);
@@ -72,9 +77,16 @@ impl Occupancy {
     }
 
     /// Whether there is no room for a connection. That counts as a refusal.
-    pub(crate) fn refuses_all(&self, limits: &Limits, in_line: usize) -> bool {
+    pub(crate) fn refuses_all<T>(
+        &self,
+        limits: &Limits,
+        in_line: usize,
+        accept_queue: &mpsc::Sender<T>,
+    ) -> bool {
         let load = &mut lock(&self.0).load;
-        let is_full = load.connections + in_line >= limits.connections
+        // Connections that have ended stay in that queue.
+        let unaccepted = accept_queue.max_capacity() - accept_queue.capacity();
+        let is_full = load.connections.max(unaccepted) + in_line >= limits.connections
             || in_line >= LINE_FACTOR * limits.handshakes;
         load.refused += u64::from(is_full);
         is_full
@@ -155,8 +167,9 @@ mod tests {
     fn the_line_ends_at_four_times_the_handshakes_or_at_the_connections() {
         for (connections, longest) in [(1000, 40), (25, 25)] {
             let limits = Limits { handshakes: 10, connections, ..Limits::default() };
-            let refusals = [longest - 1, longest]
-                .map(|in_line| Occupancy::default().refuses_all(&limits, in_line));
+            let refusals = [longest - 1, longest].map(|in_line| {
+                Occupancy::default().refuses_all(&limits, in_line, &accept_queue::<()>().0)
+            });
             assert_eq!(refusals, [false, true]);
         }
     }

@@ -14,6 +14,7 @@ use super::driver::{Driver, Side};
 use super::logs::QlogFile;
 use super::registration::Registration;
 use super::state::State;
+use super::udp::canonical;
 use super::waiting_room::Newcomer;
 use super::{Connection, ConnectionSlot, HandshakeSlot, Server};
 use crate::QuicVersion;
@@ -53,7 +54,7 @@ fn start(
     let addresses =
         Addresses { local: local_ip.map_or(bound, |ip| SocketAddr::new(ip, bound.port())), peer };
     let id = registration.add_id();
-    let reset_token = u128::from_be_bytes(server.lasting.node.reset_token(&id));
+    let reset_token = reset_token_for(&id, &registration, server);
     let original_id = ConnectionId::from_ref(retried_from.as_deref().unwrap_or(&first_id));
     let retry = RetryConnectionIds {
         original_destination_cid: &original_id,
@@ -127,8 +128,12 @@ fn name_preferred_address(
     hubs.into_iter().for_each(|hub| registration.also_send_from(hub));
     let Some(address) = address else { return Ok(()) };
     let id = registration.add_id();
-    let reset_token = u128::from_be_bytes(server.lasting.node.reset_token(&id));
+    let reset_token = reset_token_for(&id, registration, server);
     quic.set_preferred_address(address, &ConnectionId::from_ref(&id), reset_token)
+}
+
+pub(super) fn reset_token_for(id: &[u8], registration: &Registration, server: &Server) -> u128 {
+    u128::from_be_bytes(server.lasting.node.reset_token(&registration.hub().shared.name, id))
 }
 
 pub(super) fn negotiate_version(hello: &mut ClientHello<'_>) -> Option<QuicVersion> {
@@ -171,7 +176,7 @@ impl ServerSide {
         (is_decided && state.quic.local_error().is_none()).then(|| {
             self.was_observed = true;
             let (observer, hello, peer) =
-                (observer.clone(), state.describe_handshake(), state.addresses.peer);
+                (observer.clone(), state.describe_handshake(), canonical(state.addresses.peer));
             move || observer(&hello, peer)
         })
     }

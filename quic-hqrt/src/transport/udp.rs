@@ -184,7 +184,7 @@ pub(super) fn any_address_for(peer: SocketAddr) -> SocketAddr {
 }
 
 /// An IPv4 address as such, even if a socket for both families has reported it.
-pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
+pub(crate) fn canonical(address: SocketAddr) -> SocketAddr {
     match address.ip().to_canonical() {
         ip if ip.is_ipv4() => SocketAddr::new(ip, address.port()),
         _ => address,

@@ -53,7 +53,8 @@ impl WaitingRoom {
     }
 
     pub(super) fn join(&mut self, id: FirstId, mut newcomer: Newcomer) {
-        newcomer.flight.extend(self.held.remove(&id).into_iter().flat_map(|(_, held)| held));
+        let held = self.held.remove(&id).filter(|(since, _)| *since + HOLD_TIME >= clock::now());
+        newcomer.flight.extend(held.into_iter().flat_map(|(_, held)| held));
         self.line_bytes += cost(&newcomer.flight);
         self.line.insert(id, newcomer);
     }

@@ -105,3 +105,16 @@ async fn h15_a_ticket_holds_its_client_certificate_until_that_or_its_trust_ends(
     // TLS judges certificates by the real clock, so the full handshake works.
     assert_eq!(meet(&world, &endpoint, as_alice()).await.unwrap().kind, HandshakeKind::Full);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_named_host_takes_the_same_client_signatures_as_a_catch_all() {
+    let alice = Certificates::request(["alice"]).for_client().algorithm(Algorithm::Ed25519);
+    let alice = alice.issue().unwrap();
+    for name in ["*", HOST] {
+        let world = World::new();
+        let host = host(&world, name).client_auth(ClientAuth::Required(alice.trust().unwrap()));
+        let (_, endpoint) = start(&world, ServerConfig::for_hosts([host]));
+        let client = world.client_config().identity(alice.identity().unwrap());
+        assert!(meet(&world, &endpoint, client).await.is_some(), "{name}");
+    }
+}

@@ -362,3 +362,34 @@ async fn client_certificates_are_checked_and_carried_by_tickets() {
         assert_eq!(server.take(), [heard(b"first", false), heard(b"early", true)]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn peers_that_the_application_has_yet_to_accept_count_towards_the_limit() {
+    for transport in TRANSPORTS {
+        let world = World::new();
+        let allowing = |count| {
+            // A queue may be as long as its user likes.
+            let change =
+                |all: &mut Limits| (all.connections, all.datagram_queue) = (count, usize::MAX);
+            world.server().limits(limits(change))
+        };
+        let config = allowing(2).build().unwrap();
+        let listener =
+            Listener::on(transport, config.clone(), world.network.server_socket()).unwrap();
+        let visit = async || {
+            let client = world.client_config().tickets(TicketCache::disabled());
+            let Ok(channel) = world.dial(transport, client).await else { return false };
+            sleep(RTT).await;
+            channel.close().await;
+            sleep(Duration::from_secs(10)).await;
+            true
+        };
+        assert_eq!([visit().await, visit().await, visit().await], [true, true, false]);
+        config.reload(allowing(3)).unwrap();
+        assert_eq!([visit().await, visit().await], [true, false]);
+        for _ in 0..3 {
+            listener.accept().await.unwrap();
+        }
+        assert!(visit().await, "{transport:?}");
+    }
+}

@@ -177,3 +177,37 @@ async fn h16_a_store_that_is_too_slow_or_full_costs_only_the_early_data() {
         assert_eq!(world.runs.take(), ["GET /bytes/1000"]);
     }
 }
+
+/// Panics in `identity`, in `record`, or in the answer's first or second poll.
+struct Panicking(MemoryReplayStore, u8);
+
+impl ReplayStore for Panicking {
+    fn identity(&self) -> Option<StoreIdentity> {
+        assert_ne!(self.1, 0);
+        self.0.identity()
+    }
+
+    fn record(&self, _: HelloId, _: SystemTime) -> Recording {
+        let place = self.1;
+        assert_ne!(place, 1);
+        Box::pin(async move {
+            assert_ne!(place, 2);
+            sleep(Duration::from_millis(1)).await;
+            assert_ne!(place, 3);
+            Verdict::FirstUse
+        })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn h16_a_store_that_panics_costs_only_the_early_data() {
+    for place in 0..=4 {
+        let world = World::new();
+        let store = Arc::new(Panicking(MemoryReplayStore::new(100), place));
+        world.serve(world.server().replay_store(store));
+        world.get_tickets().await;
+        assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Resumed);
+        let expected = (place < 4).then_some(EarlyDataReason::StoreUnavailable);
+        assert_eq!(world.verdicts(), [expected], "{place}");
+    }
+}

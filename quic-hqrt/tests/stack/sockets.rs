@@ -1,17 +1,21 @@
 //! Real UDP on loopback.
 
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+
+use quic_hqrt::messages::{Dialing, Listener, Transport};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::*;
+
+const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 fn server_on(address: &str) -> Option<(SocketAddr, ClientConfig)> {
     if UdpSocket::bind(address).is_err() {
         eprintln!("SKIPPED: this machine cannot bind {address}");
         return None;
     }
-    let certificates = Certificates::request(["localhost"]).issue().unwrap();
-    let config = ServerConfig::builder(certificates.identity().unwrap()).build().unwrap();
-    let endpoint = Endpoint::server(config, address.parse().unwrap()).unwrap();
+    let (certificates, config) = localhost();
+    let endpoint = Endpoint::server(config.build().unwrap(), address.parse().unwrap()).unwrap();
     let address = endpoint.local_address();
     echo(endpoint);
     Some((address, ClientConfig::builder().trust(certificates.trust().unwrap()).build().unwrap()))
@@ -128,5 +132,68 @@ async fn over_real_sockets_ten_kilobytes_need_one_flight_and_a_lost_datagram_one
         assert_eq!(ask(&connection, "ten kilobytes").await.unwrap(), pattern(10_000));
         relay.set_path(Path::with_round_trip(round_trip));
         leave(connection).await;
+    }
+}
+
+fn localhost() -> (Certificates, ServerConfigBuilder) {
+    let certificates = Certificates::request(["localhost"]).issue().unwrap();
+    let config = ServerConfig::builder(certificates.identity().unwrap());
+    (certificates, config)
+}
+
+/// RFC 9000 §21.11.
+#[tokio::test]
+async fn an_endpoint_does_not_give_away_the_reset_tokens_of_another_with_the_same_config() {
+    let config = localhost().1.build().unwrap();
+    let [one, other] = [(); 2].map(|()| Endpoint::server(config.clone(), ANY_PORT).unwrap());
+    let socket = tokio::net::UdpSocket::bind(ANY_PORT).await.unwrap();
+    let token = async |endpoint: &Endpoint| {
+        let mut reset = [0; 100];
+        socket.send_to(&[0x40; 100], endpoint.local_address()).await.unwrap();
+        let length = socket.recv(&mut reset).await.unwrap();
+        reset[length - 16..length].to_vec()
+    };
+    assert_eq!(token(&one).await, token(&one).await);
+    assert_ne!(token(&one).await, token(&other).await);
+}
+
+#[tokio::test]
+async fn on_hello_gets_an_ipv4_client_s_address_as_such() {
+    if UdpSocket::bind("[::]:0").is_err() {
+        return eprintln!("SKIPPED: this machine has no IPv6");
+    }
+    for transport in [Transport::Quic, Transport::Dtls] {
+        let ((certificates, config), seen) = (localhost(), Journal::default());
+        let journal = seen.clone();
+        let config = config.on_hello(move |_, client| journal.push(client.ip())).build().unwrap();
+        let listener = Listener::bind(transport, config, "[::]:0".parse().unwrap()).unwrap();
+        let address = SocketAddr::new(ANY_PORT.ip(), listener.local_address().port());
+        let client = ClientConfig::builder().trust(certificates.trust().unwrap()).build().unwrap();
+        Dialing::new(transport, &client, "localhost", 443).addresses([address]).await.unwrap();
+        assert_eq!(seen.take(), [ANY_PORT.ip()], "{transport:?}");
+    }
+}
+
+#[tokio::test]
+async fn h17_over_tcp_an_unsafe_request_that_an_earlier_hop_took_early_gets_425() {
+    let (certificates, config) = localhost();
+    let client = ClientConfig::builder().trust(certificates.trust().unwrap());
+    let connector = tcp::Connector::new(client, &["http/1.1"]).unwrap();
+    for (is_intermediary, method, header, status) in [
+        (false, "POST", "Early-Data", "425"),
+        (false, "POST", "Other", "200"),
+        (false, "GET", "Early-Data", "200"),
+        (true, "POST", "Early-Data", "200"),
+    ] {
+        let listener = tcp::Listener::bind(config.clone().build().unwrap(), ANY_PORT).unwrap();
+        let socket = tokio::net::TcpStream::connect(listener.local_address()).await.unwrap();
+        let server = tcp::serve(listener, axum::Router::new().fallback(async || ()));
+        tokio::spawn(if is_intermediary { server.as_intermediary() } else { server }.into_future());
+        let mut stream = connector.connect("localhost", socket).await.unwrap();
+        let request = format!("{method} / HTTP/1.1\r\nHost: localhost\r\n{header}: 1\r\n\r\n");
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut head = [0; 12];
+        stream.read_exact(&mut head).await.unwrap();
+        assert_eq!(str::from_utf8(&head[9..]), Ok(status), "{request}");
     }
 }
