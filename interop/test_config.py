@@ -281,6 +281,18 @@ def test_check_warns_of_a_certificate_for_other_names(config):
     )
 
 
+def test_check_knows_the_names_of_the_development_certificate(config):
+    result = check(config('[[host]]\nnames = ["127.0.0.1"]\nroot = "."\n'))
+    assert (result.returncode, result.stderr) == (0, "The configuration is valid.\n")
+
+
+@pytest.mark.parametrize(("scheme", "warns"), [("redis", True), ("rediss", False)])
+def test_check_warns_of_a_store_s_ca_that_has_no_effect(config, certificates, scheme, warns):
+    store = f'replay_store = "{scheme}://localhost"\nreplay_store_ca = "{certificates.ca}"\n'
+    result = check(config(store + '[[host]]\nnames = ["localhost"]\nroot = "."\n'))
+    assert (result.returncode, "has no effect" in result.stderr) == (0, warns)
+
+
 def test_one_more_authority_keeps_open_connections(serve, connect, any_http, alice, strangers):
     server = serve("--client-ca", alice.ca)
     client = connect(any_http, server, identity=alice)

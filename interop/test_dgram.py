@@ -176,3 +176,13 @@ def test_failures_are_named(serve, flags, strangers, silent_address, tmp_path):
     assert server.logged(1)[0]["client_certificate"] == "sensor"
     assert server.reload().startswith("Reloaded")
     assert server.stop() == 0
+
+
+def test_a_service_that_is_down_is_logged(serve, flags):
+    with loopback_socket() as closed:
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+    server = serve("--forward", address)
+    assert hqrt(*flags, "--retries", "0", "-m", "2", f"localhost:{server.port}", "x").returncode == 1
+    message, reply = server.logged(2)
+    assert (message["event"], message["error"], reply["event"]) == ("message", None, "reply")
+    assert reply["error"].startswith("the service does not answer")

@@ -132,6 +132,13 @@ def test_bad_url(silent_address):
     assert_fails(hqrt("get", f"http://{silent_address}/"), 3, "https://")
 
 
+@pytest.mark.parametrize("url", ["http://u:secret@localhost/", "https://u:se/c@ret@localhost:x/"])
+def test_a_bad_url_is_quoted_without_its_password(url):
+    result = hqrt("get", url)
+    assert_fails(result, 3, '"...@localhost')
+    assert "u:" not in result.stderr
+
+
 def test_closed_port(serve):
     server = serve()
     server.stop()

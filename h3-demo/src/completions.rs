@@ -1,7 +1,5 @@
 //! `hqrt completions`.
 
-use std::io::Write;
-
 use anyhow::Context;
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -16,5 +14,5 @@ pub(crate) fn run<Program: CommandFactory>(options: &Options) -> anyhow::Result<
     // clap_complete panics if it cannot write, as after `| head`.
     let mut script = Vec::new();
     clap_complete::generate(options.shell, &mut Program::command(), "hqrt", &mut script);
-    std::io::stdout().write_all(&script).context("cannot write standard output")
+    crate::terminal::print(|out| out.write_all(&script)).context("cannot write standard output")
 }

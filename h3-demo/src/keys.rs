@@ -1,6 +1,6 @@
 //! `hqrt keys`.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use quic_hqrt::{SetupError, TicketKeyFile, TicketKeyInfo};
 use serde_json::json;
 
-use crate::terminal::{report, show_logs};
+use crate::terminal::{print, report, show_logs};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -113,10 +113,7 @@ fn show(path: &Path, as_json: bool) -> anyhow::Result<()> {
         };
         std::iter::once(heading).chain(rows).map(line).collect()
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
-    }
+    print(|out| out.write_all(text.as_bytes())).context("cannot write to standard output")
 }
 
 fn name(key: &TicketKeyInfo) -> String {

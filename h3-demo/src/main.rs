@@ -6,11 +6,13 @@ mod completions;
 mod demo;
 mod dgram;
 mod dns;
+mod flag_values;
 mod get;
 mod keys;
 mod peer_flags;
 mod qlog;
 mod serve;
+mod server_state;
 mod signals;
 mod sockets;
 mod terminal;
@@ -64,22 +66,23 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => return terminal::usage_error(&error),
     };
-    let result = match arguments.command {
-        Command::Demo => demo::run(),
-        Command::Cert(options) => cert::run(&options),
-        Command::Keys(options) => keys::run(&options),
-        Command::Serve(options) => serve::run(*options),
-        Command::Dgram(command) => dgram::run(*command),
-        Command::Get(options) => return get::run(*options),
+    run(arguments.command).unwrap_or_else(|error| {
+        terminal::report(format_args!("hqrt: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Demo => demo::run()?,
+        Command::Cert(options) => cert::run(&options)?,
+        Command::Keys(options) => keys::run(&options)?,
+        Command::Serve(options) => serve::run(*options)?,
+        Command::Dgram(command) => dgram::run(*command)?,
+        Command::Completions(options) => completions::run::<Arguments>(&options)?,
+        Command::Get(options) => return Ok(get::run(*options)),
         Command::Dns(options) => return dns::run(*options),
         Command::Qlog(command) => return qlog::run(command),
-        Command::Completions(options) => completions::run::<Arguments>(&options),
-    };
-    result.map_or_else(
-        |error| {
-            terminal::report(format_args!("hqrt: {error:#}"));
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    }
+    Ok(ExitCode::SUCCESS)
 }

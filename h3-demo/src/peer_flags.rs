@@ -1,19 +1,17 @@
 //! The flags that `dgram` and `dns` share, on each side.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Context;
-use etcetera::BaseStrategy;
 use quic_hqrt::{
-    ClientAuth, ClientConfig, ClientConfigBuilder, Host, Identity, Limits, Logs, Policy,
-    RedisReplayStore, ServerConfig, ServerConfigBuilder, TicketCache, TicketKeys, Trust,
+    ClientAuth, ClientConfig, ClientConfigBuilder, Host, Identity, Logs, Policy, ServerConfig,
+    ServerConfigBuilder, TicketCache, TicketKeys, Trust,
 };
 
 use crate::access_log::AccessLog;
+use crate::flag_values::socket_address;
+use crate::server_state::{default_state_dir, fleet_store};
 
 #[derive(clap::Args)]
 pub(crate) struct ServerFlags {
@@ -46,10 +44,10 @@ pub(crate) struct ServerFlags {
     /// Trust these certificates for a rediss:// store, instead of the system's
     #[arg(long, value_name = "FILE", requires = "replay_store")]
     replay_store_ca: Option<PathBuf>,
-    /// Append one JSON object for each message here; - is standard output
+    /// Append one JSON object for each message or query here; - is standard output
     #[arg(long, value_name = "FILE")]
     access_log: Option<PathBuf>,
-    /// Log each handshake, and why connections fail
+    /// Log each handshake and DNS query, and why connections fail
     #[arg(short, long)]
     pub(crate) verbose: bool,
 }
@@ -107,10 +105,8 @@ impl ServerFlags {
         let authorities = self.client_ca.as_ref().map(Trust::from_pem_file).transpose()?;
         let host = Host::new(["*"], Identity::from_pem_files(&self.cert, &self.key)?)
             .client_auth(authorities.map_or(ClientAuth::Off, ClientAuth::Required));
-        let settings = ServerConfig::for_hosts([host]).limits(Limits::for_public_server());
-        let settings =
-            settings.on_hello(|handshake, client| tracing::debug!("{client} {handshake}"));
-        Ok(apply_rules!(self.rules, settings).compact_hops(self.compact_hops))
+        Ok(apply_rules!(self.rules, ServerConfig::for_hosts([host]))
+            .compact_hops(self.compact_hops))
     }
 
     /// Adds the keys and the store to `settings`. `service` names the default state folder, since
@@ -127,7 +123,7 @@ impl ServerFlags {
         }
         if let Some(url) = &self.replay_store {
             let trust = self.replay_store_ca.as_ref().map(Trust::from_pem_file).transpose()?;
-            let store = RedisReplayStore::new(url, &trust.unwrap_or_default())?;
+            let store = fleet_store(url, trust)?;
             store.start().await;
             settings = settings.replay_store(Arc::new(store));
         }
@@ -167,50 +163,4 @@ impl ClientFlags {
         }
         Ok(apply_rules!(self.rules, settings))
     }
-}
-
-/// `HOST:PORT`, with an IPv6 address in brackets.
-#[derive(Clone)]
-pub(crate) struct HostAndPort {
-    /// Without brackets.
-    pub(crate) host: String,
-    pub(crate) port: u16,
-}
-
-impl FromStr for HostAndPort {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let (host, port) = text.rsplit_once(':')?;
-            let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-            let host = bracketed.or((!host.contains([':', '/'])).then_some(host))?;
-            (!host.is_empty()).then_some(Self { host: host.into(), port: port.parse().ok()? })
-        };
-        parse().ok_or("expected a host and a port, such as localhost:4433 or [::1]:4433")
-    }
-}
-
-pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    time.ok_or("expected a number of seconds, such as 2.5")
-}
-
-pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let addresses = text.to_socket_addrs().into_iter().flatten();
-    addresses
-        .min_by_key(SocketAddr::is_ipv6)
-        .ok_or("expected an address and a port, such as 127.0.0.1:4433 or [::]:443")
-}
-
-pub(crate) fn default_state_dir() -> anyhow::Result<PathBuf> {
-    // systemd's StateDirectory.
-    if let Some(folder) = std::env::var_os("STATE_DIRECTORY").map(PathBuf::from)
-        && folder.ends_with("hqrt")
-    {
-        return Ok(folder);
-    }
-    let base =
-        etcetera::choose_base_strategy().context("there is no home directory; give --state-dir")?;
-    Ok(base.state_dir().unwrap_or_else(|| base.data_dir()).join("hqrt"))
 }

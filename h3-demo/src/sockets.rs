@@ -1,10 +1,13 @@
 //! What the servers need of the system for their sockets.
 
+use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 
 use quic_hqrt::{Endpoint, ServerConfig, SetupError, tcp};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::Interest;
+use tokio::net::UdpSocket;
 
 /// With port 0, the port that the system picks for UDP may be taken for TCP.
 const PORT_ATTEMPTS: usize = 16;
@@ -33,4 +36,10 @@ pub(crate) fn raise_descriptor_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let current = maximum.or(Some(MOST_DESCRIPTORS));
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}
+
+/// Waits for the news that a connected socket's peer is closed, which wakes no reader.
+pub(crate) async fn failure(socket: &UdpSocket) -> io::Error {
+    let take = || socket.take_error()?.ok_or(io::ErrorKind::WouldBlock.into());
+    socket.async_io(Interest::ERROR, take).await.unwrap_or_else(|error| error)
 }

@@ -1,8 +1,8 @@
-//! Messages for the person at the terminal. They go to standard error, one line each.
+//! What the person at the terminal sees. Messages go to standard error, one line each.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write as _};
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
@@ -42,6 +42,16 @@ pub(crate) fn escape_json_text(json: &str) -> Cow<'_, str> {
 
 fn is_unprintable(c: char) -> bool {
     (c.is_control() && c != '\t') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Writes a result to standard output.
+pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        // The reader, such as `head`, has what it wanted.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
 }
 
 pub(crate) fn report(message: impl fmt::Display) {

@@ -15,7 +15,8 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::Link;
-use crate::peer_flags::{ClientFlags, HostAndPort, seconds};
+use crate::flag_values::{HostAndPort, seconds};
+use crate::peer_flags::ClientFlags;
 use crate::terminal::{printable, printable_json, report, show_logs};
 
 /// The least time for which a reply is awaited before the message is sent again.
@@ -97,7 +98,7 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
         }
     });
     let printed =
-        result.with_context(|| format!("{host}:{port}")).and_then(|(handshake, reply)| {
+        result.with_context(|| options.server.to_string()).and_then(|(handshake, reply)| {
             let text = reply.as_deref().map(String::from_utf8_lossy);
             let is_binary = reply.as_deref().is_some_and(|reply| str::from_utf8(reply).is_err());
             let outcome = Outcome {

@@ -16,9 +16,10 @@ use tokio::sync::watch;
 
 use super::Link;
 use crate::access_log::{self, AccessLog};
-use crate::peer_flags::{self, ServerFlags, socket_address};
+use crate::flag_values::socket_address;
+use crate::peer_flags::{self, ServerFlags};
 use crate::signals::Signals;
-use crate::sockets::raise_descriptor_limit;
+use crate::sockets::{self, raise_descriptor_limit};
 use crate::terminal::{report, show_logs};
 
 /// How long peers have to hear that the server is stopping.
@@ -209,7 +210,10 @@ async fn forward(socket: &UdpSocket, message: &[u8]) -> io::Result<usize> {
 /// One that is longer than `limit` is cut to just over it, which is enough to be refused.
 async fn next_reply(socket: &UdpSocket, limit: usize) -> io::Result<Bytes> {
     // An idle peer then holds no buffer.
-    socket.readable().await?;
+    tokio::select! {
+        ready = socket.readable() => ready?,
+        error = sockets::failure(socket) => return Err(error),
+    }
     let mut reply = Vec::with_capacity(limit + 1);
     socket.recv_buf(&mut reply).await?;
     Ok(reply.into())

@@ -1,6 +1,8 @@
 //! `hqrt dns`: a forwarder for DNS over QUIC, TLS and HTTPS, and its client.
 
 mod framing;
+#[cfg(test)]
+mod fuzzing;
 mod message;
 mod names;
 mod query;
@@ -31,15 +33,11 @@ const DOQ_NO_ERROR: u64 = 0;
 const DOQ_PROTOCOL_ERROR: u64 = 2;
 const DOQ_REQUEST_CANCELLED: u64 = 3;
 
-pub(crate) fn run(options: Options) -> ExitCode {
-    let result = match options.command {
+pub(crate) fn run(options: Options) -> anyhow::Result<ExitCode> {
+    match options.command {
         Command::Serve(options) => serve::run(&options).map(|()| ExitCode::SUCCESS),
         Command::Query(options) => query::run(&options),
-    };
-    result.unwrap_or_else(|error| {
-        crate::terminal::report(format_args!("hqrt: {error:#}"));
-        ExitCode::FAILURE
-    })
+    }
 }
 
 /// Whether a Content-Type is that of a DNS message.

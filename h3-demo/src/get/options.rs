@@ -11,7 +11,7 @@ use quic_hqrt::Policy;
 use super::failure::{Code, Failure};
 use super::ordered::Ordered;
 use super::values::{ConnectTo, Referer, Resolve, connect_to, header, range, referer, resolve};
-use crate::peer_flags::seconds;
+use crate::flag_values::seconds;
 
 /// A body given with `@FILE` is held in memory.
 const MAX_BODY: u64 = 1 << 30;
@@ -124,7 +124,7 @@ pub(crate) struct Options {
     #[arg(long, overrides_with = "no_tls_earlydata")]
     tls_earlydata: bool,
     /// Resume without early data
-    #[arg(long)]
+    #[arg(long, alias = "no-early-data")]
     pub(super) no_tls_earlydata: bool,
     /// Send early data on classical tickets too, which a quantum computer could read later
     #[arg(long)]
@@ -136,7 +136,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t)]
     pub(super) policy: Policy,
     /// Key exchange groups [default: X25519MLKEM768:X25519:P-256:P-384]
-    #[arg(long, value_name = "LIST")]
+    #[arg(long, value_name = "LIST", alias = "groups")]
     pub(super) curves: Option<String>,
     /// Accepted for scripts written for curl: HTTP/3 is all there is
     #[arg(long, alias = "http3-only", hide = true)]

@@ -154,7 +154,9 @@ impl<'a> Hop<'a> {
 
 fn parse_url(text: &str) -> Result<Url, Failure> {
     let bad = |problem: &dyn std::fmt::Display| {
-        Code::BadUrl.because()(format!("bad URL {text:?}: {problem}"))
+        // In a URL that does not parse, all before the last @ may be a password.
+        let shown = text.rsplit_once('@').map_or(text.into(), |(_, rest)| format!("...@{rest}"));
+        Code::BadUrl.because()(format!("bad URL {shown:?}: {problem}"))
     };
     let url =
         Url::parse(&if text.contains("://") { text.into() } else { format!("https://{text}") });

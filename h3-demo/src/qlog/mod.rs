@@ -91,17 +91,13 @@ fn percentile(text: &str) -> Result<u8, &'static str> {
         .ok_or("expected 50, 90, 95 or 99")
 }
 
-pub(crate) fn run(command: Command) -> ExitCode {
-    let result = match command {
+pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Explain { format, all, logs } => explain(&logs.paths, &format, all),
         Command::Report { out, logs } => report(&logs.paths, out),
         Command::Compare(options) => compare(&options),
         Command::Export { out, logs } => export(&logs.paths, out),
-    };
-    result.unwrap_or_else(|error| {
-        terminal::report(format_args!("hqrt: {error:#}"));
-        ExitCode::FAILURE
-    })
+    }
 }
 
 /// The run fails, once it has done the rest, if a path that was named was of no use.
@@ -121,7 +117,7 @@ fn analyse(paths: &[PathBuf]) -> anyhow::Result<(Analysis, ExitCode)> {
 
 fn explain(paths: &[PathBuf], format: &Format, all: bool) -> anyhow::Result<ExitCode> {
     let (analysis, status) = analyse(paths)?;
-    output::print(|out| match format {
+    terminal::print(|out| match format {
         Format { json: true, .. } => output::json(&analysis, out),
         Format { csv: true, .. } => analysis.write_csv(out),
         _ => explanation::write(&analysis, all, out),
@@ -149,7 +145,7 @@ fn export(paths: &[PathBuf], file: Option<PathBuf>) -> anyhow::Result<ExitCode> 
     };
     match file {
         Some(file) => output::Replacement::new(file, paths)?.write(|out| Ok(convert(out)?))?,
-        None => output::print(convert)?,
+        None => terminal::print(convert)?,
     }
     Ok(status)
 }
@@ -163,7 +159,7 @@ fn compare(options: &CompareOptions) -> anyhow::Result<ExitCode> {
         Ok(analysis)
     };
     let comparison = qlog_analysis::compare(&run(&options.before)?, &run(&options.after)?);
-    output::print(|out| match options.format {
+    terminal::print(|out| match options.format {
         Format { json: true, .. } => output::json(&comparison, out),
         Format { csv: true, .. } => comparison.write_csv(out),
         _ => comparison::write(&comparison, out),

@@ -12,18 +12,12 @@ use quic_hqrt::{Certificates, Identity};
 /// Certificates last a year, and are replaced in good time.
 const RENEW_AFTER: Duration = Duration::from_secs(300 * 24 * 3600);
 
+const USUAL_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
 /// The identity for `listen`, which is kept between runs, and the path of its CA.
 pub(super) fn identity(state_dir: &Path, listen: IpAddr) -> anyhow::Result<(Identity, PathBuf)> {
-    let mut names = vec![
-        "localhost".to_owned(),
-        Ipv4Addr::LOCALHOST.to_string(),
-        Ipv6Addr::LOCALHOST.to_string(),
-    ];
     let mut folder = state_dir.to_owned();
-    if !listen.is_unspecified() && !names.contains(&listen.to_string()) {
-        names.push(listen.to_string());
-        folder.push(listen.to_string());
-    }
+    folder.extend(own_name(listen));
     let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| folder.join(name));
 
     let age = cert
@@ -33,7 +27,7 @@ pub(super) fn identity(state_dir: &Path, listen: IpAddr) -> anyhow::Result<(Iden
     if !(ca.exists() && key.exists() && age.is_ok_and(|age| age < RENEW_AFTER)) {
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         created.with_context(|| format!("cannot create {}", folder.display()))?;
-        Certificates::request(names).issue()?.write_to(&folder)?;
+        issue(listen)?.write_to(&folder)?;
     }
     Ok((Identity::from_pem_files(cert, key)?, ca))
 }
@@ -51,6 +45,16 @@ pub(super) fn reachable(mut address: SocketAddr) -> SocketAddr {
 }
 
 /// Stands in for [`identity`] when nothing may be written.
-pub(super) fn throwaway() -> anyhow::Result<Identity> {
-    Ok(Certificates::request(["localhost"]).issue()?.identity()?)
+pub(super) fn throwaway(listen: IpAddr) -> anyhow::Result<Identity> {
+    Ok(issue(listen)?.identity()?)
+}
+
+fn issue(listen: IpAddr) -> anyhow::Result<Certificates> {
+    let names = USUAL_NAMES.map(String::from).into_iter().chain(own_name(listen));
+    Ok(Certificates::request(names).issue()?)
+}
+
+fn own_name(listen: IpAddr) -> Option<String> {
+    let name = listen.to_string();
+    (!listen.is_unspecified() && !USUAL_NAMES.contains(&name.as_str())).then_some(name)
 }

@@ -88,7 +88,7 @@ async fn serve_until_drained(
     let port = server.fixed.alt_svc_port.unwrap_or(endpoint.local_address().port());
     let over_tcp = listener.map(|listener| {
         let serve = tcp::serve(listener, server.front.clone()).advertise_http3(Some(port));
-        tokio::spawn(serve.with_graceful_shutdown(drain()).into_future())
+        tokio::spawn(serve.as_intermediary().with_graceful_shutdown(drain()).into_future())
     });
     // Unsafe methods wait in any case. For the safe ones, the route decides.
     let over_quic = http3::serve(endpoint, server.front.clone()).allow_early(|_| true);

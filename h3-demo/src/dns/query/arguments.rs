@@ -8,7 +8,7 @@ use super::Options;
 use super::exchange::Transport;
 use crate::dns::message::{DNSSEC_OK, Message, QUERY_BLOCK};
 use crate::dns::names;
-use crate::peer_flags::HostAndPort;
+use crate::flag_values::HostAndPort;
 
 pub(super) struct Question {
     pub(super) server: HostAndPort,

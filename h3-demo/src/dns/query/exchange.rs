@@ -15,7 +15,7 @@ use super::Options;
 use crate::dns::framing::{self, MAX_FRAME};
 use crate::dns::message::{MAX_MESSAGE, Message, TCP_KEEPALIVE};
 use crate::dns::{DOQ_NO_ERROR, DOQ_PROTOCOL_ERROR, MEDIA_TYPE, is_dns_message};
-use crate::peer_flags::HostAndPort;
+use crate::flag_values::HostAndPort;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -99,10 +99,6 @@ impl Client {
     }
 }
 
-pub(super) fn authority(HostAndPort { host, port }: &HostAndPort) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-}
-
 async fn over_quic(
     config: &ClientConfig,
     server: &HostAndPort,
@@ -144,7 +140,7 @@ async fn over_h3(
     path: &str,
     query: &Message,
 ) -> anyhow::Result<Reply> {
-    let url = format!("https://{}{path}", authority(server));
+    let url = format!("https://{server}{path}");
     // Only a safe method goes as early data.
     let request = if query.is_replay_safe() {
         let separator = if path.contains('?') { '&' } else { '?' };

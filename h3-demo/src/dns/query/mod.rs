@@ -2,10 +2,11 @@
 
 mod arguments;
 mod exchange;
+#[cfg(test)]
+mod fuzzing;
 mod rdata;
 mod report;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use self::arguments::Question;
 use self::exchange::{Client, Transport};
 use self::report::Report;
 use crate::peer_flags::ClientFlags;
-use crate::terminal::{printable_json, report, show_logs};
+use crate::terminal::{print, printable_json, report, show_logs};
 
 const USAGE: u8 = 2;
 
@@ -67,7 +68,7 @@ pub(super) async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let reply = match reply.map_err(too_late).flatten() {
         Ok(reply) => reply,
         Err(error) => {
-            report(format_args!("hqrt: {}: {error:#}", exchange::authority(&question.server)));
+            report(format_args!("hqrt: {}: {error:#}", question.server));
             return Ok(NO_REPLY.into());
         }
     };
@@ -78,12 +79,7 @@ pub(super) async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         (_, true) => report.short(),
         _ => report.to_string(),
     };
-    let written = io::stdout().write_all(text.as_bytes());
+    let written = print(|out| out.write_all(text.as_bytes()));
     client.close(reply, options.client.ssl_sessions.is_some()).await;
-    match written {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write the answer")
-        }
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    written.map(|()| ExitCode::SUCCESS).context("cannot write the answer")
 }

@@ -20,7 +20,8 @@ use self::forwarder::Forwarder;
 use self::upstream::Upstream;
 use super::DOH_PATH;
 use crate::access_log::AccessLog;
-use crate::peer_flags::{self, ServerFlags, socket_address};
+use crate::flag_values::socket_address;
+use crate::peer_flags::{self, ServerFlags};
 use crate::signals::Signals;
 use crate::sockets;
 use crate::terminal::{report, show_logs};
@@ -132,6 +133,7 @@ async fn serve_until_drained(
         .with_other_protocols(move |connection| doq::serve(for_doq.clone(), connection))
         .with_graceful_shutdown(forwarder.draining());
     let over_tcp = tcp::serve(listener, doh::service(forwarder.clone()))
+        .as_intermediary()
         .with_other_protocols(move |stream| dot::serve(for_dot.clone(), stream))
         .with_graceful_shutdown(forwarder.draining());
     tokio::try_join!(over_udp.into_future(), over_tcp.into_future()).map(drop)

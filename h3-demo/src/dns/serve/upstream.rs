@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use hickory_proto::op::Header;
 use hickory_proto::serialize::binary::BinDecodable;
-use tokio::io::{AsyncWriteExt, Interest};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -110,9 +110,8 @@ impl Upstream {
 
 /// A datagram, or the news that the port is closed.
 async fn receive(socket: &UdpSocket, buffer: &mut [u8]) -> std::io::Result<usize> {
-    let failure = || socket.take_error()?.ok_or(std::io::ErrorKind::WouldBlock.into());
     tokio::select! {
         length = socket.recv(buffer) => length,
-        error = socket.async_io(Interest::ERROR, failure) => Err(error?),
+        error = crate::sockets::failure(socket) => Err(error),
     }
 }

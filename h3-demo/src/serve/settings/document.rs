@@ -14,7 +14,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
 
-use crate::peer_flags::socket_address;
+use crate::flag_values::socket_address;
 
 const VERSION: u32 = 1;
 
@@ -113,7 +113,7 @@ impl<'de> Deserialize<'de> for Address {
 #[derive(Default)]
 pub(super) struct Source {
     path: PathBuf,
-    text: String,
+    pub(super) text: String,
 }
 
 impl Source {
@@ -192,7 +192,10 @@ fn plainer(message: &str) -> String {
         ("a nonzero u16", "a whole number from 1 to 65535"),
         ("u16", "a whole number up to 65535"),
         ("u32", "a whole number"),
-        ("`route`", "`route`; a top-level key must come before the first [[host]]"),
+        (
+            "`route`",
+            "`route`; a top-level key must come before the first [[host]], and a route's after a [[host.route]]",
+        ),
     ];
     let reworded = words
         .iter()

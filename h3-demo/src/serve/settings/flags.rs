@@ -8,7 +8,7 @@ use quic_hqrt::Policy;
 use toml::{Spanned, Value};
 
 use super::document::{Address, Document, HostTable, Parsed};
-use crate::peer_flags::socket_address;
+use crate::flag_values::socket_address;
 
 /// What the configuration file says for each host instead.
 const HOST_FLAGS: [&str; 12] = [

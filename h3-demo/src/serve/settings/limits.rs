@@ -74,7 +74,9 @@ fn number<T: TryFrom<i64>>(name: &str, value: &Value, least: i64, most: i64) -> 
     let number = value.as_integer().or_else(|| with_unit(value.as_str()?));
     let number = number.filter(|number| (least..=most).contains(number));
     number.and_then(|number| number.try_into().ok()).with_context(|| {
-        format!("the limit {name} must be a whole number from {least} to {most}; a size is in bytes, or like \"10MB\"")
+        let is_size = ["_size", "_payload", "_cache"].iter().any(|end| name.ends_with(end));
+        let hint = if is_size { "; a size is in bytes, or like \"10MB\"" } else { "" };
+        format!("the limit {name} must be a whole number from {least} to {most}{hint}")
     })
 }
 

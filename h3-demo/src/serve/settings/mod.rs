@@ -2,6 +2,8 @@
 
 mod document;
 mod flags;
+#[cfg(test)]
+mod fuzzing;
 mod hosts;
 mod limits;
 
@@ -21,7 +23,7 @@ use self::hosts::HostReader;
 pub(super) use self::limits::ServerLimits;
 use super::development;
 use super::routes::Site;
-use crate::peer_flags::default_state_dir;
+use crate::server_state::{default_state_dir, fleet_store};
 
 const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 4433);
 
@@ -104,7 +106,7 @@ impl Settings {
             doubts: Vec::new(),
             development: &mut || {
                 if options.check {
-                    return development::throwaway();
+                    return development::throwaway(fixed.listen.ip());
                 }
                 let (identity, ca) = development::identity(&fixed.state_dir, fixed.listen.ip())?;
                 development_ca = Some(ca);
@@ -208,11 +210,8 @@ fn replay_store(document: &Document, source: &Source) -> anyhow::Result<Option<R
     if let (Some(file), None) = (&document.replay_store_ca, &document.replay_store) {
         return Err(source.at(file, "replay_store_ca needs replay_store"));
     }
-    let (trust, url) = (trust.unwrap_or_default(), document.replay_store.as_ref());
-    let open = |url: &Spanned<String>| {
-        RedisReplayStore::new(url.get_ref(), &trust).map_err(|error| source.at(url, error))
-    };
-    url.map(open).transpose()
+    let Some(url) = &document.replay_store else { return Ok(None) };
+    fleet_store(url.get_ref(), trust).map(Some).map_err(|error| source.at(url, error))
 }
 
 fn network(text: &Spanned<String>, source: &Source) -> anyhow::Result<IpNet> {
