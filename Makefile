@@ -7,7 +7,8 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 HQRT := $(TARGET)/debug/hqrt
 HQRT_INTEROP ?= $(TARGET)/debug/hqrt-interop
 PROGRAMS := HQRT="$(HQRT)" HQRT_INTEROP="$(HQRT_INTEROP)" TUN_LINK="$(TARGET)/debug/tun-link" \
-    HQRT_BENCH="$(TARGET)/debug/hqrt-bench"
+    HQRT_BENCH="$(TARGET)/debug/hqrt-bench" HQRT_SOAK="$(TARGET)/debug/hqrt-soak"
+FIND_VALKEY := tools/find-program valkey-server 9 target/tools/valkey
 VENV := target/tools/python
 # A workspace of its own, whose Cargo settings apply only from inside its folder.
 IN_WOLFSSL := cd interop/wolfssl-dtls && CARGO_TARGET_DIR=../../target/tools/wolfssl
@@ -15,10 +16,13 @@ QUINN := --manifest-path interop/peers/quinn/Cargo.toml
 BENCH_QUINN := --manifest-path bench/peers/quinn/Cargo.toml
 PLAN ?= bench/plans/paper.toml
 SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/* \
-    interop/endpoint/* interop/peers/*/*)
+    interop/endpoint/* interop/peers/*/* assurance/*/*)
+SOAK_VISITS ?= 1000000
+FUZZ_SECONDS ?= 300
 
 .PHONY: demo test lint interop bench deb build wolfssl-peer
-.PHONY: build-tools python-tools interop-tools test-tools
+.PHONY: assure assure-libssl assure-fuzz assure-model assure-guards assure-soak
+.PHONY: build-tools python-tools interop-tools test-tools assure-tools
 .NOTPARALLEL:
 
 demo: build
@@ -26,15 +30,38 @@ demo: build
 
 test: lint build wolfssl-peer
 	OPENSSL=$$(tools/find-openssl target/tools/openssl) && \
-	    VALKEY=$$(tools/find-program valkey-server 9 target/tools/valkey) && \
+	    VALKEY=$$($(FIND_VALKEY)) && \
 	    CADDY=$$(tools/find-program caddy 2.11 target/tools/caddy) && \
 	    export OPENSSL VALKEY CADDY && \
 	    cargo test --workspace --locked && \
 	    $(PROGRAMS) $(VENV)/bin/python -m pytest
+	assurance/runner/run
+	assurance/guards/run --quick
+
+# The evidence behind docs/security.md. Its quick parts are in `test`.
+assure: test assure-libssl assure-fuzz assure-model assure-guards assure-soak
+
+assure-libssl: assure-tools build
+	assurance/libssl/run upstream-suites sanitizers
+
+assure-fuzz: assure-tools build
+	FUZZ_SECONDS=$(FUZZ_SECONDS) assurance/libssl/run fuzz
+	assurance/fuzz/run $(FUZZ_SECONDS)
+
+assure-model: python-tools build-tools
+	assurance/model/run
+
+assure-guards: python-tools build
+	assurance/guards/run
+
+assure-soak: assure-tools build
+	store=$$($(FIND_VALKEY)) && \
+	    "$(TARGET)/debug/hqrt-soak" --visits $(SOAK_VISITS) --store "$${store:-redis-server}"
 
 lint: test-tools $(VENV)/requirements.txt
 	cargo fmt --all --check
 	rustfmt --edition 2021 --check quiche-patches/overlay/src/*.rs
+	rustfmt --edition 2024 --check assurance/fuzz/driver.rs
 	shellcheck $(SHELL_SCRIPTS)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
@@ -69,7 +96,7 @@ build: build-tools
 wolfssl-peer: test-tools
 	$(IN_WOLFSSL) cargo build --locked
 
-build-tools python-tools interop-tools test-tools:
+build-tools python-tools interop-tools test-tools assure-tools:
 	@tools/dependencies $(@:-tools=)
 
 # The copy is made last, so that an interrupted installation is tried again.

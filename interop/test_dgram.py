@@ -182,7 +182,8 @@ def test_a_service_that_is_down_is_logged(serve, flags):
     with loopback_socket() as closed:
         address = f"127.0.0.1:{closed.getsockname()[1]}"
     server = serve("--forward", address)
-    assert hqrt(*flags, "--retries", "0", "-m", "2", f"localhost:{server.port}", "x").returncode == 1
+    result = hqrt(*flags, "--retries", "0", "-m", "2", f"localhost:{server.port}", "x")
+    assert result.returncode == 1
     message, reply = server.logged(2)
     assert (message["event"], message["error"], reply["event"]) == ("message", None, "reply")
     assert reply["error"].startswith("the service does not answer")
