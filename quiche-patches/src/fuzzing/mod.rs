@@ -94,6 +94,20 @@ fn check_parameters(input: &[u8]) {
     pair.run(&STEPS, input);
 }
 
+#[test]
+fn a_retired_id_is_not_offered_again() {
+    let mut pair = Pair::new(0);
+    pair.exchange(4);
+    pair.ends[CLIENT].quic.retire_dcid(1).unwrap();
+    // Its frame is declared lost before the retirement arrives, and again after.
+    for _ in 0..2 {
+        pair.ends[SERVER].quic.ids.mark_advertise_new_scid_seq(1, true);
+        pair.exchange(1);
+        assert_eq!(pair.ends[SERVER].failure, None);
+    }
+    assert!(pair.ends[SERVER].quic.ids.get_scid(1).is_err());
+}
+
 fn step(step: Step, side: usize, arguments: &[u8]) -> Vec<u8> {
     [&[step as u8, side as u8], arguments].concat()
 }
