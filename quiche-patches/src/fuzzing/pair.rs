@@ -119,6 +119,8 @@ impl Pair {
             }),
             Step::Copy => self.copy(side, script),
             Step::Frames => {
+                // Even an attempt that fails can use up a packet number.
+                self.is_honest = false;
                 let packet = self.packet(side, script);
                 self.forged(side, script, packet)
             }
