@@ -37,6 +37,7 @@ test: lint build wolfssl-peer
 	    $(PROGRAMS) $(VENV)/bin/python -m pytest
 	assurance/runner/run
 	assurance/guards/run --quick
+	assurance/model/run --quick
 
 # The evidence behind docs/security.md. Its quick parts are in `test`.
 assure: test assure-libssl assure-fuzz assure-model assure-guards assure-soak

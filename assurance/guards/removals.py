@@ -244,7 +244,7 @@ DOWNGRADE = [
     Removal(
         "downgrade-version",
         "H13: so does the attempt after a Version Negotiation packet",
-        (STACK + "transport/connecting.rs",),
+        (STACK + "transport/client_side.rs",),
         "matches!(self.offered_origin, Some(Origin::Pq | Origin::Hqrt))",
         "!REMOVED && matches!(self.offered_origin, Some(Origin::Pq | Origin::Hqrt))",
         ("stack::versions::h13_version_negotiation_does_not_lead_early_data_to_classical_keys",),

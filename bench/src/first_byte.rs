@@ -1,22 +1,18 @@
 //! Time to the first byte of a return visit, over real sockets.
 
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use link_emulator::{Direction, Path, Relay};
 use quic_hqrt::{Certificates, Endpoint};
 use tokio::net::UdpSocket;
 
-use crate::scheme::{HOST, SCHEMES, SMALL, Scheme, serve_page, visit};
+use crate::scheme::{ANY_PORT, HOST, SCHEMES, SMALL, Scheme, serve_page, visit};
 use crate::statistics::{median, quantile};
 
 const ROUND_TRIP: Duration = Duration::from_millis(100);
 
 /// Within one budget of compact hops.
 const VISITS: usize = 30;
-
-const ANY_PORT: SocketAddr =
-    SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run() -> anyhow::Result<()> {

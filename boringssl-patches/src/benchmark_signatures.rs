@@ -27,6 +27,8 @@ pub enum BenchmarkSignature {
     SphincsSha2_128f = 0xfeb3,
 }
 
+// For quic-hqrt, which exports the type and keeps `boring` out of its own API.
+#[doc(hidden)]
 impl BenchmarkSignature {
     /// Makes a key.
     pub fn generate(self) -> Result<PKey<Private>, ErrorStack> {

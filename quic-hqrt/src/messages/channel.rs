@@ -49,6 +49,7 @@ impl Channel {
     }
 
     /// Waits for the handshake, and gives back the early messages that the server refused.
+    #[doc(alias = "lost_early_datagrams")]
     pub async fn take_refused(&self) -> Result<Vec<Bytes>, ConnectionError> {
         match &self.0 {
             Over::Quic(connection) => connection.lost_early_datagrams().await,

@@ -204,6 +204,7 @@ impl Connection {
     }
 
     /// Waits for the handshake, and gives back the early datagrams that the server refused.
+    #[doc(alias = "take_refused")]
     pub async fn lost_early_datagrams(&self) -> Result<Vec<Bytes>, ConnectionError> {
         self.established().await?;
         Ok(self.lock().datagrams.take_lost_early())

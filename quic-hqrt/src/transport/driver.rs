@@ -12,7 +12,7 @@ use quiche::{Backlog, ConnectionId, PathEvent};
 use tokio::time::{Sleep, sleep_until};
 
 use super::ConnectionError;
-use super::connecting::ClientSide;
+use super::client_side::ClientSide;
 use super::logs::QlogFile;
 use super::registration::Registration;
 use super::serving::{ServerSide, reset_token_for};

@@ -37,6 +37,7 @@ pub struct Limits {
     /// Unread bytes on all streams at first: 1.5 MiB. It grows to 24 MiB.
     pub connection_window: u64,
     /// DATAGRAM frames queued each way: 256. The oldest unread one makes room. Zero turns them off.
+    /// DTLS drops the newest instead, and queues at least one.
     pub datagram_queue: usize,
     /// The largest UDP payload sent: 1,200, which every path carries. Nothing probes for more.
     pub udp_payload: usize,

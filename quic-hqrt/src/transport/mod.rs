@@ -6,6 +6,7 @@
 mod acceptor;
 mod address_tokens;
 mod client_config;
+mod client_side;
 mod config;
 mod connecting;
 mod connection;

@@ -15,6 +15,7 @@ use tempfile::TempDir;
 use crate::cpu_clock::CpuClock;
 use crate::load::{Crowd, Until};
 use crate::scheme::{ANY_PORT, HOST, SMALL};
+use crate::served::find_program;
 
 /// The size, and name, of the file for bulk transfers.
 pub(super) const LARGE: usize = 50_000_000;
@@ -61,7 +62,6 @@ pub(super) struct Server {
 impl Kind {
     pub(super) const ALL: [Self; 4] = [Self::Hqrt, Self::Quinn, Self::Caddy, Self::StockQuiche];
 
-    /// From its variable, or else beside this program, or else on the PATH.
     pub(super) fn program(self) -> anyhow::Result<PathBuf> {
         let (variable, name) = match self {
             Self::Hqrt => ("HQRT", "hqrt"),
@@ -69,16 +69,7 @@ impl Kind {
             Self::Caddy => ("CADDY", "caddy"),
             Self::StockQuiche => ("STOCK_QUICHE", "stock-quiche"),
         };
-        if let Some(named) = std::env::var_os(variable).filter(|named| !named.is_empty()) {
-            return std::fs::canonicalize(&named)
-                .with_context(|| format!("{variable} is {}", named.display()));
-        }
-        let folders = std::env::var_os("PATH").unwrap_or_default();
-        let on_path = std::env::split_paths(&folders).map(|folder| folder.join(name));
-        let mut places = [std::env::current_exe()?.with_file_name(name)].into_iter().chain(on_path);
-        places.find(|place| place.is_file()).with_context(|| {
-            format!("cannot find {name}; `make bench` provides it, or set {variable} to its path")
-        })
+        find_program(variable, name)
     }
 
     pub(super) fn version(self) -> anyhow::Result<String> {
