@@ -13,6 +13,7 @@ import pytest
 from clients import Http1, Http2, Http3
 from origin import Origin
 from program import HQRT, Certificates, Server, run
+from scripted_peer import ScriptedServer
 
 
 def pytest_sessionstart():
@@ -96,6 +97,12 @@ def any_http(request):
 @pytest.fixture(params=[Http2, Http3])
 def multiplexed(request):
     return request.param
+
+
+@pytest.fixture
+def peer(certificates):
+    with ScriptedServer(certificates) as server:
+        yield server
 
 
 @pytest.fixture

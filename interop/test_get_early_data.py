@@ -15,12 +15,6 @@ REQUIRE = "--require-pq-0rtt"
 
 
 @pytest.fixture
-def peer(certificates):
-    with ScriptedServer(certificates) as server:
-        yield server
-
-
-@pytest.fixture
 def visit(certificates, tickets, tmp_path):
     """Returns each URL's report, and the folder of the qlogs."""
     numbers = itertools.count()

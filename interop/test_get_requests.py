@@ -16,12 +16,6 @@ CONTENTS = random.Random(0).randbytes(400_000)
 
 
 @pytest.fixture
-def peer(certificates):
-    with ScriptedServer(certificates) as server:
-        yield server
-
-
-@pytest.fixture
 def get(certificates, tmp_path):
     """Runs in `tmp_path`, with bytes on standard input."""
 
