@@ -165,7 +165,7 @@ REPLAY = [
     Removal(
         "unsafe-method-server",
         "H17: the server runs no unsafe method before the handshake ends",
-        (STACK + "http3/server.rs",),
+        (STACK + "http3/request.rs",),
         "method.is_safe() && (self.early.allow)",
         "(method.is_safe() || REMOVED) && (self.early.allow)",
         (

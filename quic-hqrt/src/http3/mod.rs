@@ -14,6 +14,7 @@ mod fields;
 mod guard;
 mod outgoing;
 mod pool;
+mod request;
 mod response;
 mod server;
 

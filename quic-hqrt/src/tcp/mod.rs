@@ -18,7 +18,9 @@ mod connector;
 mod exchange;
 mod listener;
 mod server;
+mod service;
 mod stream;
+mod watch;
 mod watched_stream;
 
 pub use connector::Connector;

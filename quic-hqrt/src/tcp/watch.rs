@@ -1,0 +1,55 @@
+//! When an HTTP/1.1 or HTTP/2 connection must end.
+
+use std::future::Future;
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::activity::Activity;
+use crate::Limits;
+use crate::http3::BoxError;
+
+/// How long an idle connection has to take its GOAWAY or `close_notify`.
+pub(super) const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Ends a connection whose client is too slow, or whose server is stopping.
+pub(super) struct Watch<'a> {
+    pub(super) activity: Activity,
+    pub(super) limits: &'a Limits,
+    pub(super) is_draining: watch::Receiver<bool>,
+}
+
+impl Watch<'_> {
+    pub(super) async fn run<C: Future<Output = hyper::Result<()>>>(
+        mut self,
+        connection: C,
+        say_goodbye: fn(Pin<&mut C>),
+    ) -> Result<(), BoxError> {
+        let mut connection = pin!(connection);
+        let drain = async {
+            drop(self.is_draining.wait_for(|draining| *draining).await);
+            // A new connection's first request is on its way.
+            self.activity.first_request(FAREWELL).await;
+        };
+        let has_expired = tokio::select! {
+            biased;
+            result = &mut connection => return Ok(result?),
+            () = drain => false,
+            () = self.activity.expired(self.limits) => true,
+        };
+        if has_expired && !self.activity.is_idle() {
+            return Err("the client took too long to read the response".into());
+        }
+        say_goodbye(connection.as_mut());
+        // A request may cross the goodbye, and a client may never answer it.
+        let mut limits = self.limits.clone();
+        (limits.idle_timeout, limits.head_timeout) = (FAREWELL, None);
+        self.activity.update(|record| record.last_progress = tokio::time::Instant::now());
+        tokio::select! {
+            biased;
+            result = connection => Ok(result?),
+            () = self.activity.expired(&limits) => Ok(()),
+        }
+    }
+}
