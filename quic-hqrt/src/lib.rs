@@ -29,6 +29,7 @@
 //! protocols, start from [`Endpoint`] or [`Connecting::dial`]. Whatever may be a replay
 //! comes as a [`MaybeReplayed`].
 
+pub mod budget;
 pub mod clock;
 mod dtls;
 pub mod http3;

@@ -53,7 +53,7 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
         }));
     };
     // Before any work is done, and before a ticket is spent.
-    if occupancy.refuses_all(limits, 0, &registration.hub.accepted) {
+    if occupancy.refuses_all(limits, peer.ip(), 0, &registration.hub.accepted) {
         return refuse();
     }
     let mut side = match ServerSide::new(registration, config.clone(), flight, envelope) {
@@ -69,9 +69,15 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
     } else if side.driver.session.ssl().sent_cookie() {
         occupancy.count_retry();
     } else {
-        let Some((_connection, handshake)) = occupancy.admit(limits) else { return refuse() };
+        let Some((connection, handshake)) = occupancy.admit(limits, peer.ip()) else {
+            return refuse();
+        };
         side.handshake = Some(handshake);
-        return side.run(screened.unwrap_or_default()).await;
+        return tokio::select! {
+            biased;
+            () = connection.account.shed() => (),
+            () = side.run(screened.unwrap_or_default()) => (),
+        };
     }
     // The alert or the cookie.
     side.driver.say_goodbye().await;

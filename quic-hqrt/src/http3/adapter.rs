@@ -14,6 +14,7 @@ use super::Error;
 use super::control::Control;
 use super::fields::Section;
 use super::guard::{CRITICAL_STREAM_CLOSED, Guard, Scope, Violation};
+use crate::budget::{Memory, REQUEST_COST};
 use crate::transport::Direction;
 use crate::{Connection, ConnectionError, RecvStream, SendStream, StreamError};
 
@@ -37,22 +38,33 @@ impl Transport {
 pub(super) struct Sender {
     stream: SendStream,
     pending: Option<WriteBuf<Bytes>>,
-    write_timeout: Option<Duration>,
-    /// While a write waits: when to look again, and how much was unsent at the last look.
-    stall: Option<(Pin<Box<Sleep>>, usize)>,
+    /// A time, and the bytes that the peer must take in it.
+    least_progress: Option<(Duration, u64)>,
+    written: u64,
+    /// While the peer is behind: when to look again, and how much it had taken at the last look.
+    stall: Option<(Pin<Box<Sleep>>, u64)>,
+    /// The request's own state and its head.
+    cost: Memory,
 }
 
 impl Sender {
-    fn new(stream: SendStream, write_timeout: Option<Duration>) -> Self {
-        Self { stream, pending: None, write_timeout, stall: None }
+    fn new(stream: SendStream, least_progress: Option<(Duration, u64)>) -> Self {
+        Self {
+            stream,
+            pending: None,
+            least_progress,
+            written: 0,
+            stall: None,
+            cost: Memory::default(),
+        }
     }
 
-    /// Ready once a whole timeout has passed in which the peer took nothing.
+    /// Ready once a whole timeout has passed in which the peer took too little.
     fn poll_stalled(&mut self, cx: &mut Context<'_>, unwritten: usize) -> Poll<()> {
-        let Some(timeout) = self.write_timeout else { return Poll::Pending };
-        let unsent = unwritten + self.stream.backlog();
-        self.stall.take_if(|(_, before)| *before != unsent);
-        let (timer, _) = self.stall.get_or_insert_with(|| (Box::pin(sleep(timeout)), unsent));
+        let Some((timeout, least)) = self.least_progress else { return Poll::Pending };
+        let taken = self.written.saturating_sub((unwritten + self.stream.backlog()) as u64);
+        self.stall.take_if(|(_, before)| taken >= *before + least);
+        let (timer, _) = self.stall.get_or_insert_with(|| (Box::pin(sleep(timeout)), taken));
         timer.as_mut().poll(cx)
     }
 }
@@ -82,8 +94,11 @@ impl Exchange {
             (Some(on_send_drop.value()), Some(on_receive_drop.value()));
         let (limits, is_server) = (receive.connection().limits(), first == Section::Request);
         let guard = Guard::for_message(first, limits.header_section);
+        let timeout = limits.write_timeout.filter(|_| is_server);
+        let mut sender = Sender::new(send, timeout.map(|time| (time, limits.least_progress(time))));
+        sender.cost = receive.connection().account().memory(REQUEST_COST);
         Self {
-            sender: Sender::new(send, limits.write_timeout.filter(|_| is_server)),
+            sender,
             receiver: Receiver { stream: receive, guard, violation: None, control: None },
             is_server,
         }
@@ -197,13 +212,16 @@ impl quic::SendStream<Bytes> for Sender {
             let error = Error::TimedOut("read the response");
             return Poll::Ready(Err(StreamErrorIncoming::Unknown(Box::new(error))));
         };
-        (self.pending, self.stall) = (None, None);
+        self.pending = None;
         Poll::Ready(written.map_err(stream_error))
     }
 
     fn send_data<T: Into<WriteBuf<Bytes>>>(&mut self, data: T) -> Result<(), StreamErrorIncoming> {
+        let data = data.into();
+        self.written += data.remaining() as u64;
+        self.stall.take_if(|_| self.stream.backlog() == 0);
         // Only after a write was cancelled half-way, when the stream's framing is lost.
-        if self.pending.replace(data.into()).is_some() {
+        if self.pending.replace(data).is_some() {
             self.stream.reset(Code::H3_INTERNAL_ERROR.value());
         }
         Ok(())
@@ -313,7 +331,9 @@ impl quic::RecvStream for Exchange {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Bytes>, StreamErrorIncoming>> {
-        let data = ready!(self.receiver.poll_data(cx));
+        let data = self.receiver.poll_data(cx);
+        self.sender.cost.resize(REQUEST_COST + self.receiver.stream.bytes_read());
+        let data = ready!(data);
         if data.is_err() {
             // A request that never came whole gets no response, and the client learns why.
             let code = self

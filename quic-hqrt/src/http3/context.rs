@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use crate::budget::Account;
 use crate::{Connection, ConnectionError, Handshake};
 
 /// How a request arrived.
@@ -15,6 +16,8 @@ pub struct RequestContext {
     pub remote_address: SocketAddr,
     /// Whether the service was called before the handshake finished.
     pub is_early: bool,
+    /// What its connection holds of the server's [budget](crate::budget).
+    pub account: Account,
     /// The connection of an early request.
     unconfirmed: Option<Connection>,
 }
@@ -23,9 +26,10 @@ impl RequestContext {
     pub(crate) fn new(
         handshake: Arc<Handshake>,
         remote_address: SocketAddr,
+        account: Account,
         unconfirmed: Option<Connection>,
     ) -> Self {
-        Self { handshake, remote_address, is_early: unconfirmed.is_some(), unconfirmed }
+        Self { handshake, remote_address, is_early: unconfirmed.is_some(), account, unconfirmed }
     }
 
     /// Waits for the handshake, which a replay never finishes.

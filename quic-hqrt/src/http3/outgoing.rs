@@ -1,6 +1,7 @@
 //! A body that is being sent.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use http_body_util::{BodyExt, Either, Full};
 use super::adapter::Sender;
 use super::{BoxError, Error, fields};
 use crate::Connection;
+use crate::budget::Turn;
 
 /// A request's body. Only one that is in memory can go as early data.
 pub struct RequestBody {
@@ -117,7 +119,9 @@ impl Sink {
         let from_h3 = |error| Error::from_h3(error, connection);
         let wrong_length = || Error::Body("it does not have its Content-Length".into());
         let (mut body, mut sent, mut trailers) = (pin!(body), 0, None);
+        let mut turn = Turn::new(connection.account());
         while !body.is_end_stream() && trailers.is_none() {
+            poll_fn(|cx| turn.poll(cx)).await;
             let Some(frame) =
                 body.frame().await.transpose().map_err(|error| Error::Body(error.into()))?
             else {
@@ -131,6 +135,7 @@ impl Sink {
                     if content_length.is_some_and(|length| sent > length) {
                         return Err(wrong_length());
                     }
+                    let _unsent = turn.took(data.len());
                     self.data(data).await.map_err(from_h3)?;
                 }
                 Err(other) => trailers = other.into_trailers().ok(),

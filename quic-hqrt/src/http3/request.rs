@@ -78,6 +78,7 @@ impl Peer {
         request.extensions_mut().insert(RequestContext::new(
             self.handshake.clone(),
             connection.remote_address(),
+            connection.account(),
             is_early.then(|| connection.clone()),
         ));
         let body = Body::new(

@@ -268,9 +268,12 @@ impl Peer {
             true => (Some(GOAWAY_TIME.max(4 * connection.stats().rtt)), Code::H3_NO_ERROR),
             false => (write_timeout, Code::H3_EXCESSIVE_LOAD),
         };
+        let least = patience.map_or(1, |time| connection.limits().least_progress(time)) as usize;
         let mut unsent = connection.unsent_bytes();
         while within(patience, pin!(connection.closed())).await.is_none() {
-            if std::mem::replace(&mut unsent, connection.unsent_bytes()) == unsent {
+            let before = std::mem::replace(&mut unsent, connection.unsent_bytes());
+            // The last bytes may be fewer, and still need the time to arrive.
+            if before == unsent || (unsent > 0 && before < unsent + least) {
                 connection.close(code.value(), b"");
             }
         }

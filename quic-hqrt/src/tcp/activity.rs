@@ -6,12 +6,21 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Limits;
+use crate::budget::{Account, Memory};
 use crate::sync::lock;
 
 #[derive(Clone)]
 pub(super) struct Activity(Arc<Mutex<Record>>);
 
 pub(super) struct Record {
+    pub(super) account: Account,
+    /// The bytes that a client must take of a waiting response in each `write_timeout`.
+    pub(super) least_progress: u64,
+    /// The requests that have a body.
+    pub(super) uploads: usize,
+    /// hyper does not say what it has buffered of those, so all that came counts, up to `window`.
+    received: Memory,
+    window: usize,
     has_had_request: bool,
     pub(super) requests: usize,
     /// Those of `requests` whose next move is the client's.
@@ -25,8 +34,14 @@ pub(super) struct Record {
 }
 
 impl Activity {
-    pub(super) fn new() -> Self {
+    /// `window` is the most that hyper buffers of requests' bodies.
+    pub(super) fn new(account: Account, limits: &Limits, window: usize) -> Self {
         Self(Arc::new(Mutex::new(Record {
+            received: account.memory(0),
+            account,
+            least_progress: limits.write_timeout.map_or(1, |time| limits.least_progress(time)),
+            uploads: 0,
+            window,
             has_had_request: false,
             requests: 0,
             waiting_for_client: 0,
@@ -69,6 +84,11 @@ impl Activity {
 }
 
 impl Record {
+    pub(super) fn note_received(&mut self, bytes: usize) {
+        let most = if self.uploads > 0 { self.window } else { 0 };
+        self.received.resize(most.min(self.received.bytes() + bytes));
+    }
+
     fn deadline(&self, limits: &Limits) -> Option<Instant> {
         let patience = match self {
             Self { is_lingering: true, .. } => return None,

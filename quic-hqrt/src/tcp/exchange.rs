@@ -8,19 +8,24 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Buf;
+use http::Request;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::Instant;
 
 use super::activity::{Activity, until};
+use crate::budget::{Memory, REQUEST_COST, Turn, Unsent};
 use crate::http3::BoxError;
 use crate::sync::lock;
 
-/// Since when the client has taken nothing of a response that is ready for it.
-type WaitingSince = Arc<Mutex<Option<Instant>>>;
+/// Since when a response has waited for the client, and the too few bytes that it has taken since.
+type WaitingSince = Arc<Mutex<Option<(Instant, u64)>>>;
+
+/// RFC 9113 §6.5.2.
+const FIELD_COST: usize = 32;
 
 tokio::task_local!(static STREAM: WaitingSince);
 
-/// Runs HTTP/2's streams, and resets one whose client takes nothing for the timeout.
+/// Runs HTTP/2's streams, and resets one whose client takes too little for the timeout.
 #[derive(Clone)]
 pub(super) struct StreamExecutor(pub(super) Option<Duration>);
 
@@ -32,7 +37,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamE
             tokio::select! {
                 biased;
                 () = STREAM.scope(since.clone(), stream) => (),
-                () = until(timeout, || lock(&since).map(|since| since + timeout)) => (),
+                () = until(timeout, || lock(&since).map(|(since, _)| since + timeout)) => (),
             }
         });
     }
@@ -42,43 +47,72 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamE
 pub(super) struct Exchange {
     activity: Activity,
     waiting_since: WaitingSince,
+    has_upload: bool,
+    _cost: Memory,
 }
 
 impl Exchange {
     /// Call this in the task that serves the request.
-    pub(super) fn begin(activity: Activity) -> Self {
+    pub(super) fn begin(activity: Activity, request: &Request<impl Body>) -> Self {
         activity.count_request();
-        Self { activity, waiting_since: STREAM.try_with(Arc::clone).unwrap_or_default() }
+        let fields = request
+            .headers()
+            .iter()
+            .map(|(name, value)| name.as_str().len() + value.len() + FIELD_COST);
+        let head = fields.sum::<usize>()
+            + request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+        let has_upload = !request.body().is_end_stream();
+        let _cost = activity.update(|record| {
+            record.uploads += usize::from(has_upload);
+            record.account.memory(REQUEST_COST + head)
+        });
+        Self {
+            activity,
+            waiting_since: STREAM.try_with(Arc::clone).unwrap_or_default(),
+            has_upload,
+            _cost,
+        }
     }
 
     pub(super) fn respond_with<B>(self, body: Option<B>) -> WatchedBody<B> {
-        self.advance(Some(true));
-        WatchedBody { body: body.map(Box::pin), exchange: Arc::new(self) }
+        self.advance(Some(true), 0);
+        let turn = Turn::new(self.activity.update(|record| record.account.clone()));
+        WatchedBody { body: body.map(Box::pin), exchange: Arc::new(self), turn }
     }
 
-    /// Notes progress, and whether it is the client's turn if that has changed.
-    fn advance(&self, is_clients_turn: Option<bool>) {
-        let (mut since, now) = (lock(&self.waiting_since), Instant::now());
+    /// Notes the bytes that the client has taken, and whether it is its turn if that has changed.
+    fn advance(&self, is_clients_turn: Option<bool>, bytes: usize) {
+        let mut since = lock(&self.waiting_since);
         let (was, is) = (since.is_some(), is_clients_turn.unwrap_or(since.is_some()));
-        *since = is.then_some(now);
-        self.activity.update(|record| {
-            record.waiting_for_client =
-                record.waiting_for_client + usize::from(is) - usize::from(was);
-            record.last_progress = now;
+        self.activity.update(|record| match &mut *since {
+            Some((_, taken)) if is && *taken + (bytes as u64) < record.least_progress => {
+                *taken += bytes as u64
+            }
+            _ => {
+                record.last_progress = Instant::now();
+                record.waiting_for_client =
+                    record.waiting_for_client + usize::from(is) - usize::from(was);
+                *since = is.then_some((record.last_progress, 0));
+            }
         });
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.advance(Some(false));
-        self.activity.update(|record| record.requests -= 1);
+        self.advance(Some(false), 0);
+        self.activity.update(|record| {
+            record.requests -= 1;
+            record.uploads -= usize::from(self.has_upload);
+            record.note_received(0);
+        });
     }
 }
 
 pub(super) struct WatchedBody<B> {
     body: Option<Pin<Box<B>>>,
     exchange: Arc<Exchange>,
+    turn: Turn,
 }
 
 impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
@@ -89,11 +123,18 @@ impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Self::Data>>>> {
-        let Self { body: Some(body), exchange } = self.get_mut() else { return Poll::Ready(None) };
-        let next = body.as_mut().poll_frame(cx);
-        exchange.advance(Some(next.is_ready()));
+        let Self { body: Some(body), exchange, turn } = self.get_mut() else {
+            return Poll::Ready(None);
+        };
+        let next =
+            if turn.poll(cx).is_ready() { body.as_mut().poll_frame(cx) } else { Poll::Pending };
+        exchange.advance(Some(next.is_ready()), 0);
         Poll::Ready(ready!(next).map(|frame| match frame {
-            Ok(frame) => Ok(frame.map_data(|data| Piece { data, exchange: exchange.clone() })),
+            Ok(frame) => Ok(frame.map_data(|data| Piece {
+                unsent: turn.took(data.remaining()),
+                data,
+                exchange: exchange.clone(),
+            })),
             Err(error) => {
                 exchange.activity.update(|record| record.was_cut_off = true);
                 Err(io::Error::other(error))
@@ -113,6 +154,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
 /// HTTP/2 keeps a piece until flow control lets it go, which may be long after its body has ended.
 pub(super) struct Piece<D> {
     data: D,
+    unsent: Unsent,
     exchange: Arc<Exchange>,
 }
 
@@ -131,6 +173,7 @@ impl<D: Buf> Buf for Piece<D> {
 
     fn advance(&mut self, count: usize) {
         self.data.advance(count);
-        self.exchange.advance(None);
+        self.unsent.note_sent(count);
+        self.exchange.advance(None, count);
     }
 }

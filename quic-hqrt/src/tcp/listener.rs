@@ -90,7 +90,7 @@ impl Listener {
 
     fn admit(&mut self, socket: TcpStream, peer: SocketAddr) {
         let server = self.config.current();
-        if let Some(slots) = server.lasting.tcp.admit(&server.transport.limits) {
+        if let Some(slots) = server.lasting.tcp.admit(&server.transport.limits, peer.ip()) {
             self.handshakes.spawn(shake_hands(server, socket, canonical_address(peer), slots));
         }
     }
@@ -122,6 +122,7 @@ async fn shake_hands(
             tls.map_err(|error| handshake_failure(&error))
         }
         () = poll_fn(|cx| handshake.poll_evicted(cx)) => Err(ConnectionError::Tls("it had to make room".into())),
+        () = connection.account.shed() => Err(ConnectionError::Tls("it had to make room".into())),
         () = tokio::time::sleep(server.transport.limits.handshake_timeout) => {
             Err(ConnectionError::Tls("it timed out".into()))
         }

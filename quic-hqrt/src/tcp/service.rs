@@ -25,6 +25,9 @@ const MAX_FIELDS: usize = 256;
 /// Unsent bytes of one HTTP/2 response.
 const SEND_BUFFER: usize = 64 << 10;
 
+/// Unread request bodies that leave room for another on an HTTP/2 connection.
+const STALLED_UPLOADS: u64 = 7;
+
 pub(super) struct Peer {
     pub(super) stream: TlsStream,
     pub(super) limits: Limits,
@@ -43,16 +46,22 @@ impl Peer {
         B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
         let Self { stream, limits, alt_svc, is_intermediary, is_draining } = self;
-        let (activity, peer) = (Activity::new(), stream.remote_address());
-        let context = RequestContext::new(stream.handshake().clone(), peer, None);
+        let peer = stream.remote_address();
+        let context = RequestContext::new(stream.handshake().clone(), peer, stream.account(), None);
         let is_http2 = context.handshake.alpn == b"h2";
+        // HTTP/2 reopens a connection's window only as bodies are read.
+        let connection_window =
+            limits.connection_window.max((STALLED_UPLOADS + 1) * limits.stream_window);
+        let http1_buffer = (2 * limits.header_section as usize).max(SEND_BUFFER);
+        let buffered = if is_http2 { connection_window as usize } else { http1_buffer };
+        let activity = Activity::new(stream.account(), &limits, buffered);
         let watched = activity.clone();
         let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
             let (activity, mut service, alt_svc) =
                 (watched.clone(), service.clone(), alt_svc.clone());
             request.extensions_mut().insert(context.clone());
             async move {
-                let exchange = Exchange::begin(activity);
+                let exchange = Exchange::begin(activity, &request);
                 let response = async {
                     // H17: an earlier hop may have taken it from a replay.
                     let was_early = request.headers().contains_key(EARLY_DATA);
@@ -82,13 +91,14 @@ impl Peer {
                 .max_concurrent_streams(limits.bidirectional_streams as u32)
                 .max_header_list_size(limits.header_section)
                 .initial_stream_window_size(window(limits.stream_window))
-                .initial_connection_window_size(window(limits.connection_window))
+                .initial_connection_window_size(window(connection_window))
                 .max_send_buf_size(SEND_BUFFER)
                 .serve_connection(io, service);
             watch.run(connection, http2::Connection::graceful_shutdown).await
         } else {
             let connection = http1::Builder::new()
                 .max_header_size(limits.header_section as usize)
+                .max_buf_size(http1_buffer)
                 .max_headers(MAX_FIELDS)
                 .serve_connection(io, service)
                 .with_upgrades();

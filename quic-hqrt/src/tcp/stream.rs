@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_boring::{HandshakeError, SslStream};
 
+use crate::budget::Account;
 use crate::transport::ConnectionSlot;
 use crate::{ConnectionError, Handshake};
 
@@ -31,7 +32,7 @@ pub struct TlsStream {
     tls: SslStream<Wire>,
     handshake: Arc<Handshake>,
     remote_address: SocketAddr,
-    _slot: Option<ConnectionSlot>,
+    slot: Option<ConnectionSlot>,
 }
 
 /// Makes the end of TCP an error. TLS that is closed properly never reads that far.
@@ -44,7 +45,7 @@ impl TlsStream {
         remote_address: SocketAddr,
         slot: Option<ConnectionSlot>,
     ) -> Self {
-        Self { handshake: Arc::new(Handshake::of(tls.ssl())), tls, remote_address, _slot: slot }
+        Self { handshake: Arc::new(Handshake::of(tls.ssl())), tls, remote_address, slot }
     }
 
     /// What was negotiated.
@@ -57,8 +58,26 @@ impl TlsStream {
         self.remote_address
     }
 
+    /// What this connection holds of its server's [budget](crate::budget). Once that is shed,
+    /// reading and writing fail.
+    pub fn account(&self) -> Account {
+        self.slot.as_ref().map(|slot| slot.account.clone()).unwrap_or_default()
+    }
+
+    fn check_shed(&self, cx: &mut Context<'_>, is_writer: bool) -> io::Result<()> {
+        if self.slot.as_ref().is_some_and(|slot| slot.account.poll_shed(cx, is_writer).is_ready()) {
+            self.reset_on_drop();
+            return Err(io::Error::new(
+                io::ErrorKind::ConnectionAborted,
+                "the server needs the room",
+            ));
+        }
+        Ok(())
+    }
+
     /// Throws away some of what the peer has sent. It fails at the end.
     pub(super) fn poll_discard(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_shed(cx, false)?;
         Pin::new(self.tls.get_mut()).poll_read(cx, &mut ReadBuf::new(&mut [0; 4096]))
     }
 
@@ -115,18 +134,20 @@ impl AsyncRead for TlsStream {
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        self.check_shed(cx, false)?;
         Pin::new(&mut self.tls).poll_read(cx, out)
     }
 }
 
 macro_rules! write_through {
-    ($outer:ty, $field:tt) => {
+    ($outer:ty, $field:tt $(, $check:ident)?) => {
         impl AsyncWrite for $outer {
             fn poll_write(
                 mut self: Pin<&mut Self>,
                 cx: &mut Context<'_>,
                 data: &[u8],
             ) -> Poll<io::Result<usize>> {
+                $(self.$check(cx, true)?;)?
                 Pin::new(&mut self.$field).poll_write(cx, data)
             }
 
@@ -144,7 +165,7 @@ macro_rules! write_through {
     };
 }
 write_through!(Wire, 0);
-write_through!(TlsStream, tls);
+write_through!(TlsStream, tls, check_shed);
 
 impl fmt::Debug for TlsStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

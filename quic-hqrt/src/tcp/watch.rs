@@ -1,6 +1,6 @@
 //! When an HTTP/1.1 or HTTP/2 connection must end.
 
-use std::future::Future;
+use std::future::{Future, poll_fn};
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
@@ -26,7 +26,21 @@ impl Watch<'_> {
         connection: C,
         say_goodbye: fn(Pin<&mut C>),
     ) -> Result<(), BoxError> {
-        let mut connection = pin!(connection);
+        let connection = pin!(connection);
+        let account = self.activity.update(|record| record.account.clone());
+        tokio::select! {
+            biased;
+            // hyper may be waiting for the service alone, and so not find its socket failed.
+            () = poll_fn(|cx| account.poll_shed(cx, false)) => Err("the server needs the room".into()),
+            result = self.until_over(connection, say_goodbye) => result,
+        }
+    }
+
+    async fn until_over<C: Future<Output = hyper::Result<()>>>(
+        &mut self,
+        mut connection: Pin<&mut C>,
+        say_goodbye: fn(Pin<&mut C>),
+    ) -> Result<(), BoxError> {
         let drain = async {
             drop(self.is_draining.wait_for(|draining| *draining).await);
             // A new connection's first request is on its way.

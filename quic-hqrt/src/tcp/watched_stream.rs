@@ -51,7 +51,10 @@ impl AsyncRead for WatchedStream {
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, out)
+        let before = out.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, out))?;
+        self.activity.update(|record| record.note_received(out.filled().len() - before));
+        Poll::Ready(Ok(()))
     }
 }
 

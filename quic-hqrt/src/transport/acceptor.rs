@@ -112,7 +112,8 @@ impl Acceptor {
         // A full server says so at once, and leaves the client its token.
         let accepted = lock(&self.endpoint.door).clone();
         let in_line = self.room.in_line();
-        let has_room = |queue: &_| !occupancy.refuses_all(limits, in_line, queue);
+        let has_room =
+            |queue: &_| !occupancy.refuses_all(limits, datagram.from.ip(), in_line, queue);
         let Some(accepted) = accepted.filter(|queue| !queue.is_closed() && has_room(queue)) else {
             return refusal(header, WireErrorCode::ConnectionRefused);
         };
@@ -139,7 +140,7 @@ impl Acceptor {
     pub(super) fn next(&mut self) -> Option<Result<Admission, (Datagram, Decision)>> {
         let (first_id, mut newcomer) = self.room.next()?;
         let config = &newcomer.config;
-        Some(match config.lasting.quic.admit(&config.transport.limits) {
+        Some(match config.lasting.quic.admit(&config.transport.limits, first_id.0.ip()) {
             Some((connection, handshake)) => {
                 Ok(Admission { first_id, newcomer, connection, handshake })
             }

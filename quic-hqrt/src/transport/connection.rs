@@ -22,6 +22,7 @@ use super::{
     MigrationError, RecvStream, SendStream, Socket, Stats,
 };
 use crate::Handshake;
+use crate::budget::Account;
 use crate::sync::lock;
 
 /// A QUIC connection. Clones and streams keep it open; when the last is dropped, it delivers what
@@ -268,6 +269,11 @@ impl Connection {
         }
         let ended = |_| Err(self.close_reason().unwrap_or(ConnectionError::LocallyClosed).into());
         outcome.await.unwrap_or_else(ended)
+    }
+
+    /// What this connection holds of its server's [budget](crate::budget).
+    pub fn account(&self) -> Account {
+        self.lock().buffers.account.clone()
     }
 
     /// Counters so far.

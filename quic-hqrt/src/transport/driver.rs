@@ -171,6 +171,7 @@ impl Driver {
                 cx.waker().wake_by_ref();
             }
         }
+        state.note_sent();
         state.close_if_delivered();
         if let Side::Client(client) = &mut self.side {
             // A move waits for our new connection IDs to have left.

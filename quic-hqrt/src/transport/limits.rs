@@ -34,7 +34,8 @@ pub struct Limits {
     pub unidirectional_streams: u64,
     /// Unread bytes on one stream at first: 1 MiB. It grows to 16 MiB on a fast, long path.
     pub stream_window: u64,
-    /// Unread bytes on all streams at first: 1.5 MiB. It grows to 24 MiB.
+    /// Bytes on their way on all streams at first: 1.5 MiB. It grows to 24 MiB. Up to 128 MiB that
+    /// have arrived and are unread do not count, so that stalled streams do not starve the others.
     pub connection_window: u64,
     /// DATAGRAM frames queued each way: 256. The oldest unread one makes room. Zero turns them off.
     /// DTLS drops the newest instead, and queues at least one.
@@ -54,22 +55,31 @@ pub struct Limits {
     pub datagrams_per_send: usize,
     /// The size of an HTTP/3 header section, counted as RFC 9114 §4.2.2 does: 64 KiB.
     pub header_section: u32,
-    /// A server's connections: 100,000. More get `CONNECTION_REFUSED`.
+    /// A server's connections: 100,000. Like `memory`, they are [shared fairly](crate::budget).
     pub connections: usize,
+    /// Bytes that a server's connections may hold, on all transports together. The default, `None`, is
+    /// a quarter of the memory that the process may use.
+    pub memory: Option<u64>,
+    /// File descriptors that a server's connections may hold. The default, `None`, is three quarters
+    /// of the process's limit when the first client arrives.
+    pub descriptors: Option<u64>,
     /// A server's handshakes in progress: 4,096. From a quarter of this on, clients must first
-    /// answer a Retry. At the limit the oldest makes room if it has had half a second, and otherwise
-    /// the newcomer gets `CONNECTION_REFUSED`.
+    /// answer a Retry. At the limit, the oldest of the address that has the most makes room, if it has
+    /// had half a second or that address has twice as many. Otherwise the newcomer is refused.
     pub handshakes: usize,
     /// How long a handshake waits for the replay store before it refuses early data: 100 ms.
     pub replay_store_timeout: Duration,
     /// Packets sent before a key update starts: 4,194,304, which is half of AES-GCM's limit.
     pub packets_per_key: u64,
-    /// How long an HTTP server waits for the head of a request that has begun: for ever.
+    /// How long an HTTP server waits for the head of a request that has begun: 10 s.
     pub head_timeout: Option<Duration>,
-    /// How long an HTTP server waits for a client to take more of a response: for ever. HTTP/3
+    /// How long an HTTP server waits for a client to take more of a response: 60 s. HTTP/3
     /// looks once in each such period, so it may wait twice as long.
     pub write_timeout: Option<Duration>,
-    /// How long an HTTP/3 server keeps a connection that has no request but is not silent: for ever.
+    /// Bytes a second that a client must take of a response that waits for it, on average over
+    /// `write_timeout`: 256. With 0, any progress will do.
+    pub min_rate: u32,
+    /// How long an HTTP/3 server keeps a connection that has no request but is not silent: 5 minutes.
     pub unused_timeout: Option<Duration>,
 }
 
@@ -90,26 +100,28 @@ impl Default for Limits {
             datagrams_per_send: 64,
             header_section: 64 << 10,
             connections: 100_000,
+            memory: None,
+            descriptors: None,
             handshakes: 4096,
             replay_store_timeout: Duration::from_millis(100),
             packets_per_key: 1 << 22,
-            head_timeout: None,
-            write_timeout: None,
-            unused_timeout: None,
+            head_timeout: Some(Duration::from_secs(10)),
+            write_timeout: Some(Duration::from_secs(60)),
+            min_rate: 256,
+            unused_timeout: Some(Duration::from_secs(300)),
         }
     }
 }
 
 impl Limits {
-    /// The defaults, and timeouts for slow strangers: 10 s for a request's head, 60 s for a client
-    /// that reads nothing, and 5 minutes for a connection that is not used.
+    /// The same as [`default`](Self::default), which is safe for a public server.
     pub fn for_public_server() -> Self {
-        Self {
-            head_timeout: Some(Duration::from_secs(10)),
-            write_timeout: Some(Duration::from_secs(60)),
-            unused_timeout: Some(Duration::from_secs(300)),
-            ..Self::default()
-        }
+        Self::default()
+    }
+
+    /// The bytes that a transfer must move within `period` to keep to `min_rate`.
+    pub fn least_progress(&self, period: Duration) -> u64 {
+        ((f64::from(self.min_rate) * period.as_secs_f64()) as u64).max(1)
     }
 
     pub(super) fn to_quiche(&self) -> Result<quiche::Config, SetupError> {
@@ -193,6 +205,8 @@ impl Limits {
             // The `http` crate panics beyond 24,576 fields, and a field counts as 32 bytes or more.
             ("header_section", self.header_section.into(), 256, 512 << 10),
             ("connections", self.connections as u128, 1, 1 << 28),
+            ("memory", self.memory.unwrap_or(1 << 20).into(), 1 << 20, 1 << 50),
+            ("descriptors", self.descriptors.unwrap_or(1).into(), 1, 1 << 32),
             ("handshakes", self.handshakes as u128, 1, 1 << 28),
             ("packets_per_key", self.packets_per_key.into(), 16, 1 << 22),
         ];

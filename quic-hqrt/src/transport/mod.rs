@@ -5,6 +5,7 @@
 
 mod acceptor;
 mod address_tokens;
+mod buffers;
 mod client_config;
 mod client_side;
 mod config;

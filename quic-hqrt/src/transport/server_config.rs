@@ -135,6 +135,12 @@ impl ServerConfig {
         self.current().lasting.dtls.load()
     }
 
+    /// What all connections hold of [the budget](crate::budget).
+    pub fn usage(&self) -> crate::budget::Usage {
+        let server = self.current();
+        server.lasting.quic.usage(&server.transport.limits)
+    }
+
     pub(crate) fn current(&self) -> Arc<Server> {
         lock(&self.0).clone()
     }
@@ -210,7 +216,7 @@ impl ServerConfigBuilder {
             ))
         });
         let address_tokens = AddressTokens::new(keys.clone());
-        let (quic, tcp, dtls) = Default::default();
+        let [quic, tcp, dtls] = Occupancy::for_each_transport();
         Ok(Lasting { node, keys, store, address_tokens, quic, tcp, dtls })
     }
 

@@ -10,6 +10,7 @@ use quiche::{Addresses, ConnectionId, RetryConnectionIds, WireErrorCode};
 use tokio::sync::mpsc;
 
 use super::acceptor::Admission;
+use super::buffers::Buffers;
 use super::driver::{Driver, Side};
 use super::logs::QlogFile;
 use super::registration::Registration;
@@ -102,7 +103,9 @@ fn start(
             })
         });
     }
-    let state = State::new(quic, addresses, &server.transport.limits, registration.inbox.clone());
+    let mut state =
+        State::new(quic, addresses, &server.transport.limits, registration.inbox.clone());
+    state.buffers = Buffers::new(connection.account.clone());
     let handle = Connection::new(state, &registration);
     let state = handle.state().clone();
     let side = ServerSide {
@@ -141,10 +144,23 @@ pub(super) fn negotiate_version(hello: &mut ClientHello<'_>) -> Option<QuicVersi
 }
 
 impl ServerSide {
-    /// Ends a handshake that has had to make room, and says whether it has.
+    /// Ends a handshake or a connection that has had to make room, and says whether it has.
     pub(super) fn heed_eviction(&mut self, state: &mut State, cx: &mut Context<'_>) -> bool {
-        let is_evicted = !state.quic.is_established()
-            && self.handshake.as_mut().is_some_and(|slot| slot.poll_evicted(cx).is_ready());
+        let is_shed = state.buffers.account.poll_shed(cx, false).is_ready();
+        if state.quic.is_established() {
+            if is_shed {
+                // Not CONNECTION_REFUSED, which would say that no request has run.
+                let _ = state.quic.close(
+                    false,
+                    WireErrorCode::InternalError as u64,
+                    b"the server needs the room",
+                );
+                state.fail(crate::ConnectionError::LocallyClosed);
+            }
+            return is_shed;
+        }
+        let is_evicted =
+            is_shed || self.handshake.as_mut().is_some_and(|slot| slot.poll_evicted(cx).is_ready());
         if is_evicted {
             let _ = state.quic.close(false, WireErrorCode::ConnectionRefused as u64, b"");
             state.fail(crate::ConnectionError::HandshakeTimeout);

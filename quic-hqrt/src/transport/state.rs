@@ -9,6 +9,7 @@ use boringssl_patches::ConnectionExt;
 use bytes::Buf;
 use quiche::{Addresses, RecvInfo};
 
+use super::buffers::Buffers;
 use super::datagrams::Datagrams;
 use super::inbox::Inbox;
 use super::limits::MIN_DATAGRAM_SIZE;
@@ -29,6 +30,7 @@ pub(super) struct State {
     pub(super) addresses: Addresses,
     pub(super) streams: StreamTable,
     pub(super) datagrams: Datagrams,
+    pub(super) buffers: Buffers,
     pub(super) limits: Limits,
     pub(super) inbox: Arc<Inbox>,
     pub(super) handshake: Option<Handshake>,
@@ -94,6 +96,7 @@ impl State {
         Self {
             streams: StreamTable::new(quic.is_server()),
             datagrams: Datagrams::new(limits.datagram_queue),
+            buffers: Buffers::default(),
             quic,
             addresses,
             limits: limits.clone(),
@@ -243,6 +246,7 @@ impl State {
             self.datagrams.learn_max_size(&self.quic);
         }
         self.streams.notice(&mut self.quic);
+        self.buffers.note_unread(&mut self.quic);
 
         self.notice_key_limit();
         if self.error.is_none() && self.quic.local_error().is_none() {
@@ -306,6 +310,10 @@ impl State {
         report.early_bytes_sent = self.streams.early_bytes_sent + self.datagrams.early_bytes;
         report.correct_for_client(self.early_data_withheld, self.reconnected);
         report
+    }
+
+    pub(super) fn note_sent(&mut self) {
+        self.buffers.note_sent(&self.quic, || self.streams.total_backlog());
     }
 
     pub(super) fn close_if_delivered(&mut self) {

@@ -35,6 +35,7 @@ pub struct SendStream {
 pub struct RecvStream {
     stream: StreamRef,
     end: Option<Result<(), StreamError>>,
+    bytes_read: usize,
     /// What a drop tells the peer. With `None`, the stream stays open until the connection ends.
     pub(crate) drop_code: Option<u64>,
 }
@@ -101,7 +102,9 @@ impl SendStream {
         data: &mut impl Buf,
     ) -> Poll<Result<(), StreamError>> {
         let mut state = self.stream.lock_open()?;
+        let before = data.remaining();
         let written = state.streams.poll_write(self.stream.id, data, cx.waker());
+        state.buffers.unsent.add(before - data.remaining());
         if written.is_pending() {
             state.uncork()
         } else {
@@ -181,12 +184,16 @@ impl AsyncWrite for SendStream {
 
 impl RecvStream {
     pub(crate) fn new(stream: StreamRef) -> Self {
-        Self { stream, end: None, drop_code: Some(0) }
+        Self { stream, end: None, bytes_read: 0, drop_code: Some(0) }
     }
 
     /// The stream's ID.
     pub fn id(&self) -> u64 {
         self.stream.id
+    }
+
+    pub(crate) fn bytes_read(&self) -> usize {
+        self.bytes_read
     }
 
     pub(crate) fn connection(&self) -> &Connection {
@@ -236,6 +243,7 @@ impl RecvStream {
             state.streams.reader_done(self.stream.id);
         }
         let (piece, is_last) = read.inspect_err(|error| self.end = Some(Err(error.clone())))?;
+        self.bytes_read = self.bytes_read.saturating_add(piece.len());
         self.end = is_last.then_some(Ok(()));
         Poll::Ready(Ok((!piece.is_empty() || !is_last).then_some(piece)))
     }

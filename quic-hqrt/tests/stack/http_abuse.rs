@@ -73,7 +73,7 @@ async fn a_hundred_unread_responses_hold_one_window_and_a_backlog_each_for_two_m
             Ok::<_, Infallible>(Bytes::from_static(&[0; PIECE]))
         }))
     });
-    let config = world.server().limits(Limits::for_public_server());
+    let config = world.server();
     world.serve_router(config, Router::new().route("/endless", endless));
     let small_window = limits(|limits| limits.connection_window = WINDOW as u64);
     let connection = world.connect(world.client_config().limits(small_window)).await.unwrap();

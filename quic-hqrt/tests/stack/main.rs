@@ -2,6 +2,7 @@
 
 mod address_tokens;
 mod attacker;
+mod budget;
 mod bulk;
 mod busy_server;
 mod certificates;

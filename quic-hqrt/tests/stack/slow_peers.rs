@@ -32,9 +32,12 @@ async fn abandoned_handshakes_make_room_for_a_client_that_proves_its_address() {
     assert_eq!((connections, handshakes, evicted), (1, 0, 1));
 }
 
-/// Runs `test` against a public server's limits, and as a control against the defaults.
+/// Runs `test` against the default limits, and as a control without their timeouts.
 async fn with_and_without_timeouts(test: impl AsyncFn(&World) -> bool) {
-    for (limits, is_cut) in [(Limits::for_public_server(), true), (Limits::default(), false)] {
+    let patient = limits(|limits| {
+        (limits.head_timeout, limits.write_timeout, limits.unused_timeout) = (None, None, None)
+    });
+    for (limits, is_cut) in [(Limits::default(), true), (patient, false)] {
         let world = World::new();
         world.serve(world.server().limits(limits));
         assert_eq!(test(&world).await, is_cut);
@@ -61,20 +64,6 @@ async fn a_response_that_is_not_read_is_reset() {
         matches!(response.bytes().await, Err(http3::Error::Abandoned(_)))
     })
     .await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_response_that_is_read_slowly_arrives() {
-    let world = World::new();
-    world.serve(world.server().limits(Limits::for_public_server()));
-    let client =
-        world.client_with(|client| client.limits(limits(|limits| limits.stream_window = 2000)));
-    let (mut response, mut body) = (client.get(url("/bytes/200000")).await.unwrap(), Vec::new());
-    while let Some(piece) = response.chunk().await.unwrap() {
-        body.extend(piece);
-        sleep(MINUTE / 4).await;
-    }
-    assert!(body == pattern(200_000));
 }
 
 #[tokio::test(start_paused = true)]

@@ -80,6 +80,23 @@ impl Connection {
         self.streams.tx_buffered()
     }
 
+    /// The bytes that are sent and wait to be acknowledged.
+    pub fn bytes_in_flight(&self) -> usize {
+        self.paths.iter().map(|(_, path)| path.recovery.bytes_in_flight()).sum()
+    }
+
+    /// The stream bytes that wait to be read, gaps included.
+    pub fn stream_bytes_unread(&self) -> u64 {
+        let flow = &self.flow_control;
+        self.rx_data.saturating_sub(flow.max_data_next() - flow.window() - flow.set_aside)
+    }
+
+    /// Lets the peer send as if this many of the unread bytes had been read, as far as the connection's
+    /// window goes. Each stream's window still applies.
+    pub fn set_unread_bytes_aside(&mut self, bytes: u64) {
+        self.flow_control.set_aside = bytes;
+    }
+
     /// Call when a pacer has stopped the sending. RFC 9002 §7.8: a sender that it holds back is not
     /// limited by its application, so the window must go on growing.
     pub fn note_pacing_delay(&mut self) {

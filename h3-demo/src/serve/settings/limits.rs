@@ -8,8 +8,8 @@ use toml::Value;
 
 const LONGEST: Duration = Duration::from_secs(86_400);
 
-const NAMES: &str = "connections, handshakes, streams, header_size, body_size, udp_payload, \
-    origin_requests, file_cache, idle_timeout, unused_timeout, handshake_timeout, head_timeout, \
+const NAMES: &str = "connections, handshakes, memory, descriptors, streams, header_size, body_size, \
+    udp_payload, min_rate, origin_requests, file_cache, idle_timeout, unused_timeout, handshake_timeout, head_timeout, \
     body_timeout, write_timeout, origin_connect_timeout, origin_timeout, replay_store_timeout, \
     drain_timeout";
 
@@ -29,7 +29,7 @@ pub(crate) struct ServerLimits {
 impl Default for ServerLimits {
     fn default() -> Self {
         Self {
-            transport: Limits::for_public_server(),
+            transport: Limits::default(),
             body_size: usize::MAX,
             body_timeout: Duration::from_secs(60),
             origin_requests: 10_000,
@@ -48,6 +48,9 @@ impl ServerLimits {
         match name {
             "connections" => transport.connections = number(name, value, 1, 1 << 28)?,
             "handshakes" => transport.handshakes = number(name, value, 1, 1 << 28)?,
+            "memory" => transport.memory = Some(number(name, value, 1 << 20, 1 << 50)?),
+            "descriptors" => transport.descriptors = Some(number(name, value, 1, 1 << 32)?),
+            "min_rate" => transport.min_rate = number(name, value, 0, 1 << 30)?,
             "streams" => transport.bidirectional_streams = number(name, value, 1, 1 << 20)?,
             "header_size" => transport.header_section = number(name, value, 256, 512 << 10)?,
             "udp_payload" => transport.udp_payload = number(name, value, 1200, 9200)?,
@@ -74,7 +77,9 @@ fn number<T: TryFrom<i64>>(name: &str, value: &Value, least: i64, most: i64) -> 
     let number = value.as_integer().or_else(|| with_unit(value.as_str()?));
     let number = number.filter(|number| (least..=most).contains(number));
     number.and_then(|number| number.try_into().ok()).with_context(|| {
-        let is_size = ["_size", "_payload", "_cache"].iter().any(|end| name.ends_with(end));
+        let is_size = ["_size", "_payload", "_cache", "memory", "_rate"]
+            .iter()
+            .any(|end| name.ends_with(end));
         let hint = if is_size { "; a size is in bytes, or like \"10MB\"" } else { "" };
         format!("the limit {name} must be a whole number from {least} to {most}{hint}")
     })

@@ -1,0 +1,103 @@
+//! How far a server reads responses ahead of a client that does not take them.
+//!
+//! Streams are served side by side while the shared buffers have room. After that, the streams of a
+//! connection take turns within its own allowance, and a connection that then stands still is shed.
+
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, timeout};
+
+use super::account::Kind;
+use super::quota::Holder;
+use super::{Account, Memory};
+use crate::sync::lock;
+
+/// Room that other connections give back wakes nobody, so a waiting stream looks this often.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// Under pressure, a connection with waiting streams must take this much in this time.
+const LEAST_PROGRESS: (u64, Duration) = (8 << 10, Duration::from_secs(5));
+
+/// A larger piece was in the service's memory anyway, and must not hold up the other streams.
+const LARGEST_PIECE: usize = 128 << 10;
+
+/// Bytes of responses that wait for the client.
+#[derive(Default)]
+pub(crate) struct Unsent(Memory);
+
+/// Paces the reading of one response's body.
+pub(crate) struct Turn {
+    account: Account,
+    waiting: Option<BoxFuture<'static, ()>>,
+    /// A read that has begun may already hold a buffer, so it goes on to its end.
+    has_begun: bool,
+}
+
+impl Unsent {
+    pub(crate) fn new(account: &Account) -> Self {
+        Self(account.hold(Kind::Unsent, 0))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.bytes() == 0
+    }
+
+    pub(crate) fn add(&mut self, bytes: usize) {
+        self.0.resize(self.0.bytes() + bytes);
+    }
+
+    /// All but `bytes` has left.
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        self.note_sent(self.0.bytes().saturating_sub(bytes));
+        self.0.resize(bytes);
+    }
+
+    /// Some has left, though its memory is not free yet.
+    pub(crate) fn note_sent(&self, bytes: usize) {
+        if let Some(open) = self.0.account.0.as_ref().filter(|_| bytes > 0) {
+            lock(&open.held).sent += bytes as u64;
+        }
+    }
+}
+
+impl Turn {
+    pub(crate) fn new(account: Account) -> Self {
+        Self { account, waiting: None, has_begun: false }
+    }
+
+    /// Ready when the body may be polled. It stays so until [`took`](Self::took).
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.waiting.is_none() && !self.has_begun && !self.account.may_send_more() {
+            self.waiting = Some(Box::pin(wait_for_room(self.account.clone())));
+        }
+        if let Some(waiting) = &mut self.waiting {
+            ready!(waiting.as_mut().poll(cx));
+        }
+        (self.waiting, self.has_begun) = (None, true);
+        Poll::Ready(())
+    }
+
+    /// The body has given a piece of `size` bytes.
+    pub(crate) fn took(&mut self, size: usize) -> Unsent {
+        self.has_begun = false;
+        Unsent(self.account.hold(Kind::Unsent, size.min(LARGEST_PIECE)))
+    }
+}
+
+async fn wait_for_room(account: Account) {
+    let Some(open) = &account.0 else { return };
+    let sent = || lock(&open.held).sent;
+    let mut mark = (sent(), Instant::now());
+    while !account.may_send_more() {
+        if sent() - mark.0 >= LEAST_PROGRESS.0 {
+            mark = (sent(), Instant::now());
+        } else if mark.1.elapsed() >= LEAST_PROGRESS.1 {
+            open.shed();
+        }
+        let _ = timeout(LOOK_AGAIN, open.on_room.notified()).await;
+    }
+    // This stream may have nothing to send yet.
+    open.on_room.notify_one();
+}
