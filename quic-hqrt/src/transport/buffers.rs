@@ -1,5 +1,6 @@
 //! What a connection's buffers hold, for its account and for flow control.
 
+use super::Limits;
 use crate::budget::{Account, Memory, Unsent};
 
 /// Unread bytes that leave the connection's window open: the first windows of 100 streams, or
@@ -28,10 +29,12 @@ impl Buffers {
     }
 
     /// Keeps streams that nobody reads from closing the window of the others, while there is room.
-    pub(super) fn note_unread(&mut self, quic: &mut quiche::Connection) {
+    /// A window that cannot hold even one stream's is meant as a hard bound.
+    pub(super) fn note_unread(&mut self, quic: &mut quiche::Connection, limits: &Limits) {
         let unread = quic.stream_bytes_unread();
         self.unread.resize(unread as usize);
-        let wanted = unread.min(MAX_SET_ASIDE);
+        let is_hard = limits.connection_window < limits.stream_window;
+        let wanted = if is_hard { 0 } else { unread.min(MAX_SET_ASIDE) };
         if wanted <= self.set_aside || self.account.may_receive_more() {
             self.set_aside = wanted;
         }

@@ -36,6 +36,7 @@ pub struct Limits {
     pub stream_window: u64,
     /// Bytes on their way on all streams at first: 1.5 MiB. It grows to 24 MiB. Up to 128 MiB that
     /// have arrived and are unread do not count, so that stalled streams do not starve the others.
+    /// They do count if this is smaller than `stream_window`.
     pub connection_window: u64,
     /// DATAGRAM frames queued each way: 256. The oldest unread one makes room. Zero turns them off.
     /// DTLS drops the newest instead, and queues at least one.

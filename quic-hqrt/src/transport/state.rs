@@ -246,7 +246,7 @@ impl State {
             self.datagrams.learn_max_size(&self.quic);
         }
         self.streams.notice(&mut self.quic);
-        self.buffers.note_unread(&mut self.quic);
+        self.buffers.note_unread(&mut self.quic, &self.limits);
 
         self.notice_key_limit();
         if self.error.is_none() && self.quic.local_error().is_none() {

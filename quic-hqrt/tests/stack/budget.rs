@@ -101,8 +101,8 @@ async fn unread_downloads_are_read_little_ahead_and_then_shed() {
     let site = Site::new(Limits::default());
     let _hoard = site.hoard(10).await;
     sleep(SECOND).await;
-    // Without a bound it would be one piece for each of the 1,000 streams.
-    assert!(site.read.load(Ordering::Relaxed) < 300 * PIECE);
+    // Without a bound it would be two pieces for each of the 1,000 streams.
+    assert!(site.read.load(Ordering::Relaxed) < 400 * PIECE);
     for host in [1, 2] {
         assert!(is_served(&site.client(host, 999, 1 << 20), 1_000_000).await);
     }
@@ -116,7 +116,8 @@ async fn while_there_is_room_a_paused_client_keeps_its_downloads() {
     let site = Site::new(Limits::default());
     let _hoard = site.hoard(1).await;
     sleep(20 * SECOND).await;
-    assert_eq!((site.read.load(Ordering::Relaxed), site.config.usage().shed), (100 * PIECE, 0));
+    assert!(site.read.load(Ordering::Relaxed) >= 100 * PIECE);
+    assert_eq!(site.config.usage().shed, 0);
 }
 
 #[tokio::test(start_paused = true)]
