@@ -73,6 +73,8 @@ fn client(options: &Options) -> Result<Client, Failure> {
         (None, _) => Trust::system(),
     };
     let mut limits = Limits::default();
+    // As in curl.
+    limits.header_section = 300 << 10;
     limits.handshake_timeout =
         options.connect_timeout.filter(|time| !time.is_zero()).unwrap_or(limits.handshake_timeout);
 

@@ -10,10 +10,10 @@ use h3::error::Code;
 use h3::quic::{self, ConnectionErrorIncoming, StreamErrorIncoming, StreamId, WriteBuf};
 use tokio::time::{Sleep, sleep};
 
-use super::Error;
 use super::control::Control;
 use super::fields::Section;
 use super::guard::{CRITICAL_STREAM_CLOSED, Guard, Scope, Violation};
+use super::{Error, target};
 use crate::budget::{Memory, REQUEST_COST};
 use crate::transport::Direction;
 use crate::{Connection, ConnectionError, RecvStream, SendStream, StreamError};
@@ -243,6 +243,7 @@ impl quic::SendStream<Bytes> for Sender {
 impl Receiver {
     fn next_piece(&mut self) -> Result<Option<Bytes>, Violation> {
         let piece = self.violation.map_or_else(|| self.guard.next(), Err)?;
+        self.guard.target.take().into_iter().for_each(target::pass_up);
         if let Some(control) = &self.control {
             self.stream.drop_code.take_if(|_| self.guard.is_critical());
             control.note(&mut self.guard)?;
@@ -308,7 +309,10 @@ impl quic::SendStream<Bytes> for Exchange {
     }
 
     fn send_data<T: Into<WriteBuf<Bytes>>>(&mut self, data: T) -> Result<(), StreamErrorIncoming> {
-        self.sender.send_data(data)
+        let unencodable = || Error::InvalidRequest("its target cannot be encoded".into());
+        let frame = target::put_back(data.into())
+            .ok_or_else(|| StreamErrorIncoming::Unknown(Box::new(unencodable())))?;
+        self.sender.send_data(frame)
     }
 
     fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StreamErrorIncoming>> {

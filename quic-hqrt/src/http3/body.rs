@@ -14,6 +14,7 @@ use http_body_util::BodyExt;
 
 use super::Error;
 use super::adapter::Receiver;
+use super::heads::Expectation;
 use super::pool::Session;
 use crate::Connection;
 
@@ -29,7 +30,7 @@ pub struct Body {
 
 pub(super) enum Source {
     /// The flag is raised if the body fails.
-    Request(h3::server::RequestStream<Receiver, Bytes>, Arc<AtomicBool>),
+    Request(h3::server::RequestStream<Receiver, Bytes>, Arc<AtomicBool>, Expectation),
     /// `h3` closes the connection when the session goes.
     Response(h3::client::RequestStream<Receiver, Bytes>, #[expect(dead_code)] Arc<Session>),
 }
@@ -97,21 +98,24 @@ impl Source {
             data.map(|mut data| data.copy_to_bytes(data.remaining()))
         }
         match self {
-            Self::Request(stream, _) => stream.poll_recv_data(cx).map_ok(whole),
+            Self::Request(stream, _, expectation) => {
+                expectation.meet();
+                stream.poll_recv_data(cx).map_ok(whole)
+            }
             Self::Response(stream, _) => stream.poll_recv_data(cx).map_ok(whole),
         }
     }
 
     fn poll_trailers(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<HeaderMap>, H3Error>> {
         match self {
-            Self::Request(stream, _) => stream.poll_recv_trailers(cx),
+            Self::Request(stream, ..) => stream.poll_recv_trailers(cx),
             Self::Response(stream, _) => stream.poll_recv_trailers(cx),
         }
     }
 
     fn stop(&mut self, code: Code) {
         match self {
-            Self::Request(stream, _) => stream.stop_sending(code),
+            Self::Request(stream, ..) => stream.stop_sending(code),
             Self::Response(stream, _) => stream.stop_sending(code),
         }
     }
@@ -135,7 +139,7 @@ impl http_body::Body for Body {
         let next = ready!(self.poll_next(cx));
         if next.is_err() {
             self.phase = Phase::Failed;
-            if let Source::Request(_, has_failed) = &*self.source {
+            if let Source::Request(_, has_failed, _) = &*self.source {
                 has_failed.store(true, Ordering::Relaxed);
             }
         }

@@ -242,12 +242,9 @@ async fn exchange(
 ) -> Result<Response, Error> {
     let connection = session.connection.clone();
     let from_h3 = |error| Error::from_h3(error, &connection);
-    let stream = session
-        .requests
-        .clone()
-        .send_request(Request::from_parts(head.clone(), ()))
-        .await
-        .map_err(from_h3)?;
+    let request = Request::from_parts(head.clone(), ());
+    let stream =
+        super::target::send_request(session.requests.clone(), request).await.map_err(from_h3)?;
     let id = stream.id().into_inner();
     log_headers(
         &connection,

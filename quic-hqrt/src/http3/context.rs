@@ -3,6 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use http::{HeaderMap, StatusCode};
+
+use super::heads::Heads;
 use crate::budget::Account;
 use crate::{Connection, ConnectionError, Handshake};
 
@@ -10,7 +13,7 @@ use crate::{Connection, ConnectionError, Handshake};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RequestContext {
-    /// What its connection negotiated.
+    /// What its connection negotiated. The requests of one connection, and no others, share the `Arc`.
     pub handshake: Arc<Handshake>,
     /// The client's address. For an early request it is not yet proved.
     pub remote_address: SocketAddr,
@@ -20,6 +23,7 @@ pub struct RequestContext {
     pub account: Account,
     /// The connection of an early request.
     unconfirmed: Option<Connection>,
+    pub(crate) heads: Heads,
 }
 
 impl RequestContext {
@@ -29,7 +33,8 @@ impl RequestContext {
         account: Account,
         unconfirmed: Option<Connection>,
     ) -> Self {
-        Self { handshake, remote_address, is_early: unconfirmed.is_some(), account, unconfirmed }
+        let (is_early, heads) = (unconfirmed.is_some(), Heads::default());
+        Self { handshake, remote_address, is_early, account, unconfirmed, heads }
     }
 
     /// Waits for the handshake, which a replay never finishes.
@@ -38,5 +43,19 @@ impl RequestContext {
             Some(connection) => connection.established().await.map(drop),
             None => Ok(()),
         }
+    }
+
+    /// Sends a 1xx response, such as 103 Early Hints, ahead of the service's own.
+    ///
+    /// It does nothing for another status or 101, for an HTTP/1.0 client, once the service has
+    /// answered, or past 32 responses or 64 KiB. The server sends 100 Continue by itself.
+    pub fn send_informational(&self, status: StatusCode, headers: HeaderMap) {
+        self.heads.push(status, headers);
+    }
+
+    /// The status that went in place of the service's response, whose head was larger than an HTTP/3
+    /// client said it takes. It is set before that response's body is dropped.
+    pub fn substituted_status(&self) -> Option<StatusCode> {
+        self.heads.substitute()
     }
 }

@@ -10,6 +10,7 @@ use h3::error::Code;
 use quiche::h3::qpack;
 
 use super::fields::{self, Section};
+use super::target::{self, RequestTarget};
 
 /// SETTINGS with a few hundred entries would still fit.
 const MAX_CONTROL_FRAME: u64 = 4096;
@@ -56,6 +57,8 @@ pub(super) struct Guard {
     pub(super) new_qpack_stream: Option<u64>,
     /// Frames, instructions and streams that carried no part of a message.
     pub(super) overhead: u64,
+    /// The request's, if `h3` has been given a stand-in.
+    pub(super) target: Option<RequestTarget>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -113,6 +116,7 @@ impl Guard {
             max_push_id: 0,
             new_qpack_stream: None,
             overhead: 0,
+            target: None,
         }
     }
 
@@ -144,8 +148,12 @@ impl Guard {
             if let Position::Collecting { kind, header_len, left: 0 } = self.position {
                 self.position = Position::Header;
                 let frame = self.frame.split().freeze();
-                self.check_payload(kind, &frame[header_len..])?;
-                return Ok(Some(frame));
+                let payload = &frame[header_len..];
+                let replacement = match self.role {
+                    Role::Message(section) => self.check_section(section, payload)?,
+                    _ => self.check_control_frame(kind, payload).map(|()| None)?,
+                };
+                return Ok(replacement.or(Some(frame)));
             }
             if self.input.is_empty() {
                 return Ok(None);
@@ -286,30 +294,37 @@ impl Guard {
         Ok(())
     }
 
-    fn check_payload(&mut self, kind: u64, payload: &[u8]) -> Result<(), Violation> {
-        if let Role::Message(section) = self.role {
-            // RFC 9204 §4.5.1. Both decoders pass over the prefix.
-            if !matches!(payload, [0, ..0x80, ..]) {
-                return Err(fatal(Code::QPACK_DECOMPRESSION_FAILED, "a use of the dynamic table"));
-            }
-            self.role =
-                Role::Message(
-                    match qpack::Decoder::new().decode(payload, self.header_section_limit) {
-                        Ok(fields) => fields::check(section, &fields).map_err(|what| {
-                            Violation { code: Code::H3_MESSAGE_ERROR, scope: Scope::Stream, what }
-                        })?,
-                        // `h3` counts at least as much, and refuses it.
-                        Err(qpack::Error::HeaderListTooLarge) => Section::Trailers,
-                        Err(_) => {
-                            return Err(fatal(
-                                Code::QPACK_DECOMPRESSION_FAILED,
-                                "a header section that cannot be decoded",
-                            ));
-                        }
-                    },
-                );
-            return Ok(());
+    /// Gives the frame that `h3` must get instead, if there is one.
+    fn check_section(
+        &mut self,
+        section: Section,
+        payload: &[u8],
+    ) -> Result<Option<Bytes>, Violation> {
+        // RFC 9204 §4.5.1. Both decoders pass over the prefix.
+        if !matches!(payload, [0, ..0x80, ..]) {
+            return Err(fatal(Code::QPACK_DECOMPRESSION_FAILED, "a use of the dynamic table"));
         }
+        let fields = match qpack::Decoder::new().decode(payload, self.header_section_limit) {
+            Ok(fields) => fields,
+            // `h3` counts at least as much, and refuses it.
+            Err(qpack::Error::HeaderListTooLarge) => {
+                self.role = Role::Message(Section::Trailers);
+                return Ok(None);
+            }
+            Err(_) => {
+                let what = "a header section that cannot be decoded";
+                return Err(fatal(Code::QPACK_DECOMPRESSION_FAILED, what));
+            }
+        };
+        let malformed =
+            |what| Violation { code: Code::H3_MESSAGE_ERROR, scope: Scope::Stream, what };
+        self.role = Role::Message(fields::check(section, &fields).map_err(malformed)?);
+        let Some((target, frame)) = target::set_aside(&fields) else { return Ok(None) };
+        self.target = Some(target);
+        Ok(Some(frame))
+    }
+
+    fn check_control_frame(&mut self, kind: u64, payload: &[u8]) -> Result<(), Violation> {
         // `h3` would take a short payload for a frame that has yet to arrive, and buffer for ever.
         let mut rest = octets::Octets::with_slice(payload);
         let mut count = 0;

@@ -10,13 +10,15 @@ mod client;
 mod context;
 mod control;
 mod error;
-mod fields;
+pub(crate) mod fields;
 mod guard;
+pub(crate) mod heads;
 mod outgoing;
 mod pool;
 mod request;
 mod response;
 mod server;
+mod target;
 
 pub use body::Body;
 pub use client::{Client, ClientBuilder};
@@ -25,6 +27,7 @@ pub use error::Error;
 pub use outgoing::RequestBody;
 pub use response::Response;
 pub use server::{Serve, serve};
+pub use target::RequestTarget;
 
 /// The header with which an intermediary marks a request that it got as early data (RFC 8470 §5.1).
 pub const EARLY_DATA: http::HeaderName = http::HeaderName::from_static("early-data");

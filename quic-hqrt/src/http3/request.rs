@@ -1,26 +1,25 @@
 //! How the HTTP/3 server answers one request.
 
-use std::cell::RefCell;
 use std::future::{Future, poll_fn};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::maybe_done;
 use h3::server::RequestResolver;
-use http::header::{CONTENT_LENGTH, DATE};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::Empty;
 use tokio::time::timeout;
 use tower_service::Service;
 
 use super::adapter::{Sender, Transport};
 use super::body::Source;
-use super::fields;
+use super::heads::{Expectation, Heads};
 use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
-use super::{Body, BoxError, EARLY_DATA, Error, RequestContext};
-use crate::{Connection, Handshake, clock};
+use super::{Body, BoxError, EARLY_DATA, Error, RequestContext, fields, target};
+use crate::{Connection, Handshake};
 
 #[derive(Clone)]
 pub(super) struct EarlyRules {
@@ -29,6 +28,8 @@ pub(super) struct EarlyRules {
 }
 
 type AllowEarly = Arc<dyn Fn(&Request<()>) -> bool + Send + Sync>;
+
+type Stream = h3::server::RequestStream<Sender, Bytes>;
 
 /// One connection, as its requests see it.
 pub(super) struct Peer {
@@ -49,7 +50,8 @@ impl Peer {
         B: http_body::Body<Error: Into<BoxError>>,
     {
         let connection = &self.connection;
-        let head = within(connection.limits().head_timeout, pin!(resolver.resolve_request())).await;
+        let limit = connection.limits().head_timeout;
+        let head = within(limit, pin!(target::receive_request(resolver.resolve_request()))).await;
         let head = head.ok_or(Error::TimedOut("send the head of its request"))?;
         let (mut request, stream) = head.map_err(|error| Error::from_h3(error, connection))?;
         let (method, id) = (request.method().clone(), stream.id().into_inner());
@@ -59,7 +61,7 @@ impl Peer {
             id,
             &[(":method", method.as_str()), (":path", request.uri().path())],
         );
-        let (send, receive) = stream.split();
+        let (mut send, receive) = stream.split();
 
         // H17.
         let was_forwarded_early =
@@ -69,73 +71,85 @@ impl Peer {
         {
             // RFC 8470 §5.1: our handshake says nothing about the one that an intermediary had.
             if was_forwarded_early {
-                return self.respond(send, &method, status_only(StatusCode::TOO_EARLY)).await;
+                let refusal = status_only(StatusCode::TOO_EARLY);
+                return self.respond(send, &method, &Heads::default(), refusal).await;
             }
             connection.established().await?;
             is_early = false;
         }
 
-        request.extensions_mut().insert(RequestContext::new(
+        let context = RequestContext::new(
             self.handshake.clone(),
             connection.remote_address(),
             connection.account(),
             is_early.then(|| connection.clone()),
-        ));
+        );
+        let heads = context.heads.clone();
+        request.extensions_mut().insert(context);
         let body = Body::new(
-            Source::Request(receive, body_failed),
+            Source::Request(receive, body_failed, Expectation::of(request.headers(), &heads)),
             connection.clone(),
             fields::content_length(request.headers()),
         );
-        let response = async {
+        let mut answer = pin!(maybe_done(async {
             poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
             service.call(request.map(|()| body)).await.map_err(Into::<BoxError>::into)
-        };
-        match response.await {
-            Ok(response) => self.respond(send, &method, response).await,
+        }));
+        while let Some(head) = heads.next_before(answer.as_mut()).await {
+            match Box::pin(self.send_head(&mut send, head)).await {
+                Ok(()) | Err(Error::TooLarge { .. }) => (),
+                Err(error) => return Err(error),
+            }
+        }
+        match answer.take_output().expect("`next_before` has awaited it") {
+            Ok(response) => self.respond(send, &method, &heads, response).await,
             Err(error) => {
                 tracing::error!("the service failed: {error}");
-                self.respond(send, &method, status_only(StatusCode::INTERNAL_SERVER_ERROR)).await
+                let response = status_only(StatusCode::INTERNAL_SERVER_ERROR);
+                self.respond(send, &method, &heads, response).await
             }
         }
     }
 
     async fn respond<B>(
         &self,
-        mut stream: h3::server::RequestStream<Sender, Bytes>,
+        mut stream: Stream,
         method: &Method,
+        heads: &Heads,
         response: Response<B>,
     ) -> Result<(), Error>
     where
         B: http_body::Body<Error: Into<BoxError>>,
     {
         let (mut head, body) = response.into_parts();
-        let has_body = method != Method::HEAD
-            && !matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-        fields::remove_connection_specific(&mut head.headers);
-        if let Some(length) = body.size_hint().exact().filter(|_| has_body) {
-            head.headers.entry(CONTENT_LENGTH).or_insert_with(|| length.into());
-        }
-        if let Some(date) = date_now() {
-            head.headers.entry(DATE).or_insert(date);
-        }
+        let mut has_body = fields::prepare_response(&mut head, method, body.size_hint().exact());
         let content_length = fields::content_length(&head.headers);
-
-        let connection = &self.connection;
-        log_headers(
-            connection,
-            FRAME_CREATED,
-            stream.send_id().into_inner(),
-            &[(":status", head.status.as_str())],
-        );
-        stream
-            .send_response(Response::from_parts(head, ()))
-            .await
-            .map_err(|error| Error::from_h3(error, connection))?;
-        if has_body {
-            Sink::Response(stream).send(body, content_length, connection).await
-        } else {
-            Sink::Response(stream).send(Empty::<Bytes>::new(), None, connection).await
+        match self.send_head(&mut stream, Response::from_parts(head, ())).await {
+            Err(error @ Error::TooLarge { .. }) => {
+                tracing::debug!("the client would refuse the response: {error}");
+                let status = match self.early.is_intermediary {
+                    true => StatusCode::BAD_GATEWAY,
+                    false => StatusCode::INTERNAL_SERVER_ERROR,
+                };
+                heads.note_substitute(status);
+                has_body = false;
+                self.send_head(&mut stream, status_only(status).map(drop)).await?;
+            }
+            result => result?,
         }
+        if has_body {
+            Sink::Response(stream).send(body, content_length, &self.connection).await
+        } else {
+            Sink::Response(stream).send(Empty::<Bytes>::new(), None, &self.connection).await
+        }
+    }
+
+    async fn send_head(&self, stream: &mut Stream, head: Response<()>) -> Result<(), Error> {
+        let (connection, status) = (&self.connection, head.status());
+        stream.send_response(head).await.map_err(|error| Error::from_h3(error, connection))?;
+        let id = stream.send_id().into_inner();
+        log_headers(connection, FRAME_CREATED, id, &[(":status", status.as_str())]);
+        Ok(())
     }
 }
 
@@ -148,19 +162,6 @@ pub(super) async fn within<T>(
         Some(limit) => timeout(limit, future).await.ok(),
         None => Some(future.await),
     }
-}
-
-/// The `Date` field, which is formatted once a second.
-fn date_now() -> Option<HeaderValue> {
-    thread_local!(static LAST: RefCell<Option<(u64, HeaderValue)>> = const { RefCell::new(None) });
-    let second = clock::posix_seconds();
-    LAST.with_borrow_mut(|last| {
-        if last.as_ref().is_none_or(|(then, _)| *then != second) {
-            let text = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(second));
-            *last = Some((second, text.try_into().ok()?));
-        }
-        last.as_ref().map(|(_, date)| date.clone())
-    })
 }
 
 fn status_only(status: StatusCode) -> Response<Empty<Bytes>> {

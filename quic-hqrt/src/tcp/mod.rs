@@ -14,15 +14,20 @@
 //! There is no early data over TCP.
 
 mod activity;
+mod body;
 mod connector;
 mod exchange;
+mod http1;
+mod http2;
 mod listener;
+mod request_lines;
 mod server;
 mod service;
 mod stream;
 mod watch;
 mod watched_stream;
 
+pub use body::Body;
 pub use connector::Connector;
 pub use listener::Listener;
 pub use server::{Serve, serve};

@@ -7,13 +7,12 @@ use std::pin::Pin;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response};
-use hyper::body::Incoming;
 use tokio::sync::watch;
 use tower_service::Service;
 
 use super::service::Peer;
 use super::watch::FAREWELL;
-use super::{Listener, TlsStream};
+use super::{Body, Listener, TlsStream};
 use crate::http3::BoxError;
 
 /// How long a client may remember that there is HTTP/3, in seconds: as long as its tickets last.
@@ -80,7 +79,7 @@ impl<S> Serve<S> {
 
 impl<S, B> IntoFuture for Serve<S>
 where
-    S: Service<Request<Incoming>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+    S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
         + Clone
         + Send
         + 'static,

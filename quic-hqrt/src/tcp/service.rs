@@ -2,31 +2,32 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::header::ALT_SVC;
 use http::{HeaderValue, Request, Response, StatusCode};
-use hyper::body::Incoming;
-use hyper::server::conn::{http1, http2};
+use hyper::rt::Executor;
+use hyper::server::conn::http1::{Builder, UpgradeableConnection};
 use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
 use tower_service::Service;
 
-use super::TlsStream;
 use super::activity::Activity;
-use super::exchange::{Exchange, StreamExecutor};
+use super::exchange::{Exchange, StreamExecutor, WatchedBody};
+use super::http1::Bypass;
 use super::watch::Watch;
 use super::watched_stream::WatchedStream;
-use crate::Limits;
+use super::{Body, TlsStream, http2};
+use crate::budget::Account;
 use crate::http3::{BoxError, EARLY_DATA, RequestContext};
+use crate::{Handshake, Limits};
 
 /// Fields in an HTTP/1.1 request. Browsers send about 20.
 const MAX_FIELDS: usize = 256;
 
-/// Unsent bytes of one HTTP/2 response.
-const SEND_BUFFER: usize = 64 << 10;
-
-/// Unread request bodies that leave room for another on an HTTP/2 connection.
-const STALLED_UPLOADS: u64 = 7;
+const LEAST_HTTP1_BUFFER: usize = 64 << 10;
 
 pub(super) struct Peer {
     pub(super) stream: TlsStream,
@@ -39,75 +40,114 @@ pub(super) struct Peer {
 impl Peer {
     pub(super) async fn serve<S, B>(self, service: S)
     where
-        S: Service<Request<Incoming>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
             + Clone
             + Send
             + 'static,
         B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
         let Self { stream, limits, alt_svc, is_intermediary, is_draining } = self;
-        let peer = stream.remote_address();
-        let context = RequestContext::new(stream.handshake().clone(), peer, stream.account(), None);
-        let is_http2 = context.handshake.alpn == b"h2";
-        // HTTP/2 reopens a connection's window only as bodies are read.
-        let connection_window =
-            limits.connection_window.max((STALLED_UPLOADS + 1) * limits.stream_window);
-        let http1_buffer = (2 * limits.header_section as usize).max(SEND_BUFFER);
-        let buffered = if is_http2 { connection_window as usize } else { http1_buffer };
+        let (peer, is_http2) = (stream.remote_address(), stream.handshake().alpn == b"h2");
+        let http1_buffer = (2 * limits.header_section as usize).max(LEAST_HTTP1_BUFFER);
+        let buffered =
+            if is_http2 { http2::connection_window(&limits) as usize } else { http1_buffer };
         let activity = Activity::new(stream.account(), &limits, buffered);
-        let watched = activity.clone();
-        let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
-            let (activity, mut service, alt_svc) =
-                (watched.clone(), service.clone(), alt_svc.clone());
-            request.extensions_mut().insert(context.clone());
-            async move {
-                let exchange = Exchange::begin(activity, &request);
-                let response = async {
-                    // H17: an earlier hop may have taken it from a replay.
-                    let was_early = request.headers().contains_key(EARLY_DATA);
-                    if was_early && !is_intermediary && !request.method().is_safe() {
-                        return Ok(status_only(StatusCode::TOO_EARLY));
-                    }
-                    poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
-                    let response = service.call(request).await.map_err(Into::into)?;
-                    Ok::<_, BoxError>(response.map(Some))
-                };
-                let mut response = response.await.unwrap_or_else(|error| {
-                    tracing::error!("the service failed: {error}");
-                    status_only(StatusCode::INTERNAL_SERVER_ERROR)
-                });
-                if let Some(value) = alt_svc {
-                    response.headers_mut().entry(ALT_SVC).or_insert(value);
-                }
-                Ok::<_, Infallible>(response.map(|body| exchange.respond_with(body)))
-            }
+        let shared = Arc::new(Shared {
+            handshake: stream.handshake().clone(),
+            peer,
+            account: stream.account(),
+            activity: activity.clone(),
+            alt_svc,
+            is_intermediary,
         });
-
-        let io = TokioIo::new(WatchedStream::new(stream, activity.clone()));
+        let io = WatchedStream::new(stream, activity.clone());
         let watch = Watch { activity, limits: &limits, is_draining };
         let result = if is_http2 {
-            let window = |bytes: u64| bytes.min(i32::MAX as u64) as u32;
-            let connection = http2::Builder::new(StreamExecutor(limits.write_timeout))
-                .max_concurrent_streams(limits.bidirectional_streams as u32)
-                .max_header_list_size(limits.header_section)
-                .initial_stream_window_size(window(limits.stream_window))
-                .initial_connection_window_size(window(connection_window))
-                .max_send_buf_size(SEND_BUFFER)
-                .serve_connection(io, service);
+            // Boxed, as `Pin` would otherwise ask for a service that is `Unpin`.
+            let (executor, service) = (StreamExecutor(limits.write_timeout), Box::new(service));
+            let connection = http2::Connection::new(io, &limits, move |stream| {
+                let (shared, service, context) =
+                    (shared.clone(), S::clone(&service), shared.context());
+                let heads = context.heads.clone();
+                let answer = move |request| shared.answer(service, context, request, None);
+                executor.execute(stream.serve(heads, answer).map(drop));
+            });
             watch.run(connection, http2::Connection::graceful_shutdown).await
         } else {
-            let connection = http1::Builder::new()
+            let bypass = Bypass::default();
+            let io = TokioIo::new(bypass.wire(io));
+            let service = hyper::service::service_fn(move |request: Request<_>| {
+                let (context, version) = (shared.context(), request.version());
+                let heads = context.heads.clone();
+                let (request, refusal) = bypass.accept(request);
+                let answer = shared.clone().answer(service.clone(), context, request, refusal);
+                bypass.clone().serve(version, heads, answer).map(Ok::<_, Infallible>)
+            });
+            let connection = Builder::new()
                 .max_header_size(limits.header_section as usize)
                 .max_buf_size(http1_buffer)
                 .max_headers(MAX_FIELDS)
+                // Some programs look for a field in one spelling only.
+                .preserve_header_case(true)
+                .title_case_headers(true)
                 .serve_connection(io, service)
                 .with_upgrades();
-            watch.run(connection, http1::UpgradeableConnection::graceful_shutdown).await
+            watch.run(connection, UpgradeableConnection::graceful_shutdown).await
         };
         if let Err(error) = result {
             tracing::debug!("the TCP connection with {peer} ended: {error}");
         }
     }
+}
+
+/// One connection, as its requests see it.
+struct Shared {
+    handshake: Arc<Handshake>,
+    peer: SocketAddr,
+    account: Account,
+    activity: Activity,
+    alt_svc: Option<HeaderValue>,
+    is_intermediary: bool,
+}
+
+impl Shared {
+    fn context(&self) -> RequestContext {
+        RequestContext::new(self.handshake.clone(), self.peer, self.account.clone(), None)
+    }
+
+    async fn answer<S, B>(
+        self: Arc<Self>,
+        mut service: S,
+        context: RequestContext,
+        mut request: Request<Body>,
+        refusal: Option<StatusCode>,
+    ) -> Response<WatchedBody<B>>
+    where
+        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>>,
+    {
+        let exchange = Exchange::begin(self.activity.clone(), &request);
+        let response = async {
+            refusal.map_or(Ok(()), Err)?;
+            // H17: an earlier hop may have taken it from a replay.
+            let was_early = request.headers().contains_key(EARLY_DATA);
+            if was_early && !self.is_intermediary && !request.method().is_safe() {
+                return Err(StatusCode::TOO_EARLY);
+            }
+            request.extensions_mut().insert(context);
+            poll_fn(|cx| service.poll_ready(cx)).await.map_err(report)?;
+            Ok(service.call(request).await.map_err(report)?.map(Some))
+        };
+        let mut response = response.await.unwrap_or_else(status_only);
+        if let Some(value) = &self.alt_svc {
+            response.headers_mut().entry(ALT_SVC).or_insert_with(|| value.clone());
+        }
+        response.map(|body| exchange.respond_with(body))
+    }
+}
+
+fn report(error: impl Into<BoxError>) -> StatusCode {
+    tracing::error!("the service failed: {}", error.into());
+    StatusCode::INTERNAL_SERVER_ERROR
 }
 
 fn status_only<B>(status: StatusCode) -> Response<Option<B>> {

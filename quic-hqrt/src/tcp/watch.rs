@@ -21,7 +21,7 @@ pub(super) struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    pub(super) async fn run<C: Future<Output = hyper::Result<()>>>(
+    pub(super) async fn run<E: Into<BoxError>, C: Future<Output = Result<(), E>>>(
         mut self,
         connection: C,
         say_goodbye: fn(Pin<&mut C>),
@@ -36,7 +36,7 @@ impl Watch<'_> {
         }
     }
 
-    async fn until_over<C: Future<Output = hyper::Result<()>>>(
+    async fn until_over<E: Into<BoxError>, C: Future<Output = Result<(), E>>>(
         &mut self,
         mut connection: Pin<&mut C>,
         say_goodbye: fn(Pin<&mut C>),
@@ -48,7 +48,7 @@ impl Watch<'_> {
         };
         let has_expired = tokio::select! {
             biased;
-            result = &mut connection => return Ok(result?),
+            result = &mut connection => return result.map_err(Into::into),
             () = drain => false,
             () = self.activity.expired(self.limits) => true,
         };
@@ -62,7 +62,7 @@ impl Watch<'_> {
         self.activity.update(|record| record.last_progress = tokio::time::Instant::now());
         tokio::select! {
             biased;
-            result = connection => Ok(result?),
+            result = connection => result.map_err(Into::into),
             () = self.activity.expired(&limits) => Ok(()),
         }
     }
