@@ -1,20 +1,21 @@
 """Clients for each version of HTTP that are not ours, and that a test can drive step by step."""
 
+import re
 import socket
 import ssl
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from http.client import HTTPException, HTTPResponse
+from http.client import HTTPException, HTTPResponse, parse_headers
 from pathlib import Path
 from typing import Any
 
 import h2.connection
 import h2.events
 import h2.settings
-from aioquic.h3.connection import H3Connection
-from aioquic.h3.events import DataReceived, HeadersReceived
+from aioquic.h3.connection import H3Connection, HeadersState, Setting
+from aioquic.h3.events import DataReceived, H3Event, HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.events import QuicEvent, StreamDataReceived, StreamReset
 
@@ -31,10 +32,15 @@ class Reply:
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes = b""
     trailers: dict[str, str] = field(default_factory=dict)
+    # The 1xx responses before it.
+    informational: list["Reply"] = field(default_factory=list)
     is_whole: bool = False
     is_over: bool = False
 
     def take(self, lines: list[tuple[bytes, bytes]]) -> None:
+        if 100 <= self.status < 200:
+            self.informational.append(Reply(self.status, self.headers))
+            self.status, self.headers = 0, {}
         target = self.trailers if self.status else self.headers
         for name, value in ((name.decode().lower(), value.decode()) for name, value in lines):
             target[name] = f"{target[name]}\n{value}" if name in target else value
@@ -68,12 +74,16 @@ class Http1:
         length = {"content-length": str(len(body))} if body else {}
         fields = {"host": self.authority, **length, **(headers or {})}
         lines = [f"{method} {path} HTTP/1.1", *(f"{k}: {v}" for k, v in fields.items()), "", ""]
-        return self.exchange("\r\n".join(lines).encode() + body, method)
+        return self.exchange("\r\n".join(lines).encode(errors="surrogateescape") + body, method)
 
     def exchange(self, request: bytes, method: str = "GET") -> Reply:
         reply, response = Reply(is_over=True), HTTPResponse(self.socket, method=method)
         try:
             self.socket.sendall(request)
+            while re.match(rb"HTTP/1.1 10[^1]", response.fp.peek()):
+                status = int(response.fp.readline().split()[1])
+                fields = parse_headers(response.fp).items()
+                reply.informational.append(Reply(status, {k.lower(): v for k, v in fields}))
             response.begin()
             lines = [(":status", str(response.status)), *response.getheaders()]
             reply.take([(name.encode(), value.encode()) for name, value in lines])
@@ -136,7 +146,14 @@ class Multiplexed:
 
 def _lines(fields: Fields) -> list[tuple[bytes, bytes]]:
     pairs = ((name, line) for name, value in fields.items() for line in value.split("\n"))
-    return [(name.encode(), line.encode()) for name, line in pairs]
+    return [(name.encode(), line.encode(errors="surrogateescape")) for name, line in pairs]
+
+
+_HEADS = (
+    h2.events.InformationalResponseReceived,
+    h2.events.ResponseReceived,
+    h2.events.TrailersReceived,
+)
 
 
 class _Http2Connection(h2.connection.H2Connection):
@@ -200,7 +217,7 @@ class Http2(Multiplexed):
     def _handle(self, event: h2.events.Event) -> None:
         if isinstance(event, h2.events.ConnectionTerminated):
             self.has_goaway = True
-        elif isinstance(event, h2.events.ResponseReceived | h2.events.TrailersReceived):
+        elif isinstance(event, _HEADS):
             self.replies[event.stream_id].take(list(event.headers))
         elif isinstance(event, h2.events.DataReceived):
             self.replies[event.stream_id].body += event.data
@@ -224,8 +241,28 @@ class _ObservedConnection(Connection):
         return event
 
 
+class _Http3Connection(H3Connection):
+    def _get_local_settings(self) -> dict[int, int]:
+        limit = Http3.max_field_section_size
+        return super()._get_local_settings() | (
+            {Setting.MAX_FIELD_SECTION_SIZE: limit} if limit else {}
+        )
+
+    def _handle_request_or_push_frame(self, *arguments: Any, **named: Any) -> list[H3Event]:
+        """The library would take the head after a 1xx response for trailers."""
+        events = super()._handle_request_or_push_frame(*arguments, **named)
+        for event in events:
+            status = (
+                dict(event.headers).get(b":status") if isinstance(event, HeadersReceived) else b""
+            )
+            if status and status.startswith(b"1"):
+                named["stream"].headers_recv_state = HeadersState.INITIAL
+        return events
+
+
 class Http3(Multiplexed):
     protocol = "HTTP/3"
+    max_field_section_size: int | None = None
 
     _SERVER_CONTROL_STREAM = 3
     _GOAWAY = 7
@@ -241,7 +278,7 @@ class Http3(Multiplexed):
         self.quic = _ObservedConnection(self._udp, HYBRID, configuration=settings)
         self.quic.observe = self._observe
         self.quic.connect(("127.0.0.1", port), time.monotonic())
-        self.http = self.quic.http = H3Connection(self.quic)
+        self.http = self.quic.http = _Http3Connection(self.quic)
         self.until(lambda: self.http.received_settings is not None or self.is_closed)
 
     def send_fields(self, stream: int | None, fields: Fields, is_last: bool) -> int:

@@ -112,6 +112,11 @@ def origin():
 
 
 @pytest.fixture
+def proxy(serve, origin):
+    return lambda *flags: serve("--proxy", origin.url, *flags)
+
+
+@pytest.fixture
 def config(tmp_path):
     """Writes the configuration file, beside `root`."""
 

@@ -37,6 +37,8 @@ class Seen:
     # Lower-case names. Repeated lines are joined by a newline.
     headers: dict[str, str]
     connection: int
+    # As they were spelt, in order.
+    names: list[str]
     body: bytes = b""
     trailers: list[str] = field(default_factory=list)
     is_complete: bool = False
@@ -58,6 +60,11 @@ class Origin(socketserver.ThreadingTCPServer):
         self.url = f"{'https' if tls else 'http'}://{self.address}"
         self.seen: list[Seen] = []
         self.pages: dict[str, str] = {}
+        # By path: pieces that are written as they are, and pauses in seconds.
+        self.scripts: dict[str, list[bytes | float]] = {}
+        # The same, before the request's body is read.
+        self.early_scripts: dict[str, list[bytes | float]] = {}
+        self.closed_connections: list[int] = []
         self.refuses_early_data = False
         # Lets `/wait` and `/stream` go on.
         self.release = threading.Event()
@@ -83,6 +90,8 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     server: Origin
     _has_answered = False
+    _user = ""
+    _is_challenged = False
 
     def log_message(self, *_: Any) -> None:
         pass
@@ -90,19 +99,26 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         with contextlib.suppress(OSError):
             super().handle()
+        self.server.closed_connections.append(self.client_address[1])
 
     def _answer(self) -> None:
         headers = {name.lower(): "\n".join(self.headers.get_all(name, [])) for name in self.headers}
-        seen = Seen(self.command, self.path, headers, self.client_address[1])
+        seen = Seen(self.command, self.path, headers, self.client_address[1], self.headers.keys())
         self.server.seen.append(seen)
-        self._read_body(seen)
         path = self.path.partition("?")[0]
+        if path in self.server.early_scripts:
+            return self._play(self.server.early_scripts[path])
+        self._read_body(seen)
         is_second = self._has_answered
         self._has_answered = True
         if not seen.is_complete or (path == "/only-first" and is_second):
             self.close_connection = True
         elif self.server.refuses_early_data and "early-data" in headers:
             self._send(425, b"")
+        elif path in self.server.scripts:
+            self._play(self.server.scripts[path])
+        elif path == "/account":
+            self._log_in(headers.get("authorization", ""))
         elif path in _RAW:
             self.close_connection = True
             self.wfile.write(_RAW[path])
@@ -115,8 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(_CHUNKED + b"\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(page), page))
         elif path == "/endless":
             self._pour()
-        elif path == "/websocket" and headers.get("upgrade") == "websocket":
-            self._echo()
+        elif path == "/websocket" and "upgrade" in headers:
+            self._echo(headers["upgrade"])
         else:
             if path == "/wait":
                 self.server.release.wait(PATIENCE)
@@ -124,8 +140,29 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = _answer
 
-    def _send(self, status: int, body: bytes) -> None:
+    def _play(self, script: list[bytes | float]) -> None:
+        """An empty piece closes the connection."""
+        for step in script:
+            if not isinstance(step, bytes):
+                self.server.release.wait(step)
+            elif not self.wfile.write(step):
+                self.close_connection = True
+
+    def _log_in(self, credentials: str) -> None:
+        """As in NTLM: `SCHEME hello` and then `SCHEME USER`, for the rest of the connection."""
+        word = credentials.partition(" ")[2]
+        if word:
+            self._user = word if self._is_challenged else ""
+        self._is_challenged = word == "hello"
+        if self._user:
+            self._send(200, self._user.encode())
+        else:
+            self._send(401, b"Who are you?", "NTLM challenge" if self._is_challenged else "NTLM")
+
+    def _send(self, status: int, body: bytes, challenge: str = "") -> None:
         self.send_response(status)
+        if challenge:
+            self.send_header("WWW-Authenticate", challenge)
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -139,9 +176,10 @@ class _Handler(BaseHTTPRequestHandler):
         for _ in range(1 << 14):
             self.server.bytes_poured += self.wfile.write(bytes(1 << 16))
 
-    def _echo(self) -> None:
+    def _echo(self, protocol: str) -> None:
         self.close_connection = True
-        self.wfile.write(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+        head = f"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: {protocol}\r\n\r\n"
+        self.wfile.write(head.encode())
         while data := self.connection.recv(4096):
             self.wfile.write(data)
 

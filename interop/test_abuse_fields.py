@@ -54,6 +54,7 @@ MALFORMED = {
     "another host": [*TARGET, ("host", "other")],
     "late pseudo-header": [METHOD, SCHEME, AUTHORITY, ("a", "b"), PATH],
     "upper-case pseudo-header": [(":Method", "GET"), SCHEME, AUTHORITY, PATH],
+    "upper case beside an odd target": [*target("/api/x?<"), ("X", "1")],
     **{f"repeated {field[0]}": [*TARGET, field] for field in TARGET},
     **{name: [*TARGET, (name, "200")] for name in [":status", ":protocol", ":other", ":"]},
     **{
@@ -159,7 +160,7 @@ def test_bad_trailers_leave_the_origins_request_unfinished(site):
         assert (answer if expected == 400 else peer.end()) == expected, name
     assert site.origin.whole == []
     assert site.peer().ask(start + good) == 200, "control"
-    assert any(link.raw.endswith(b"body\r\n0\r\nx: 1\r\n\r\n") for link in site.origin.links)
+    assert any(link.raw.endswith(b"body\r\n0\r\nX: 1\r\n\r\n") for link in site.origin.links)
 
 
 def test_a_length_that_is_not_one_number_is_malformed(site):
@@ -173,7 +174,7 @@ def test_a_length_that_is_not_one_number_is_malformed(site):
     assert outcomes == dict.fromkeys(cases, Reset(Code.MESSAGE_ERROR))
     assert site.origin.raw == b""
     assert peer.ask(request(["3", "03"])) == 200, "control"
-    assert site.origin.raw.count(b"content-length") == 1
+    assert site.origin.raw.count(b"Content-Length") == 1
 
 
 @pytest.mark.parametrize("method", ["POST", "GET"])

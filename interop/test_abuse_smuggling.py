@@ -15,9 +15,9 @@ INJECTION = " HTTP/1.1\r\n\r\nGET /hidden"
 LENGTH = ("content-length", str(len(HIDDEN)))
 
 ADDED = (
-    b"host: localhost\r\nx-forwarded-for: 127.0.0.1\r\nx-forwarded-proto: https\r\n"
-    b'x-forwarded-host: localhost\r\nforwarded: for=127.0.0.1;host="localhost";proto=https\r\n'
-    b"via: 3 hqrt\r\n"
+    b"Host: localhost\r\nX-Forwarded-For: 127.0.0.1\r\nX-Forwarded-Proto: https\r\n"
+    b'X-Forwarded-Host: localhost\r\nForwarded: for=127.0.0.1;host="localhost";proto=https\r\n'
+    b"Via: 3 hqrt\r\n"
 )
 
 
@@ -52,6 +52,7 @@ def test_nothing_breaks_out_of_the_request_line_or_a_field(site):
     cases = [
         *(target("/api/x" + text) for text in breaks),
         *(target("/api/x?q" + text) for text in breaks),
+        *(target("/api/x?<" + text) for text in breaks),
         *(target("/api/x", "GET" + text) for text in [*breaks, " /hidden"]),
         *(target("/api/x", authority="localhost" + text) for text in [*breaks, '";for="1', "/x"]),
         *([*target("/api/x"), ("x", "a" + text)] for text in [INJECTION, "\n\n", "\r\n b"]),
@@ -107,20 +108,33 @@ def test_an_underscore_brings_no_second_framing(site, alias):
     body = b"0\r\n\r\n" + HIDDEN
     fields = [("content-length", str(len(body))), alias, ("other_name", "kept")]
     assert site.peer().ask(post("/api/x", *fields) + data(body)) == 200
-    assert alias[0].encode() not in site.origin.raw
-    assert b"other_name: kept" in site.origin.raw, "control"
+    assert alias[0].encode() not in site.origin.raw.lower()
+    assert b"Other_name: kept" in site.origin.raw, "control"
     assert site.origin.begun == ["/api/x"]
 
 
-@pytest.mark.parametrize("fields", [[LENGTH], [LENGTH, ("te", "trailers")], []], ids=len)
+@pytest.mark.parametrize(
+    "fields",
+    [[LENGTH], [LENGTH, ("te", "trailers")], [], [LENGTH, ("authorization", "NTLM a")]],
+    ids=["length", "te", "chunks", "login"],
+)
 def test_a_body_that_the_origin_does_not_expect_is_the_last_on_its_connection(site, fields):
-    peer, methods = site.peer(), ["GET", "HEAD", "DELETE", "OPTIONS", "TRACE"]
+    peer, methods = site.peer(), ["GET", "HEAD", "DELETE", "OPTIONS", "TRACE", "POST", "PUT"]
     for method in methods:
         assert (
             peer.ask(section(*target("/api/ignores-body", method), *fields) + data(HIDDEN)) == 200
         )
     check_next_requests_get_their_own_answers(site)
-    assert [link.begun for link in site.origin.links[:5]] == [["/api/ignores-body"]] * 5
+    assert [link.begun for link in site.origin.links[:7]] == [["/api/ignores-body"]] * 7
+
+
+@pytest.mark.parametrize("start", [b"\r\n", b"x" * 100_000 + b"\n"], ids=["soon", "late"])
+@pytest.mark.parametrize("hidden", [HIDDEN, b"GET\t/hidden\n\n", b"GET /hidden?"], ids=len)
+def test_no_form_of_request_in_an_unread_body_runs(site, start, hidden):
+    peer, body = site.peer(), start.lstrip() + hidden
+    peer.ask(post("/api/ignores-body", ("content-length", str(len(body)))) + data(body))
+    check_next_requests_get_their_own_answers(site)
+    assert site.origin.links[0].begun == ["/api/ignores-body"]
 
 
 def test_control_other_requests_share_connections(site):
@@ -135,7 +149,7 @@ def test_trailers_bring_no_framing_and_no_claims(site):
     names = ["content-length", "content_length", "host", "x-forwarded-for", "client-cert", "x"]
     trailers = section(*((name, "7") for name in names), ("unannounced", "7"))
     assert site.peer().ask(post("/api/x", ("trailer", ",".join(names))) + trailers) == 200
-    assert site.origin.raw.endswith(b"\r\n\r\n0\r\nx: 7\r\n\r\n")
+    assert site.origin.raw.endswith(b"\r\n\r\n0\r\nX: 7\r\n\r\n")
 
 
 @pytest.mark.parametrize("path", ["/api/x", "/api/early"])
@@ -212,5 +226,5 @@ def test_a_clients_own_early_data_mark_only_makes_the_proxy_more_careful(site):
         assert peer.ask(post("/api/x", ("early-data", value)) + data(b"a")) == 425
     assert site.origin.raw == b""
     assert peer.ask(get("/api/x", ("early-data", "1"))) == 200
-    assert b"\r\nearly-data: 1\r\n" in site.origin.raw
+    assert b"\r\nEarly-Data: 1\r\n" in site.origin.raw
     assert peer.ask(post("/api/x") + data(b"a")) == 200, "control"

@@ -1,5 +1,6 @@
 """`hqrt serve --proxy`, apart from early data."""
 
+import functools
 import random
 import socket
 import time
@@ -9,11 +10,6 @@ import pytest
 from clients import Http1, Http2, Http3
 from origin import Origin
 from program import eventually
-
-
-@pytest.fixture
-def proxy(serve, origin):
-    return lambda *flags: serve("--proxy", origin.url, *flags)
 
 
 def test_requests_cross_whole_on_one_pooled_connection(proxy, origin, connect, any_http):
@@ -75,7 +71,7 @@ def test_trailers_reach_an_http1_client_that_asks(proxy, connect):
     client.socket.sendall(
         b"GET /trailers HTTP/1.1\r\nHost: localhost\r\nTE: trailers\r\nConnection: close\r\n\r\n"
     )
-    assert client.socket.makefile("rb").read().endswith(b"0\r\nx-sum: 42\r\n\r\n")
+    assert client.socket.makefile("rb").read().endswith(b"0\r\nX-Sum: 42\r\n\r\n")
 
 
 def test_both_directions_stream(proxy, origin, connect, multiplexed):
@@ -182,6 +178,30 @@ def test_a_slow_upload_is_not_the_origins_fault(proxy, connect):
     time.sleep(1.5)
     client.send(slow, b"late", is_last=True)
     assert (client.finish(slow).status, client.finish(stalled).status) == (200, 408)
+
+
+def test_an_upload_that_trickles_is_408(proxy, connect):
+    client = connect(Http2, proxy("--limit", "body_timeout=1s"))
+    trickle, steady = (client.begin("/", method="POST", is_all=False) for _ in range(2))
+    for _ in range(15):
+        client.send(trickle, b"a")
+        client.send(steady, bytes(300))
+        time.sleep(0.1)
+    for stream in [trickle, steady]:
+        client.send(stream, b"", is_last=True)
+    assert (client.finish(trickle).status, client.finish(steady).status) == (408, 200)
+
+
+def test_one_address_cannot_keep_origin_requests_from_another(proxy, origin, connect, monkeypatch):
+    server = proxy("--limit", "origin_requests=4")
+    greedy = connect(Http2, server)
+    for _ in range(4):
+        greedy.begin("/wait")
+    eventually(lambda: len(origin.seen) == 4)
+    assert connect(Http1, server).request("/").status == 503
+    dial = functools.partial(socket.create_connection, source_address=("127.0.0.2", 0))
+    monkeypatch.setattr(socket, "create_connection", dial)
+    assert connect(Http1, server).request("/").status == 200
 
 
 def test_limits_on_bodies_and_on_requests_in_progress(proxy, origin, connect):

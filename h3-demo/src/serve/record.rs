@@ -1,6 +1,5 @@
 //! What is noted about one request, for the access log and the metrics, however it ends.
 
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -11,7 +10,6 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, REFERER, USER_AGENT};
 use http::{HeaderValue, Method, Request, StatusCode, Uri, Version};
 use http_body::{Body as _, Frame, SizeHint};
-use quic_hqrt::Handshake;
 use quic_hqrt::http3::RequestContext;
 
 use super::log_line::Line;
@@ -27,8 +25,7 @@ const CLIENT_LEFT: u16 = 499;
 pub(super) struct Record {
     log: AccessLog,
     start: Instant,
-    handshake: Arc<Handshake>,
-    client: SocketAddr,
+    context: RequestContext,
     site: Option<Arc<str>>,
     host: Option<String>,
     method: Method,
@@ -56,8 +53,7 @@ impl Record {
         Self {
             log,
             start: Instant::now(),
-            handshake: context.handshake.clone(),
-            client: context.remote_address,
+            context: context.clone(),
             site: site.map(|site| site.label.clone()),
             host: host.map(Into::into),
             method: request.method().clone(),
@@ -91,6 +87,10 @@ impl Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
+        if let Some(status) = self.context.substituted_status() {
+            self.status = status.as_u16();
+            self.cause = Some("the response's head is larger than the client takes".into());
+        }
         let protocol = match self.version {
             Version::HTTP_3 => "HTTP/3",
             Version::HTTP_2 => "HTTP/2",
@@ -101,7 +101,8 @@ impl Drop for Record {
         let is_complete = self.is_complete || self.promised_bytes == Some(self.bytes);
         let error =
             self.cause.as_deref().or((!is_complete).then_some("the client left or stalled"));
-        let Self { client, method, status, was_early, .. } = &*self;
+        let Self { context, method, status, was_early, .. } = &*self;
+        let client = context.remote_address;
         tracing::debug!(
             "{client} {method} {path} {status}{}{}",
             if *was_early { " (early)" } else { "" },
@@ -133,7 +134,7 @@ impl Drop for Record {
                 .as_ref()
                 .and_then(|url| text(url).split('?').next().map(Into::into)),
             error,
-            ..Line::about(&self.handshake, *client)
+            ..Line::about(&context.handshake, client)
         });
     }
 }

@@ -1,14 +1,15 @@
 //! Which fields cross the proxy, and which it adds.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::header::{
-    ALT_SVC, CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, TE, TRAILER,
-    TRANSFER_ENCODING, UPGRADE, VIA,
+    ALT_SVC, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, TE,
+    TRAILER, TRANSFER_ENCODING, UPGRADE, VIA, WWW_AUTHENTICATE,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
 use quic_hqrt::http3::EARLY_DATA;
 
 use super::{Client, Origin};
@@ -26,7 +27,15 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
-const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+/// How the names begin of the schemes that authenticate a connection, and not a request.
+const CONNECTION_SCHEMES: [&str; 4] = ["ntlm", "nego", "kerberos", "pku2u"];
+
+/// Likewise, of the protocols in which a client could send requests past the routes.
+const HTTP_PROTOCOLS: [&str; 3] = ["h2", "http", "tls"];
+
+const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+const PERSISTENT_AUTH: HeaderName = HeaderName::from_static("persistent-auth");
+pub(super) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
@@ -42,22 +51,69 @@ fn has_token(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {
     tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted.as_bytes()))
 }
 
-/// Only WebSocket: an upgrade to h2c would be a tunnel past the routes.
-pub(super) fn is_websocket(headers: &HeaderMap) -> bool {
-    has_token(headers, CONNECTION, "upgrade") && has_token(headers, UPGRADE, "websocket")
+fn begins_with_any(token: &[u8], starts: &[&str]) -> bool {
+    let has = |start: &&str| {
+        token.get(..start.len()).is_some_and(|part| part.eq_ignore_ascii_case(start.as_bytes()))
+    };
+    starts.iter().any(has)
 }
 
-pub(super) fn mark_websocket(headers: &mut HeaderMap) {
-    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
-    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+/// The protocols of a message that asks for a switch or makes one, unless any is a form of HTTP.
+pub(super) fn upgrade(headers: &HeaderMap) -> Option<HeaderValue> {
+    let is_allowed = has_token(headers, CONNECTION, "upgrade")
+        && !tokens(headers, UPGRADE).any(|name| begins_with_any(name, &HTTP_PROTOCOLS));
+    headers.get(UPGRADE).filter(|_| is_allowed).cloned()
 }
 
-/// RFC 9110 §9.3.1: an origin may leave such a request's body unread, and then take it for the next
-/// request. So there is no next request on that connection.
-pub(super) fn isolate_unexpected_body(headers: &mut HeaderMap, method: &Method) {
-    if [Method::GET, Method::HEAD, Method::DELETE, Method::OPTIONS, Method::TRACE].contains(method)
-    {
-        join(headers, CONNECTION, ", ", Some("close"));
+pub(super) fn mark_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {
+    headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(UPGRADE, protocols);
+}
+
+pub(super) fn mark_last(headers: &mut HeaderMap) {
+    join(headers, CONNECTION, ", ", Some("close"));
+}
+
+/// Whether the origin may take the later requests of this one's connection for the same user's.
+pub(super) fn logs_connection_in(request: &HeaderMap) -> bool {
+    tokens(request, AUTHORIZATION).any(|scheme| begins_with_any(scheme, &CONNECTION_SCHEMES))
+}
+
+/// Whether the origin offers such a login, or says that it has taken one.
+pub(super) fn has_connection_login(response: &HeaderMap) -> bool {
+    tokens(response, WWW_AUTHENTICATE).any(|scheme| begins_with_any(scheme, &CONNECTION_SCHEMES))
+        || has_token(response, PERSISTENT_AUTH, "true")
+}
+
+/// How long the origin says that it keeps an idle connection.
+pub(super) fn keep_alive_timeout(response: &HeaderMap) -> Option<Duration> {
+    tokens(response, KEEP_ALIVE).find_map(|parameter| {
+        let (name, value) = str::from_utf8(parameter).ok()?.split_once('=')?;
+        let seconds = value.trim().trim_matches('"').parse().ok()?;
+        name.trim().eq_ignore_ascii_case("timeout").then(|| Duration::from_secs(seconds))
+    })
+}
+
+/// RFC 9110 §9.3.1: an origin may well leave the body of such a request unread.
+pub(super) fn expects_no_body(method: &Method) -> bool {
+    [Method::GET, Method::HEAD, Method::DELETE, Method::OPTIONS, Method::TRACE].contains(method)
+}
+
+pub(super) fn expects_body(method: &Method) -> bool {
+    [Method::POST, Method::PUT, Method::PATCH, Method::QUERY].contains(method)
+}
+
+/// Says how the body ends, where the client's own fields do not.
+pub(super) fn frame_body(headers: &mut HeaderMap, method: &Method, is_empty: bool) {
+    if headers.contains_key(CONTENT_LENGTH) {
+        return;
+    }
+    if !is_empty {
+        // Left to itself, hyper would drop such a body from a GET.
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    } else if expects_body(method) {
+        // RFC 9110 §8.6. Some origins answer 411 without it.
+        headers.insert(CONTENT_LENGTH, 0.into());
     }
 }
 
@@ -71,10 +127,12 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
-    if let Some(length) = headers.get(CONTENT_LENGTH).cloned() {
-        // Equal copies are allowed, and not every reader takes them.
-        headers.insert(CONTENT_LENGTH, length);
-    }
+    // Equal copies are allowed, and not every reader takes them (RFC 9110 §8.6).
+    let length = tokens(headers, CONTENT_LENGTH).next();
+    match length.and_then(|length| str::from_utf8(length).ok()?.parse::<u64>().ok()) {
+        Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+        None => headers.remove(CONTENT_LENGTH),
+    };
     let named = tokens(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
     // RFC 8470 §5.1: nobody removes Early-Data.
     for name in named.filter(|name| name != EARLY_DATA).collect::<Vec<_>>() {
@@ -110,7 +168,7 @@ pub(super) fn prepare_request(
     let wants_trailers = has_token(headers, TE, "trailers");
     remove_hop_by_hop(headers);
     remove_claims(headers, client.is_trusted);
-    // The body is sent without waiting.
+    // The client is asked for its body at once, and the origin gets it without waiting.
     headers.remove(EXPECT);
     if headers.contains_key(TRAILER) {
         // HTTP/1.1 has room for trailers only after chunks.
@@ -126,7 +184,10 @@ pub(super) fn prepare_request(
     let asked_for = client.authority.map(|authority| authority.as_str());
     let host = asked_for.filter(|_| origin.preserves_host).unwrap_or(origin.authority.as_str());
     headers.remove(HOST);
+    // RFC 9110 §7.2: it comes first.
+    let others = std::mem::replace(headers, HeaderMap::with_capacity(headers.keys_len() + 8));
     headers.extend(HeaderValue::try_from(host).map(|host| (HOST, host)));
+    headers.extend(others);
 
     let address = client.context.remote_address.ip();
     join(headers, X_FORWARDED_FOR, ", ", Some(&address.to_string()));
@@ -153,8 +214,12 @@ pub(super) fn prepare_request(
     }
 }
 
-pub(super) fn prepare_response(headers: &mut HeaderMap) {
+pub(super) fn prepare_response(headers: &mut HeaderMap, status: StatusCode) {
     remove_hop_by_hop(headers);
+    if matches!(status.as_u16(), ..200 | 204 | 304) {
+        // There is no body, and some clients would wait for one.
+        headers.remove(CONTENT_LENGTH);
+    }
     // It would name a port of the origin's.
     headers.remove(ALT_SVC);
 }

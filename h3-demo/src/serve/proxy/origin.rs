@@ -2,21 +2,23 @@
 
 use std::fmt;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use axum::BoxError;
-use futures_util::future::BoxFuture;
+use bytes::Bytes;
+use http::Uri;
+use http::request::Parts;
 use http::uri::{Authority, Scheme};
-use http::{Extensions, Uri};
-use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
-use hyper_util::rt::TokioIo;
-use quic_hqrt::{ClientConfigBuilder, SetupError, tcp};
-use tokio::io::{AsyncRead, AsyncWrite};
+use hyper_util::client::legacy::connect::HttpConnector;
+use quic_hqrt::http3::RequestTarget;
+use quic_hqrt::tcp;
 use tower_service::Service;
+
+use super::link::Socket;
+use super::pool::Connection;
+
+const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Origin {
     scheme: Scheme,
@@ -56,94 +58,46 @@ impl Origin {
         self.scheme == Scheme::HTTPS
     }
 
-    pub(super) fn uri_for(&self, asked: &Uri, after_route: &str) -> http::Result<Uri> {
-        let path = if self.strips_path { after_route } else { asked.path() };
-        let mut target = format!("{}{path}", self.base);
-        if target.is_empty() {
-            target.push('/');
+    /// The target of the request to the origin, which keeps the client's bytes.
+    pub(super) fn target_for(&self, request: &Parts, after_route: &str) -> Bytes {
+        let parsed = request.uri.path_and_query().map_or("/", |target| target.as_str()).as_bytes();
+        let mut asked = request.extensions.get().map_or(parsed, RequestTarget::as_bytes);
+        if self.strips_path {
+            // `after_route` may be escaped where the client's is not, but it has the same slashes.
+            let end = asked.iter().position(|byte| *byte == b'?').unwrap_or(asked.len());
+            let slashes = (0..end).rev().filter(|index| asked[*index] == b'/');
+            asked = &asked[slashes.take(after_route.matches('/').count()).last().unwrap_or(end)..];
         }
-        if let Some(query) = asked.query() {
-            target.extend(["?", query]);
-        }
+        let root = if self.base.is_empty() && !asked.starts_with(b"/") { "/" } else { &self.base };
+        [root.as_bytes(), asked].concat().into()
+    }
+
+    /// `tls` is for an `https://` origin.
+    pub(super) async fn dial(
+        &self,
+        tls: Option<&tcp::Connector>,
+        timeout: Duration,
+    ) -> Result<Connection, BoxError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(TCP_KEEPALIVE));
         let uri = Uri::builder().scheme(self.scheme.clone()).authority(self.authority.clone());
-        uri.path_and_query(target).build()
+        let uri = uri.path_and_query("/").build()?;
+        let dialling = async {
+            let socket = tcp.call(uri).await?.into_inner();
+            let socket: Box<dyn Socket> = match tls {
+                Some(tls) => Box::new(tls.connect(self.authority.host(), socket).await?),
+                None => Box::new(socket),
+            };
+            Ok(Connection::over(socket).await?)
+        };
+        tokio::time::timeout(timeout, dialling).await.map_err(io::Error::from)?
     }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}{}", self.scheme, self.authority, self.base)
-    }
-}
-
-#[derive(Clone)]
-pub(super) struct Dialer {
-    tcp: HttpConnector,
-    tls: Option<tcp::Connector>,
-    timeout: Duration,
-}
-
-impl Dialer {
-    pub(super) fn new(
-        origin: &Origin,
-        tls: ClientConfigBuilder,
-        timeout: Duration,
-    ) -> Result<Self, SetupError> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(Duration::from_secs(60)));
-        let tls = origin.is_https().then(|| tcp::Connector::new(tls, &["http/1.1"])).transpose()?;
-        Ok(Self { tcp, tls, timeout })
-    }
-
-    async fn dial(mut self, uri: Uri) -> Result<Box<dyn Link>, BoxError> {
-        let socket = self.tcp.call(uri.clone()).await?.into_inner();
-        Ok(match self.tls {
-            Some(tls) => Box::new(tls.connect(uri.host().unwrap_or_default(), socket).await?),
-            None => Box::new(socket),
-        })
-    }
-}
-
-impl Service<Uri> for Dialer {
-    type Response = TokioIo<Box<dyn Link>>;
-    type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.tcp.poll_ready(cx).map_err(Into::into)
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let dialling = tokio::time::timeout(self.timeout, self.clone().dial(uri));
-        Box::pin(async { dialling.await.map_err(io::Error::from)?.map(TokioIo::new) })
-    }
-}
-
-/// A connection to an origin, with or without TLS.
-pub(super) trait Link: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Link for T {}
-
-impl Connection for Box<dyn Link> {
-    fn connected(&self) -> Connected {
-        Connected::new().extra(HasAnswered::default())
-    }
-}
-
-/// Tells a pooled connection, which the origin may have closed as we wrote, from a new one.
-#[derive(Clone, Default)]
-pub(super) struct HasAnswered(Arc<AtomicBool>);
-
-impl HasAnswered {
-    pub(super) fn note(response: &Extensions) {
-        response.get::<Self>().inspect(|flag| flag.0.store(true, Ordering::Relaxed));
-    }
-
-    pub(super) fn on(connection: &Connected) -> bool {
-        let mut extras = Extensions::new();
-        connection.get_extras(&mut extras);
-        extras.get::<Self>().is_some_and(|flag| flag.0.load(Ordering::Relaxed))
     }
 }

@@ -1,4 +1,4 @@
-//! A WebSocket's bytes, both ways.
+//! The bytes of a WebSocket, or of another protocol that both sides have switched to.
 
 use std::io;
 use std::time::Duration;

@@ -1,5 +1,7 @@
 //! A request's body on its way to the origin, and whose turn it is to move.
 
+use std::future::poll_fn;
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -7,26 +9,37 @@ use std::time::Duration;
 
 use axum::BoxError;
 use axum::body::Body;
-use bytes::Bytes;
-use http::StatusCode;
+use bytes::{Bytes, BytesMut};
+use http::{HeaderMap, StatusCode};
 use http_body::{Body as _, Frame};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::{LengthLimitError, Limited};
+use quic_hqrt::budget::{Account, Memory};
 use tokio::sync::watch;
-use tokio::time::Instant;
-use tower_http::timeout::{TimeoutBody, TimeoutError};
+use tokio::time::{Instant, timeout};
 
-use super::fields;
+use super::pace::Pace;
+use super::pool::BUFFER;
+use super::{Refusal, fields};
 use crate::serve::reply::{self, Response};
 use crate::serve::settings::ServerLimits;
 
+/// A body that is this small and comes this soon is read whole before the request leaves.
+const SMALL: usize = 64 << 10;
+const SOON: Duration = Duration::from_millis(50);
+
 pub(super) struct Upload {
-    /// Read ahead, to learn whether there is a body.
-    first: Option<Frame<Bytes>>,
-    rest: Option<Pin<Box<Limited<TimeoutBody<Body>>>>>,
+    /// What has been read ahead.
+    first: Bytes,
+    rest: Option<Limited<Body>>,
+    pace: Pace,
+    /// What has come, of which hyper may hold a buffer's worth and a piece.
+    received: usize,
+    buffers: Memory,
+    trailers: Option<HeaderMap>,
     /// What Content-Length still promises.
     remaining: Option<u64>,
     /// The piece that would complete it. It waits for the end, in case the body turns out longer.
-    last: Option<Frame<Bytes>>,
+    last: Option<Bytes>,
     pub(super) progress: Progress,
     /// hyper drops a body that has ended, and `progress` learns of that through this.
     _presence: watch::Receiver<Turn>,
@@ -45,8 +58,12 @@ impl Upload {
     pub(super) fn empty() -> Self {
         let (turn, _presence) = watch::channel(Turn::Origin { since: Instant::now() });
         Self {
-            first: None,
+            first: Bytes::new(),
             rest: None,
+            pace: Pace::default(),
+            received: 0,
+            buffers: Memory::default(),
+            trailers: None,
             remaining: None,
             last: None,
             progress: Progress(Arc::new(turn)),
@@ -54,45 +71,113 @@ impl Upload {
         }
     }
 
-    pub(super) fn new(body: Body, limits: &ServerLimits) -> Self {
-        let has_more = !body.is_end_stream();
-        let remaining = body.size_hint().exact();
-        let body = Limited::new(TimeoutBody::new(limits.body_timeout, body), limits.body_size);
-        Self { rest: has_more.then(|| Box::pin(body)), remaining, ..Self::empty() }
+    pub(super) fn new(body: Body, limits: &ServerLimits, account: &Account) -> Self {
+        Self {
+            remaining: body.size_hint().exact(),
+            rest: (!body.is_end_stream()).then(|| Limited::new(body, limits.body_size)),
+            pace: Pace::new(limits),
+            buffers: account.memory(0),
+            ..Self::empty()
+        }
     }
 
     /// Waits for the first piece or the end. In HTTP/3 nothing else says that there is no body.
-    pub(super) async fn look_ahead(&mut self) {
-        self.first = self.frame().await.and_then(Result::ok);
+    pub(super) async fn look_ahead(&mut self) -> Result<(), Refusal> {
+        if let Some(Ok(piece)) = poll_fn(|cx| self.poll_client(cx)).await {
+            self.first = piece;
+        }
+        self.progress.failure().map_or(Ok(()), |failure| Err(failure.into()))
+    }
+
+    /// Reads a small body whole. It does not wait long, as the sender may be waiting for the response.
+    pub(super) async fn read_ahead(&mut self) -> Result<(), Refusal> {
+        if self.rest.is_none() || self.remaining.is_some_and(|bytes| bytes > SMALL as u64) {
+            return Ok(());
+        }
+        let mut all = BytesMut::from(&self.first[..]);
+        let reading = async {
+            while all.len() <= SMALL
+                && let Some(Ok(piece)) = poll_fn(|cx| self.poll_client(cx)).await
+            {
+                all.extend_from_slice(&piece);
+            }
+        };
+        let _ = timeout(SOON, reading).await;
+        self.first = all.freeze();
+        if let Some(failure) = self.progress.failure() {
+            return Err(failure.into());
+        }
+        self.progress.0.send_replace(Turn::Origin { since: Instant::now() });
+        Ok(())
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.first.is_none() && self.rest.is_none()
+        self.first.is_empty() && self.rest.is_none() && self.trailers.is_none()
     }
 
-    fn poll_client(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    /// Whether an origin that leaves it unread, or some of it, could find a request line in it.
+    pub(super) fn could_pass_for_a_request(&self) -> bool {
+        let is_target_or_version = |word: &[u8]| {
+            word.starts_with(b"/") || word.get(..4).is_some_and(|w| w.eq_ignore_ascii_case(b"http"))
+        };
+        // RFC 9112 §3: what a lenient parser takes for a space.
+        let mut words = self.first.split(|byte| matches!(byte, b'\t'..=b'\r' | b' '));
+        self.rest.is_some() || self.trailers.is_some() || words.any(is_target_or_version)
+    }
+
+    /// A second one, if all of it is here.
+    pub(super) fn try_clone(&self) -> Option<Self> {
+        let Self { first, rest: None, trailers, progress, _presence, .. } = self else {
+            return None;
+        };
+        Some(Self {
+            first: first.clone(),
+            rest: None,
+            trailers: trailers.clone(),
+            pace: Pace::default(),
+            received: 0,
+            buffers: Memory::default(),
+            remaining: None,
+            last: None,
+            progress: progress.clone(),
+            _presence: _presence.clone(),
+        })
+    }
+
+    /// The client's next piece. `progress` is told of a failure.
+    fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, BoxError>>> {
         while let Some(rest) = &mut self.rest {
             self.progress.0.send_replace(Turn::Client);
-            let frame = ready!(rest.as_mut().poll_frame(cx)).transpose()?;
-            let size = frame.as_ref().and_then(Frame::data_ref).map(|data| data.len() as u64);
-            match (size, &mut self.remaining) {
-                (Some(0), _) => (),
-                (Some(size), Some(remaining)) if size >= *remaining => self.last = frame,
-                (Some(size), remaining) => {
-                    *remaining = remaining.map(|bytes| bytes - size);
-                    return Poll::Ready(frame.map(Ok));
+            let frame = match Pin::new(rest).poll_frame(cx) {
+                Poll::Ready(frame) => frame.transpose(),
+                Poll::Pending => {
+                    ready!(self.pace.poll_overdue(cx));
+                    Err(io::Error::new(io::ErrorKind::TimedOut, "it came too slowly").into())
                 }
-                (None, _) => {
-                    // Trailers, or nothing.
-                    (self.first, self.rest) = (frame, None);
-                    return Poll::Ready(self.last.take().or_else(|| self.first.take()).map(Ok));
+            };
+            let frame = frame.inspect_err(|error| self.progress.note_failure(error))?;
+            let size = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
+            self.pace.note(size);
+            self.received = self.received.saturating_add(size);
+            self.buffers.resize(self.received.min(BUFFER + size));
+            match (frame.map(Frame::into_data), &mut self.remaining) {
+                (Some(Ok(data)), _) if data.is_empty() => (),
+                (Some(Ok(data)), Some(remaining)) if data.len() as u64 >= *remaining => {
+                    self.last = Some(data);
+                }
+                (Some(Ok(data)), remaining) => {
+                    *remaining = remaining.map(|bytes| bytes - data.len() as u64);
+                    return Poll::Ready(Some(Ok(data)));
+                }
+                (end, _) => {
+                    self.rest = None;
+                    self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                    self.trailers.iter_mut().for_each(|all| fields::remove_claims(all, false));
                 }
             }
         }
-        Poll::Ready(None)
+        self.progress.0.send_replace(Turn::Origin { since: Instant::now() });
+        Poll::Ready(self.last.take().map(Ok))
     }
 }
 
@@ -104,28 +189,13 @@ impl http_body::Body for Upload {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let mut next = match self.first.take() {
-            Some(frame) => Some(Ok(frame)),
-            None => ready!(self.poll_client(cx)),
+        let piece = match self.first.is_empty() {
+            true => ready!(self.poll_client(cx)).transpose()?,
+            false => Some(std::mem::take(&mut self.first)),
         };
-        let progress = &self.progress;
-        let mut turn = Turn::Origin { since: Instant::now() };
-        match &mut next {
-            None => (),
-            Some(Ok(frame)) => {
-                frame.trailers_mut().into_iter().for_each(|all| fields::remove_claims(all, false));
-            }
-            Some(Err(error)) => {
-                let status = match () {
-                    () if error.is::<TimeoutError>() => StatusCode::REQUEST_TIMEOUT,
-                    () if error.is::<LengthLimitError>() => StatusCode::PAYLOAD_TOO_LARGE,
-                    () => StatusCode::BAD_REQUEST,
-                };
-                turn = Turn::ClientFailed(status, reply::describe(&**error));
-            }
-        }
-        progress.0.send_replace(turn);
-        Poll::Ready(next)
+        self.progress.0.send_replace(Turn::Origin { since: Instant::now() });
+        let frame = piece.map(Frame::data).or_else(|| self.trailers.take().map(Frame::trailers));
+        Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -134,6 +204,25 @@ impl http_body::Body for Upload {
 }
 
 impl Progress {
+    fn note_failure(&self, error: &BoxError) {
+        // The client's own errors come as axum's.
+        let status = match () {
+            () if error.is::<io::Error>() => StatusCode::REQUEST_TIMEOUT,
+            () if error.is::<LengthLimitError>() => StatusCode::PAYLOAD_TOO_LARGE,
+            () => StatusCode::BAD_REQUEST,
+        };
+        self.0.send_replace(Turn::ClientFailed(status, reply::describe(&**error)));
+    }
+
+    /// The origin has shown that it is at work, so its time starts again.
+    pub(super) fn note_sign_of_life(&self) {
+        self.0.send_modify(|turn| {
+            if let Turn::Origin { since } = turn {
+                *since = Instant::now();
+            }
+        });
+    }
+
     /// The answer to a client whose body has failed.
     pub(super) fn failure(&self) -> Option<Response> {
         match &*self.0.borrow() {
@@ -148,12 +237,8 @@ impl Progress {
         self.0.is_closed()
     }
 
-    /// Completes when the upload has ended, or the origin has taken none of it for `timeout`.
-    pub(super) async fn end(&self, timeout: Duration) {
-        tokio::select! {
-            () = self.0.closed() => (),
-            () = self.origin_stalled(timeout) => (),
-        }
+    pub(super) async fn end(&self) {
+        self.0.closed().await;
     }
 
     /// Completes once the origin has had the turn for `timeout`. A slow client does not count.

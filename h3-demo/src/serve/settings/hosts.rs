@@ -1,8 +1,11 @@
 //! From a `[[host]]` table to its certificate, rules and routes.
 
+use std::cell::RefCell;
+use std::collections::hash_map::{Entry, HashMap};
 use std::path::PathBuf;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use quic_hqrt::tcp::Connector;
 use quic_hqrt::{ClientAuth, ClientConfig, Host, Identity, Logs, SetupError, Trust};
 use toml::Spanned;
 
@@ -24,7 +27,11 @@ pub(super) struct HostReader<'a> {
     pub(super) secrets: &'a mut Vec<PathBuf>,
     /// What is probably a mistake, but could be meant.
     pub(super) doubts: Vec<anyhow::Error>,
+    pub(super) connectors: RefCell<Connectors>,
 }
+
+/// By `proxy_ca` and `proxy_policy`. Routes share them, as the system's roots take a megabyte in each.
+type Connectors = HashMap<(Option<PathBuf>, Option<String>), Connector>;
 
 impl HostReader<'_> {
     pub(super) fn read(&mut self, spanned: &Spanned<HostTable>) -> anyhow::Result<(Host, Site)> {
@@ -190,17 +197,29 @@ impl HostReader<'_> {
             return Err(source.at(url, "a CA or a policy for the origin needs an https:// URL"));
         }
 
+        let tls = origin.is_https().then(|| self.connector(url, table)).transpose()?;
+        Ok(Proxy::new(origin, tls, self.limits))
+    }
+
+    fn connector(&self, url: &Spanned<String>, table: &RouteTable) -> anyhow::Result<Connector> {
+        let source = self.source;
+        let policy = table.proxy_policy.as_ref().map(|policy| policy.get_ref().0);
+        let ca = table.proxy_ca.as_ref().map(|file| source.path(file));
+        let mut connectors = self.connectors.borrow_mut();
+        let vacant = match connectors.entry((ca, policy.map(|policy| policy.to_string()))) {
+            Entry::Occupied(known) => return Ok(known.get().clone()),
+            Entry::Vacant(vacant) => vacant,
+        };
         let mut tls = ClientConfig::builder().logs(Logs::from_env());
         if let Some(file) = &table.proxy_ca {
             tls = tls.trust(source.trust(file)?);
         }
-        if let Some(policy) = &table.proxy_policy {
-            tls = tls.policy(policy.get_ref().0);
-        }
-        Proxy::new(origin, tls, self.limits).map_err(|error| match &table.proxy_policy {
+        let tls = Connector::new(tls.policy(policy.unwrap_or_default()), &["http/1.1"]);
+        let tls = tls.map_err(|error| match &table.proxy_policy {
             Some(policy) => source.at(policy, error),
             None => source.at(url, error),
-        })
+        })?;
+        Ok(vacant.insert(tls).clone())
     }
 }
 

@@ -104,6 +104,7 @@ impl Settings {
             limits: &limits,
             secrets: &mut secrets,
             doubts: Vec::new(),
+            connectors: Default::default(),
             development: &mut || {
                 if options.check {
                     return development::throwaway(fixed.listen.ip());

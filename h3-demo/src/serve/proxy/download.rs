@@ -1,0 +1,76 @@
+//! An origin's response body, and what becomes of the connection after it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use hyper::body::Incoming;
+use quic_hqrt::budget::Memory;
+
+use super::Place;
+use super::pool::{Connection, Pool};
+
+pub(super) struct Download {
+    body: Incoming,
+    connection: Option<(Connection, Fate)>,
+    pub(super) place: Arc<Place>,
+    /// hyper grows its buffer to the size of the pieces, and keeps one more piece ready.
+    buffers: Memory,
+}
+
+pub(super) enum Fate {
+    Reuse(Pool),
+    /// Once the upload has ended too.
+    Close,
+    /// RFC 9112 §9.5: the origin has refused the request, and may read no more of it.
+    StopUpload,
+}
+
+impl Download {
+    pub(super) fn new(
+        body: Incoming,
+        connection: Connection,
+        fate: Fate,
+        place: Arc<Place>,
+    ) -> Self {
+        let buffers = place.account.memory(0);
+        let mut download = Self { body, connection: Some((connection, fate)), place, buffers };
+        if download.is_end_stream() {
+            download.release();
+        }
+        download
+    }
+
+    /// It happens before the client sees the end, so that its next request finds the connection.
+    fn release(&mut self) {
+        match self.connection.take() {
+            Some((connection, Fate::Reuse(pool))) => pool.put(connection),
+            Some((connection, Fate::StopUpload)) => connection.task.abort(),
+            Some((_, Fate::Close)) | None => (),
+        }
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
+        self.buffers
+            .resize(frame.as_ref().and_then(Frame::data_ref).map_or(0, |data| 2 * data.len()));
+        if frame.as_ref().is_none_or(Frame::is_trailers) || self.is_end_stream() {
+            self.release();
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}

@@ -1,0 +1,42 @@
+//! The least rate of a request's body.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep, sleep};
+
+use crate::serve::settings::ServerLimits;
+
+/// In each `body_timeout` that is spent waiting for it, a body must bring what `min_rate` asks.
+#[derive(Default)]
+pub(super) struct Pace {
+    period: Duration,
+    least: u64,
+    waited: Duration,
+    brought: u64,
+    waiting: Option<(Instant, Pin<Box<Sleep>>)>,
+}
+
+impl Pace {
+    pub(super) fn new(limits: &ServerLimits) -> Self {
+        let period = limits.body_timeout;
+        Self { period, least: limits.transport.least_progress(period), ..Self::default() }
+    }
+
+    /// Call it when the body has nothing. It is ready once the body is too slow.
+    pub(super) fn poll_overdue(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let left = self.period.saturating_sub(self.waited);
+        let (_, timer) =
+            self.waiting.get_or_insert_with(|| (Instant::now(), Box::pin(sleep(left))));
+        timer.as_mut().poll(cx)
+    }
+
+    pub(super) fn note(&mut self, bytes: usize) {
+        self.waited += self.waiting.take().map_or(Duration::ZERO, |(since, _)| since.elapsed());
+        self.brought += bytes as u64;
+        if self.brought >= self.least {
+            (self.waited, self.brought) = (Duration::ZERO, 0);
+        }
+    }
+}
