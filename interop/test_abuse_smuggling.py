@@ -128,11 +128,12 @@ def test_a_body_that_the_origin_does_not_expect_is_the_last_on_its_connection(si
     assert [link.begun for link in site.origin.links[:7]] == [["/api/ignores-body"]] * 7
 
 
-@pytest.mark.parametrize("start", [b"\r\n", b"x" * 100_000 + b"\n"], ids=["soon", "late"])
+@pytest.mark.parametrize("start", [b"", b"x" * 70_000 + b"\n\n"], ids=["soon", "late"])
 @pytest.mark.parametrize("hidden", [HIDDEN, b"GET\t/hidden\n\n", b"GET /hidden?"], ids=len)
 def test_no_form_of_request_in_an_unread_body_runs(site, start, hidden):
-    peer, body = site.peer(), start.lstrip() + hidden
+    peer, body = site.peer(), start + hidden
     peer.ask(post("/api/ignores-body", ("content-length", str(len(body)))) + data(body))
+    peer.deliver()
     check_next_requests_get_their_own_answers(site)
     assert site.origin.links[0].begun == ["/api/ignores-body"]
 

@@ -154,7 +154,8 @@ def test_field_names_keep_their_case(proxy, origin, connect, multiplexed):
     server = proxy()
     client = connect(Http1, server)
     client.socket.sendall(
-        b"GET / HTTP/1.1\r\nSOAPAction: a\r\nx-low: b\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+        b"GET / HTTP/1.1\r\nSOAPAction: a\r\nx-low: b\r\n"
+        b"Host: localhost\r\nConnection: close\r\n\r\n"
     )
     lines = client.socket.makefile("rb").read().split(b"\r\n")
     assert {b"HTTP/1.1 200 Fine", b"ETag: 1", b"x-low: 2", b"Content-Length: 0"} <= {*lines}
