@@ -15,6 +15,7 @@ mod served;
 mod server_cpu;
 mod statistics;
 mod turns;
+mod unread;
 mod wake_ups;
 
 use std::process::ExitCode;
@@ -51,6 +52,8 @@ enum Command {
     Idle,
     /// `hqrt serve` under 20,000 abandoned hellos
     Flood,
+    /// `hqrt serve` under 10,000 downloads that nobody reads
+    Unread,
     /// The time and memory that `hqrt qlog` takes, up to a 1 GB log
     Qlog,
 }
@@ -72,6 +75,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::WakeUps,
         Command::Idle,
         Command::Flood,
+        Command::Unread,
         Command::Qlog,
     ];
     let commands = Arguments::parse().command.map_or(all, |command| vec![command]);
@@ -90,6 +94,7 @@ fn run() -> anyhow::Result<ExitCode> {
             Command::WakeUps => wake_ups::run()?,
             Command::Idle => idle::run()?,
             Command::Flood => flood::run()?,
+            Command::Unread => unread::run()?,
             Command::Qlog => qlog::run()?,
         }
     }

@@ -15,7 +15,7 @@ pub(crate) struct Served {
     process: Child,
     pub(crate) address: SocketAddr,
     pub(crate) certificates: Certificates,
-    _folder: TempDir,
+    pub(crate) folder: TempDir,
 }
 
 impl Served {
@@ -28,6 +28,7 @@ impl Served {
         let mut process = Command::new(&program)
             .args(["serve", "--listen", "127.0.0.1:0", "--state-dir", "state"])
             .args(["--cert", "cert.pem", "--key", "key.pem"])
+            .args(if flags.contains(&"--proxy") { &[][..] } else { &["--root", "."] })
             .args(flags)
             .current_dir(folder.path())
             .env_remove("QLOGDIR")
@@ -40,7 +41,7 @@ impl Served {
             line.strip_prefix("Serving ")?.split_once("https://")?.1.split_once('/')?.0.parse().ok()
         });
         let address = address.context("hqrt serve did not start")?;
-        Ok(Self { process, address, certificates, _folder: folder })
+        Ok(Self { process, address, certificates, folder })
     }
 
     pub(crate) fn process_id(&self) -> String {
