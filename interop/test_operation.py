@@ -241,7 +241,7 @@ def test_a_full_disk_costs_log_lines_and_nothing_else(serve):
     server.reload()
     assert server.fetch()["http_code"] == 200
     eventually(lambda: server.metric("hqrt_access_log_lost_lines_total") == 1)
-    assert "cannot write the access log" in server.stderr
+    server.wait_for("cannot write the access log")
 
 
 def test_a_large_head_is_refused(serve, connect, any_http):

@@ -1,43 +1,40 @@
-//! The access log: one JSON object a line, written by a thread so that a slow disk delays no request.
+//! The access log: one JSON object a line.
 
 use std::fs::OpenOptions;
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::SystemTime;
 
 use anyhow::Context;
 use quic_hqrt::Handshake;
 use rustix::fs::{OFlags, fcntl_setfl};
 use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
 
+use crate::line_writer::{LineWriter, Sink};
 use crate::terminal::printable_json;
-
-/// About 30,000 lines. Beyond this, lines are dropped and counted.
-const MAX_UNWRITTEN: usize = 16 << 20;
-
-/// Lines gather for this long, so that a busy server makes few system calls.
-const GATHER: Duration = Duration::from_millis(2);
-
-/// How long a server that is stopping waits for the disk.
-const FLUSH_TIME: Duration = Duration::from_secs(2);
-
-type Sink = Box<dyn Write + Send>;
 
 /// Clones share the log.
 #[derive(Clone)]
-pub(crate) struct AccessLog(Arc<(Mutex<Queue>, Condvar)>);
+pub(crate) struct AccessLog(Arc<(LineWriter, RwLock<Option<PathBuf>>)>);
 
-#[derive(Default)]
-struct Queue {
-    path: Option<PathBuf>,
-    unwritten: Vec<u8>,
-    next_sink: Option<Sink>,
-    is_writing: bool,
+/// A file that could not be opened, and is tried again for each write.
+struct Unopened(PathBuf, Option<Sink>);
+
+impl Write for Unopened {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sink = self.1.take().map_or_else(|| open_sink(&self.0), Ok)?;
+        self.1.insert(sink).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
-fn open_sink(path: &Path) -> anyhow::Result<Sink> {
+fn open_sink(path: &Path) -> io::Result<Sink> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdout()));
     }
@@ -49,92 +46,69 @@ fn open_sink(path: &Path) -> anyhow::Result<Sink> {
         .create(true)
         .mode(0o640)
         .custom_flags(OFlags::NONBLOCK.bits() as i32)
-        .open(path);
-    let file = file.and_then(|file| Ok(fcntl_setfl(&file, OFlags::APPEND).map(|()| file)?));
-    Ok(Box::new(file.with_context(|| format!("cannot write {}", path.display()))?))
+        .open(path)?;
+    fcntl_setfl(&file, OFlags::APPEND)?;
+    Ok(Box::new(file))
 }
 
 impl AccessLog {
-    /// Without a path it is off.
+    /// Without a path it is off. SIGUSR1 reopens it, so it needs a runtime.
     pub(crate) fn start(path: Option<&Path>) -> anyhow::Result<Self> {
-        let log = Self(Arc::default());
+        let writer = LineWriter::start("access-log", Box::new(io::sink()), |count, cause| {
+            cause.inspect(|cause| {
+                tracing::warn!("cannot write the access log: {cause}; lines are being lost")
+            });
+            count_lost_lines(count);
+        })?;
+        let log = Self(Arc::new((writer, RwLock::default())));
         log.open(path)?;
-        let writer = log.clone();
-        std::thread::Builder::new().name("access-log".into()).spawn(move || writer.drain())?;
+        let (mut rotations, rotated) = (signal(SignalKind::user_defined1())?, log.clone());
+        tokio::spawn(async move {
+            while rotations.recv().await.is_some() {
+                rotated.reopen();
+            }
+        });
         Ok(log)
     }
 
-    /// Goes on in the file that has this name now. If that fails, the old one stays.
+    /// Goes on in the file that has this name now. A name that cannot be right is an error, and the
+    /// old file stays. A disk's trouble only costs lines.
     pub(crate) fn open(&self, path: Option<&Path>) -> anyhow::Result<()> {
-        let sink = path.map(open_sink).transpose()?;
-        let mut queue = self.queue();
-        queue.path = path.map(Into::into);
-        queue.next_sink = Some(sink.unwrap_or_else(|| Box::new(io::sink())));
-        self.0.1.notify_all();
+        use ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+        let sink: Sink = match path.map(|path| (path, open_sink(path))) {
+            None => Box::new(io::sink()),
+            Some((path, Err(error)))
+                if matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem) =>
+            {
+                Box::new(Unopened(path.into(), None))
+            }
+            Some((path, sink)) => {
+                sink.with_context(|| format!("cannot write {}", path.display()))?
+            }
+        };
+        self.0.0.redirect(sink);
+        *self.0.1.write().unwrap_or_else(PoisonError::into_inner) = path.map(Into::into);
         Ok(())
     }
 
     /// For after a rotation.
-    pub(crate) fn reopen(&self) -> anyhow::Result<()> {
-        let path = self.queue().path.clone();
-        self.open(path.as_deref())
+    pub(crate) fn reopen(&self) {
+        let path = self.0.1.read().unwrap_or_else(PoisonError::into_inner).clone();
+        self.open(path.as_deref()).unwrap_or_else(|error| tracing::warn!("{error:#}"));
     }
 
     pub(crate) fn write<T: Serialize>(&self, line: impl FnOnce() -> T) {
-        if self.queue().path.is_none() {
-            return;
-        }
-        let json = printable_json(&line());
-        let mut queue = self.queue();
-        if queue.unwritten.len() >= MAX_UNWRITTEN {
-            return count_lost_lines(1);
-        }
-        queue.unwritten.extend(json.as_bytes());
-        queue.unwritten.push(b'\n');
-        if !queue.is_writing {
-            self.0.1.notify_all();
+        if self.0.1.read().unwrap_or_else(PoisonError::into_inner).is_some() {
+            self.0.0.write(&printable_json(&line()));
         }
     }
 
     pub(crate) fn flush(&self) {
-        let is_busy = |queue: &mut Queue| queue.is_writing || !queue.unwritten.is_empty();
-        drop(self.0.1.wait_timeout_while(self.queue(), FLUSH_TIME, is_busy));
+        self.0.0.flush();
     }
 
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn drain(&self) {
-        let (mut sink, mut has_failed): (Sink, _) = (Box::new(io::sink()), false);
-        loop {
-            let mut queue = self.queue();
-            queue.is_writing = false;
-            self.0.1.notify_all();
-            let is_idle =
-                |queue: &mut Queue| queue.unwritten.is_empty() && queue.next_sink.is_none();
-            queue = self.0.1.wait_while(queue, is_idle).unwrap_or_else(PoisonError::into_inner);
-            let lines = std::mem::take(&mut queue.unwritten);
-            sink = queue.next_sink.take().unwrap_or(sink);
-            queue.is_writing = true;
-            drop(queue);
-
-            // A failed write may have left half a line, which must not spoil the next.
-            let separator = &b"\n"[..usize::from(has_failed && !lines.is_empty())];
-            let written = [separator, &lines].iter().try_for_each(|bytes| sink.write_all(bytes));
-            match written.and_then(|()| sink.flush()) {
-                Ok(()) => has_failed &= lines.is_empty(),
-                Err(error) => {
-                    if !std::mem::replace(&mut has_failed, true) {
-                        tracing::warn!(
-                            "cannot write the access log: {error}; lines are being lost"
-                        );
-                    }
-                    count_lost_lines(lines.split(|byte| *byte == b'\n').count() - 1);
-                }
-            }
-            std::thread::sleep(GATHER);
-        }
+    pub(crate) fn is_alive(&self) -> bool {
+        self.0.0.is_alive()
     }
 }
 

@@ -9,6 +9,7 @@ mod dns;
 mod flag_values;
 mod get;
 mod keys;
+mod line_writer;
 mod peer_flags;
 mod qlog;
 mod serve;
@@ -66,10 +67,12 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => return terminal::usage_error(&error),
     };
-    run(arguments.command).unwrap_or_else(|error| {
+    let code = run(arguments.command).unwrap_or_else(|error| {
         terminal::report(format_args!("hqrt: {error:#}"));
         ExitCode::FAILURE
-    })
+    });
+    terminal::flush_reports();
+    code
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {

@@ -141,7 +141,7 @@ pub(crate) fn reload(
     log: &AccessLog,
     settings: impl FnOnce() -> anyhow::Result<ServerConfigBuilder>,
 ) -> anyhow::Result<()> {
-    log.reopen()?;
+    log.reopen();
     let settings = settings()?;
     config.ticket_keys().reload()?;
     Ok(config.reload(settings)?)

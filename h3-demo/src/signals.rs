@@ -13,6 +13,8 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub(crate) fn new() -> io::Result<Self> {
+        // A log that has reached `ulimit -f` then fails as on a full disk.
+        drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
@@ -41,7 +43,9 @@ impl Signals {
                     crate::terminal::report("Reloaded the configuration, certificates and keys.")
                 }
                 Err(error) => {
-                    tracing::error!("the reload failed, and nothing has changed: {error:#}")
+                    tracing::error!(
+                        "the reload failed, and the settings stay as they were: {error:#}"
+                    )
                 }
             }
         }

@@ -4,15 +4,21 @@ use std::borrow::Cow;
 use std::fmt::{self, Write as _};
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::error::ErrorKind;
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::fmt::FormatFields;
+use tracing_subscriber::fmt::format::{DefaultFields, Writer};
+use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::line_writer::LineWriter;
+
+/// A server's messages, which must not wait for a reader of standard error.
+static IN_BACKGROUND: OnceLock<LineWriter> = OnceLock::new();
 
 /// Escapes whatever could move the cursor or start a new line, since some text comes from a peer.
 pub(crate) fn printable(text: &str) -> String {
@@ -55,8 +61,17 @@ pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io:
 }
 
 pub(crate) fn report(message: impl fmt::Display) {
-    // With standard error closed there is nobody to tell.
-    let _ = writeln!(std::io::stderr(), "{}", printable(&message.to_string()));
+    let line = printable(&message.to_string());
+    match IN_BACKGROUND.get() {
+        Some(writer) => writer.write(&line),
+        // With standard error closed there is nobody to tell.
+        None => drop(io::stderr().write_all((line + "\n").as_bytes())),
+    }
+}
+
+/// Call this before the program ends.
+pub(crate) fn flush_reports() {
+    IN_BACKGROUND.get().inspect(|writer| writer.flush());
 }
 
 /// Prints help as clap wrote it, and a mistake as one line.
@@ -80,36 +95,37 @@ pub(crate) fn usage_error(error: &clap::Error) -> ExitCode {
 /// Shows the library's warnings, and with `verbose` also why connections and requests fail.
 pub(crate) fn show_logs(verbose: bool) {
     let level = if verbose { Level::DEBUG } else { Level::INFO };
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_writer(std::io::stderr)
-        .event_format(OneLine)
-        .finish()
-        // Other crates' messages may quote whole requests.
-        .with(Targets::new().with_targets([("hqrt", level), ("quic_hqrt", level)]))
-        .init();
+    // Other crates' messages may quote whole requests.
+    let ours = Targets::new().with_targets([("hqrt", level), ("quic_hqrt", level)]);
+    tracing_subscriber::registry().with(OneLine).with(ours).init();
+}
+
+/// [`show_logs`] for a server: a standard error that is closed, full or unread costs lines and no more.
+pub(crate) fn show_server_logs(verbose: bool) -> io::Result<()> {
+    show_logs(verbose);
+    let writer = LineWriter::start("messages", Box::new(io::stderr()), |_, _| ())?;
+    IN_BACKGROUND.get_or_init(|| writer);
+    // The default hook would wait for the reader.
+    std::panic::set_hook(Box::new(|panic| {
+        report(format_args!("hqrt: error: {panic}"));
+        if std::thread::current().name() == Some("main") {
+            flush_reports();
+        }
+    }));
+    Ok(())
 }
 
 struct OneLine;
 
-impl<S, N> FormatEvent<S, N> for OneLine
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
-    fn format_event(
-        &self,
-        context: &FmtContext<'_, S, N>,
-        mut out: Writer<'_>,
-        event: &Event<'_>,
-    ) -> fmt::Result {
+impl<S: Subscriber> Layer<S> for OneLine {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut message = String::new();
-        context.format_fields(Writer::new(&mut message), event)?;
+        let _ = DefaultFields::new().format_fields(Writer::new(&mut message), event);
         let kind = match *event.metadata().level() {
             Level::ERROR => "error: ",
             Level::WARN => "warning: ",
             _ => "",
         };
-        writeln!(out, "hqrt: {kind}{}", printable(&message))
+        report(format_args!("hqrt: {kind}{message}"));
     }
 }

@@ -20,7 +20,7 @@ use crate::flag_values::socket_address;
 use crate::peer_flags::{self, ServerFlags};
 use crate::signals::Signals;
 use crate::sockets::{self, raise_descriptor_limit};
-use crate::terminal::{report, show_logs};
+use crate::terminal::{report, show_server_logs};
 
 /// How long peers have to hear that the server is stopping.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ struct Service {
 
 #[tokio::main]
 pub(super) async fn run(options: Options) -> anyhow::Result<()> {
-    show_logs(options.server.verbose);
+    show_server_logs(options.server.verbose)?;
     let mut signals = Signals::new()?;
     raise_descriptor_limit();
     let log = options.server.start_log()?;

@@ -22,9 +22,10 @@ use super::routes::{Action, Site};
 use crate::access_log::AccessLog;
 
 /// All that a reload replaces. A request keeps the one that it began with.
+#[derive(Clone)]
 pub(super) struct Sites {
     pub(super) hosts: Hosts,
-    pub(super) sites: Vec<Site>,
+    pub(super) sites: Arc<[Site]>,
     pub(super) files: Arc<Files>,
     pub(super) trusted_proxies: Vec<IpNet>,
 }
@@ -97,7 +98,7 @@ impl Sites {
             None => reply::plain(StatusCode::NOT_FOUND),
             // Reading a file twice does no harm, so it need not wait for the handshake.
             Some((Action::Files(folder), rest)) => {
-                self.files.answer(folder, rest, &request.into_parts().0).await
+                self.files.answer(folder, rest, &request.into_parts().0, &context.account).await
             }
             Some((Action::Redirect(url), rest)) => reply::redirect(
                 StatusCode::PERMANENT_REDIRECT,

@@ -7,7 +7,7 @@ use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gau
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use quic_hqrt::{EarlyDataReason, Handshake, Mode, Origin, ServerConfig};
 
-use super::routes::Site;
+use super::certificates::TlsHost;
 
 /// Stands for JSON's null.
 const NONE: &str = "none";
@@ -32,15 +32,16 @@ pub(super) fn start() -> anyhow::Result<()> {
     counter!("hqrt_reloads_total", "result" => "failed").increment(0);
     crate::access_log::count_lost_lines(0);
 
-    let handle = COUNTS.get_or_init(|| handle);
-    tokio::spawn(async {
-        // Samples pile up until this folds them into their buckets.
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            handle.run_upkeep();
-        }
-    });
+    COUNTS.get_or_init(|| handle);
     Ok(())
+}
+
+/// Samples pile up until this folds them into their buckets.
+pub(super) async fn keep_up() {
+    while let Some(handle) = COUNTS.get() {
+        handle.run_upkeep();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 pub(super) fn count_handshake(site: Option<&Arc<str>>, handshake: &Handshake) {
@@ -100,7 +101,11 @@ fn host(site: Option<&Arc<str>>) -> metrics::SharedString {
 }
 
 /// Prometheus's text format.
-pub(super) fn render(config: &ServerConfig, sites: &[Site], store_is_up: Option<bool>) -> String {
+pub(super) fn render(
+    config: &ServerConfig,
+    hosts: &[TlsHost],
+    store_is_up: Option<bool>,
+) -> String {
     // A recorder of its own, so that a host that a reload removed is not reported for ever.
     let present = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&present, || {
@@ -110,6 +115,22 @@ pub(super) fn render(config: &ServerConfig, sites: &[Site], store_is_up: Option<
         describe_counter!("hqrt_handshake_failures_total", "Clients that got no connection");
         describe_gauge!("hqrt_certificate_expiry_timestamp_seconds", "When a certificate ends");
         describe_gauge!("hqrt_replay_store_up", "Whether the shared replay store answers");
+        describe_gauge!(
+            "hqrt_budget_used",
+            "What connections hold: bytes of memory, or descriptors"
+        );
+        describe_gauge!("hqrt_budget_limit", "What they may hold");
+        describe_counter!("hqrt_shed_connections_total", "Connections closed to make room");
+        let usage = config.usage();
+        let resources = [
+            ("memory", usage.memory, usage.memory_limit),
+            ("descriptors", usage.descriptors, usage.descriptor_limit),
+        ];
+        for (resource, used, limit) in resources {
+            gauge!("hqrt_budget_used", "resource" => resource).set(used as f64);
+            gauge!("hqrt_budget_limit", "resource" => resource).set(limit as f64);
+        }
+        counter!("hqrt_shed_connections_total").absolute(usage.shed);
         counter!("hqrt_retries_total").absolute(config.quic_load().retries);
         for (transport, load) in [("quic", config.quic_load()), ("tcp", config.tcp_load())] {
             gauge!("hqrt_connections", "transport" => transport).set(load.connections as f64);
@@ -126,9 +147,9 @@ pub(super) fn render(config: &ServerConfig, sites: &[Site], store_is_up: Option<
                     .absolute(count);
             }
         }
-        for site in sites {
-            gauge!("hqrt_certificate_expiry_timestamp_seconds", "host" => site.label.clone())
-                .set(site.certificate_expires.duration_since(UNIX_EPOCH).unwrap_or_default());
+        for host in hosts {
+            gauge!("hqrt_certificate_expiry_timestamp_seconds", "host" => host.label.clone())
+                .set(host.expires.duration_since(UNIX_EPOCH).unwrap_or_default());
         }
         if let Some(is_up) = store_is_up {
             gauge!("hqrt_replay_store_up").set(u8::from(is_up));

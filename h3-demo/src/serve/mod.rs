@@ -1,8 +1,10 @@
 //! `hqrt serve`.
 
+mod certificates;
 mod development;
 mod files;
 mod front;
+mod health;
 mod listeners;
 mod log_line;
 mod metrics;
@@ -27,18 +29,22 @@ use self::running::Running;
 pub(crate) use self::settings::Options;
 use self::settings::Settings;
 use crate::signals::Signals;
-use crate::terminal::{report, show_logs};
+use crate::terminal::{report, show_server_logs};
+
+/// For files and name lookups. Each has a stack and a heap, and a burst of requests starts them all.
+const MAX_BLOCKING_THREADS: usize = 64;
 
 pub(crate) fn run(options: Options) -> anyhow::Result<()> {
-    show_logs(options.verbose);
+    show_server_logs(options.verbose)?;
     let settings = Settings::load(&options)?;
     if options.check {
-        running::warn_of_expiry(&settings);
+        settings.tls.warn_of_expiry();
         report("The configuration is valid.");
         return Ok(());
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(settings.fixed.workers.get())
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
         .enable_all()
         .build()?;
     let result = runtime.block_on(serve(options, settings));
@@ -65,6 +71,7 @@ async fn serve(options: Options, settings: Settings) -> anyhow::Result<Arc<Runni
     if let Some(listener) = monitoring {
         report(format_args!("Metrics are at http://{}/metrics", listener.local_addr()?));
         tokio::spawn(monitoring::serve(listener, server.clone()));
+        server.tasks.spawn("metrics", metrics::keep_up());
     }
     announce(&server, endpoint.local_address(), listener.is_some(), development_ca.as_deref());
     // In tasks, because this thread is no worker, and so that a reload holds nothing up.
@@ -88,7 +95,9 @@ async fn serve_until_drained(
     let port = server.fixed.alt_svc_port.unwrap_or(endpoint.local_address().port());
     let over_tcp = listener.map(|listener| {
         let serve = tcp::serve(listener, server.front.clone()).advertise_http3(Some(port));
-        tokio::spawn(serve.as_intermediary().with_graceful_shutdown(drain()).into_future())
+        server
+            .tasks
+            .spawn("tcp", serve.as_intermediary().with_graceful_shutdown(drain()).into_future())
     });
     // Unsafe methods wait in any case. For the safe ones, the route decides.
     let over_quic = http3::serve(endpoint, server.front.clone()).allow_early(|_| true);
@@ -102,10 +111,13 @@ async fn serve_until_drained(
 fn announce(server: &Running, address: SocketAddr, has_tcp: bool, development_ca: Option<&Path>) {
     let sites = server.front.sites();
     let (what, policy) = match &sites.sites[..] {
-        [site] if site.routes.len() == 1 => {
-            (site.routes[0].action.to_string(), format!(", policy {}", site.policy))
+        [site] => {
+            let only = site.routes.actions().next().filter(|_| site.routes.actions().len() == 1);
+            (
+                only.map_or(site.label.to_string(), ToString::to_string),
+                format!(", policy {}", site.policy),
+            )
         }
-        [site] => (site.label.to_string(), format!(", policy {}", site.policy)),
         sites => (format!("{} hosts", sites.len()), String::new()),
     };
     report(format_args!("Serving {what} on https://{address}/ (HTTP/3{policy})"));

@@ -14,9 +14,9 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::metrics;
 use super::reply::{self, Response};
 use super::running::Running;
+use super::{health, metrics};
 
 /// More are closed at once.
 const MAX_CONNECTIONS: usize = 256;
@@ -54,16 +54,11 @@ fn answer(request: &Request<Incoming>, server: &Running) -> Response {
         "/metrics" => (
             StatusCode::OK,
             "text/plain; version=0.0.4; charset=utf-8",
-            metrics::render(&server.config, &server.front.sites().sites, store_is_up),
+            metrics::render(&server.config, &server.tls().hosts, store_is_up),
         ),
         "/healthz" | "/health" => {
-            // A store that is down costs only early data, which is no reason to take a node out.
-            let (status, word) = match *server.draining.borrow() {
-                true => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
-                false => (StatusCode::OK, "ok"),
-            };
-            let store = store_is_up.map_or("local", |is_up| if is_up { "up" } else { "down" });
-            let health = serde_json::json!({ "status": word, "replay_store": store });
+            let (status, health) =
+                health::report(*server.draining.borrow(), &server.dead_tasks(), store_is_up);
             (status, "application/json", format!("{health}\n"))
         }
         _ => return reply::plain(StatusCode::NOT_FOUND),

@@ -1,9 +1,9 @@
 //! A host's routes, and which of them a path belongs to.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
@@ -17,17 +17,17 @@ pub(super) struct Site {
     /// Its first name, for metrics and messages.
     pub(super) label: Arc<str>,
     pub(super) policy: Policy,
-    pub(super) certificate_expires: SystemTime,
     /// Set on each response.
     pub(super) headers: HeaderMap,
-    /// Longest prefix first.
-    pub(super) routes: Vec<Route>,
+    pub(super) routes: Routes,
 }
 
-pub(super) struct Route {
-    /// Decoded segments.
-    pub(super) prefix: Vec<Vec<u8>>,
-    pub(super) action: Action,
+#[derive(Default)]
+pub(super) struct Routes {
+    /// By the decoded segments of their paths.
+    actions: HashMap<Vec<Vec<u8>>, Action>,
+    /// The most segments that one has.
+    depth: usize,
 }
 
 pub(super) enum Action {
@@ -43,40 +43,47 @@ impl Site {
         if has_dot_segment(path) {
             return None;
         }
-        let (route, rest) =
-            self.routes.iter().find_map(|route| Some((route, route.strip_from(path)?)))?;
+        let segments = path.split('/').filter(|segment| !segment.is_empty());
+        let (depth, action) =
+            self.routes.longest_prefix(segments.map(|segment| decoded(segment).into()))?;
         // Another spelling must not reach, through one route, what belongs to another.
-        let decoded = decoded(path);
-        let is_match = |route: &&Route| {
-            let mut segments = loose_segments(&decoded);
-            route.prefix.iter().all(|wanted| segments.next() == Some(wanted))
-        };
-        std::ptr::eq(self.routes.iter().find(is_match)?, route).then_some((&route.action, rest))
+        let (_, loosely) =
+            self.routes.longest_prefix(loose_segments(&decoded(path)).map(Into::into))?;
+        let rest = (0..depth).fold(path, |rest, _| {
+            let rest = rest.trim_start_matches('/');
+            &rest[rest.find('/').unwrap_or(rest.len())..]
+        });
+        std::ptr::eq(action, loosely).then_some((action, rest))
     }
 }
 
-impl Route {
-    pub(super) fn new(path: &str, action: Action) -> Result<Self, &'static str> {
+impl Routes {
+    pub(super) fn add(&mut self, path: &str, action: Action) -> Result<(), String> {
         if !path.starts_with('/')
             || path.contains(['*', '?', '#', ';', '\\'])
             || has_dot_segment(path)
         {
-            return Err("expected a plain path such as /api, which also covers all below it");
+            return Err("expected a plain path such as /api, which also covers all below it".into());
         }
         let segments = path.split('/').filter(|segment| !segment.is_empty());
-        Ok(Self { prefix: segments.map(|segment| decoded(segment).into()).collect(), action })
+        let prefix: Vec<_> = segments.map(|segment| decoded(segment).into()).collect();
+        self.depth = self.depth.max(prefix.len());
+        match self.actions.insert(prefix, action) {
+            Some(_) => Err(format!("this host already has a route for {path}")),
+            None => Ok(()),
+        }
     }
 
-    fn strip_from<'a>(&self, mut path: &'a str) -> Option<&'a str> {
-        for wanted in &self.prefix {
-            let rest = path.trim_start_matches('/');
-            let segment;
-            (segment, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-            if *decoded(segment) != **wanted {
-                return None;
-            }
-        }
-        Some(path)
+    pub(super) fn actions(&self) -> impl ExactSizeIterator<Item = &Action> {
+        self.actions.values()
+    }
+
+    /// The route, and how many segments it takes.
+    fn longest_prefix(&self, segments: impl Iterator<Item = Vec<u8>>) -> Option<(usize, &Action)> {
+        let segments: Vec<_> = segments.take(self.depth).collect();
+        (0..=segments.len())
+            .rev()
+            .find_map(|depth| Some((depth, self.actions.get(&segments[..depth])?)))
     }
 }
 

@@ -1,14 +1,16 @@
 //! The parts of a running server, and how a reload changes them.
 
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::bail;
-use quic_hqrt::{EarlyDataReason, RedisReplayStore, ServerConfig, ServerConfigBuilder};
+use quic_hqrt::{EarlyDataReason, Hosts, RedisReplayStore, ServerConfig, ServerConfigBuilder};
 use tokio::sync::watch;
 
+use super::certificates::TlsSettings;
 use super::files::{Files, Hidden};
 use super::front::{Front, Sites};
+use super::health::Tasks;
 use super::log_line::Line;
 use super::metrics;
 use super::settings::{Fixed, Options, Settings};
@@ -21,31 +23,62 @@ pub(super) struct Running {
     pub(super) log: AccessLog,
     pub(super) replay_store: Option<Arc<RedisReplayStore>>,
     pub(super) draining: watch::Sender<bool>,
+    pub(super) tasks: Tasks,
+    tls: Mutex<TlsSettings>,
 }
 
 impl Running {
     pub(super) async fn start(mut settings: Settings) -> anyhow::Result<Self> {
         let (fixed, log) =
             (settings.fixed.clone(), AccessLog::start(settings.access_log.as_deref())?);
-        let mut server = observed(&settings, &log).state_dir(&fixed.state_dir);
+        let mut server = observed(&settings.tls, &settings.hosts, &log).state_dir(&fixed.state_dir);
+        if let Some(keys) = settings.fleet_keys.take() {
+            server = server.ticket_keys(keys);
+        }
         let replay_store = settings.replay_store.take().map(Arc::new);
         if let Some(store) = &replay_store {
             store.start().await;
             server = server.replay_store(store.clone());
         }
         let config = server.build()?;
-        let front = Front::new(sites(settings), log.clone());
-        Ok(Self { fixed, config, front, log, replay_store, draining: watch::Sender::new(false) })
+        let (tls, sites) = sites(settings);
+        let (front, draining) = (Front::new(sites, log.clone()), watch::Sender::new(false));
+        Ok(Self {
+            fixed,
+            config,
+            front,
+            log,
+            replay_store,
+            draining,
+            tasks: Tasks::default(),
+            tls: tls.into(),
+        })
     }
 
-    /// Reads every file again. If one has a mistake, the running settings stay. Gives the time that
-    /// a drain may now take.
+    pub(super) fn tls(&self) -> MutexGuard<'_, TlsSettings> {
+        self.tls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn dead_tasks(&self) -> Vec<&'static str> {
+        self.tasks
+            .dead()
+            .into_iter()
+            .chain((!self.log.is_alive()).then_some("access-log"))
+            .collect()
+    }
+
+    /// Reads every file again, and gives the time that a drain may now take. After a mistake the
+    /// running settings stay, but the log is still reopened and the certificates are still renewed.
     pub(super) fn reload(&self, options: &Options) -> anyhow::Result<Duration> {
-        // First, so that a mistake elsewhere does not stop its rotation.
-        let reopened = self.log.reopen();
-        let settings = Settings::load(options).inspect_err(|_| {
-            reopened.unwrap_or_else(|error| tracing::warn!("{error:#}"));
-        })?;
+        self.log.reopen();
+        self.apply(options).inspect_err(|_| {
+            self.renew_certificates()
+                .unwrap_or_else(|error| tracing::warn!("cannot renew the certificates: {error:#}"));
+        })
+    }
+
+    fn apply(&self, options: &Options) -> anyhow::Result<Duration> {
+        let settings = Settings::load(options)?;
         if let Some(key) = self.fixed.difference(&settings.fixed) {
             bail!("a change of {key} needs a restart");
         }
@@ -55,17 +88,28 @@ impl Running {
         self.log.open(settings.access_log.as_deref())?;
         let drain_timeout = settings.limits.drain_timeout;
         self.config.ticket_keys().reload()?;
-        let (server, sites) = (observed(&settings, &self.log), sites(settings));
+        let server = observed(&settings.tls, &settings.hosts, &self.log);
+        let (tls, sites) = sites(settings);
         self.config.reload(server)?;
         self.front.replace(sites);
+        *self.tls() = tls;
         Ok(drain_timeout)
+    }
+
+    fn renew_certificates(&self) -> anyhow::Result<()> {
+        let (tls, old) = (self.tls().clone(), self.front.sites());
+        let tls = tls.renewed();
+        self.config.reload(observed(&tls, &old.hosts, &self.log))?;
+        self.front.replace(Sites { hosts: self.config.hosts(), ..Sites::clone(&old) });
+        *self.tls() = tls;
+        Ok(())
     }
 }
 
-fn observed(settings: &Settings, log: &AccessLog) -> ServerConfigBuilder {
-    let labels: Vec<_> = settings.sites.iter().map(|site| site.label.clone()).collect();
-    let (hosts, log) = (settings.hosts.clone(), log.clone());
-    settings.server.clone().on_hello(move |handshake, client| {
+fn observed(tls: &TlsSettings, hosts: &Hosts, log: &AccessLog) -> ServerConfigBuilder {
+    let labels: Vec<_> = tls.hosts.iter().map(|host| host.label.clone()).collect();
+    let (hosts, log) = (hosts.clone(), log.clone());
+    tls.builder().on_hello(move |handshake, client| {
         tracing::debug!("{client} {handshake}");
         let site = hosts.find(handshake.server_name.as_deref()).map(|index| &labels[index]);
         metrics::count_handshake(site, handshake);
@@ -76,19 +120,11 @@ fn observed(settings: &Settings, log: &AccessLog) -> ServerConfigBuilder {
 }
 
 /// Call this once the state directory and the logs exist, so that they can be hidden.
-fn sites(settings: Settings) -> Sites {
-    warn_of_expiry(&settings);
-    let Settings { fixed, hosts, sites, limits, trusted_proxies, secrets, qlog_dir, .. } = settings;
-    let files = Arc::new(Files::new(
-        Hidden::new(&secrets, &fixed.state_dir, qlog_dir.as_deref()),
-        limits.file_cache,
-    ));
-    Sites { hosts, sites, files, trusted_proxies }
-}
-
-pub(super) fn warn_of_expiry(settings: &Settings) {
-    for site in settings.sites.iter().filter(|site| site.certificate_expires < SystemTime::now()) {
-        let end = humantime::format_rfc3339_seconds(site.certificate_expires);
-        tracing::warn!("the certificate of host {} expired at {end}; renew it", site.label);
-    }
+fn sites(settings: Settings) -> (TlsSettings, Sites) {
+    let Settings { fixed, tls, hosts, sites, limits, trusted_proxies, own_files, .. } = settings;
+    tls.warn_of_expiry();
+    let keys = tls.hosts.iter().filter_map(|host| Some(&host.files.as_ref()?.1));
+    let hidden = Hidden::new(&own_files, keys, &fixed.state_dir, tls.logs.qlog_dir.as_deref());
+    let files = Arc::new(Files::new(hidden, limits.file_cache));
+    (tls, Sites { hosts, sites: sites.into(), files, trusted_proxies })
 }

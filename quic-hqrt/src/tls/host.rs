@@ -45,6 +45,11 @@ impl Host {
         }
     }
 
+    /// Replaces its certificate and key.
+    pub fn identity(self, identity: Identity) -> Self {
+        Self { identity, ..self }
+    }
+
     /// Asks clients for certificates. A change of these settings ends the host's tickets (H15).
     pub fn client_auth(self, client_auth: ClientAuth) -> Self {
         Self { client_auth, ..self }

@@ -5,8 +5,10 @@ use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, Weak};
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
@@ -216,7 +218,11 @@ impl Hub {
             let socket = socket.clone();
             async move {
                 if let Ok(hub) = hub.await {
-                    route(socket, hub, acceptor).await;
+                    // A dead router must not leave a server that looks alive.
+                    let routing = AssertUnwindSafe(route(socket, Weak::clone(&hub), acceptor));
+                    if let (Err(_), Some(hub)) = (routing.catch_unwind().await, hub.upgrade()) {
+                        fail_all(&hub, io::Error::other("its task panicked"));
+                    }
                 }
             }
         });

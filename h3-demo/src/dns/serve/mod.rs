@@ -24,7 +24,7 @@ use crate::flag_values::socket_address;
 use crate::peer_flags::{self, ServerFlags};
 use crate::signals::Signals;
 use crate::sockets;
-use crate::terminal::{report, show_logs};
+use crate::terminal::{report, show_server_logs};
 
 /// Over UDP, and as many again over TCP.
 const MAX_CONNECTIONS: usize = 10_000;
@@ -55,7 +55,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(options: &Options) -> anyhow::Result<()> {
-    show_logs(options.server.verbose);
+    show_server_logs(options.server.verbose)?;
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(serve(options));
     // Queries that outlasted the drain are logged as their tasks go.

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::time::UNIX_EPOCH;
 
 use futures_util::FutureExt;
 use fuzz_harness::{parser, reached};
@@ -12,7 +11,7 @@ use httpdate::fmt_http_date;
 use tempfile::TempDir;
 
 use super::*;
-use crate::serve::routes::{Action, Route, Site};
+use crate::serve::routes::{Action, Routes, Site};
 
 const PUBLIC: &[u8] = b"0123456789";
 const PACKED: &[u8] = b"packed";
@@ -56,7 +55,11 @@ parser!(file_request {
 #[test]
 fn a_tag_with_a_space_in_it_is_some_other_tag() {
     let root = FOLDER.with(|folder| folder.path().join("www"));
-    let found = lookup::find(&Target::new(&root.into(), "/a.txt").unwrap(), &Hidden::default());
+    let found = lookup::find(
+        &Target::new(&root.into(), "/a.txt").unwrap(),
+        &Hidden::default(),
+        &Versions::default(),
+    );
     let Ok(Found::File(resource)) = found else { panic!("the file is missing") };
     let tag = resource.plain.tag.to_str().unwrap();
     for (fields, status) in [
@@ -72,7 +75,11 @@ fn a_tag_with_a_space_in_it_is_some_other_tag() {
         (&format!("range:bytes=0-0\nif-range:{}", fmt_http_date(resource.plain.modified)), 206),
     ] {
         let head = request(format!("/\n{}", fields.replace("OURS", tag)).as_bytes()).unwrap();
-        assert_eq!(response::respond(&resource, &head).status(), status, "{fields}");
+        assert_eq!(
+            response::respond(&resource, &head, Claim::default()).status(),
+            status,
+            "{fields}"
+        );
     }
 }
 
@@ -88,17 +95,10 @@ fn request(input: &[u8]) -> Option<Parts> {
 
 /// Files, but for what is under `/private`, which belongs to another route.
 fn site(root: &Path) -> Site {
-    let routes = [
-        Route::new("/private", Action::Redirect(String::new())),
-        Route::new("/", Action::Files(Folder::new(root).unwrap())),
-    ];
-    Site {
-        label: "a.test".into(),
-        policy: Default::default(),
-        certificate_expires: UNIX_EPOCH,
-        headers: Default::default(),
-        routes: routes.map(Result::unwrap).into(),
-    }
+    let mut routes = Routes::default();
+    routes.add("/private", Action::Redirect(String::new())).unwrap();
+    routes.add("/", Action::Files(Folder::new(root).unwrap())).unwrap();
+    Site { label: "a.test".into(), policy: Default::default(), headers: Default::default(), routes }
 }
 
 fn check(input: &[u8], root: &Path) {
@@ -108,12 +108,12 @@ fn check(input: &[u8], root: &Path) {
     };
     let Some(target) = Target::new(&folder.0, rest) else { return reached("refused") };
     assert!(target.relative.is_relative() && target.relative.iter().all(|name| name != ".."));
-    let hidden = Hidden::new(&[root.join("key.pem")], &root.join("state"), None);
-    match lookup::find(&target, &hidden) {
+    let hidden = Hidden::new(&[], [root.join("key.pem")].iter(), &root.join("state"), None);
+    match lookup::find(&target, &hidden, &Versions::default()) {
         Ok(Found::Folder) => reached("folder"),
         Ok(Found::File(resource)) => {
             let is_packed = target.relative == Path::new("a.txt.gz");
-            check_response(response::respond(&resource, &head), is_packed);
+            check_response(response::respond(&resource, &head, Claim::default()), is_packed);
         }
         // Any other error would be a 500.
         Err(error) => assert!(lookup::is_absence(&error), "{error}"),

@@ -2,17 +2,19 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use http::HeaderValue;
 use rustix::fs::{Mode, OFlags};
 
+use super::secrets::Hidden;
+use super::version::{Fingerprint, Stamp, Versions};
 use crate::serve::routes::decoded;
 
 /// A file up to this size is read whole, and may be kept in memory.
@@ -20,6 +22,11 @@ const SMALL: u64 = 256 << 10;
 
 /// Each content coding with its suffix, best first.
 const CODINGS: [(&str, &str); 3] = [("br", "br"), ("zstd", "zst"), ("gzip", "gz")];
+
+/// The files of one deployment arrive in any order, within this time.
+const DEPLOYMENT: Duration = Duration::from_secs(2);
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Passing through a folder needs no right to list it.
 #[cfg(target_os = "linux")]
@@ -48,7 +55,9 @@ pub(super) struct Resource {
 }
 
 pub(super) struct Representation {
-    pub(super) length: u64,
+    pub(super) stamp: Stamp,
+    pub(super) fingerprint: Fingerprint,
+    /// For `Last-Modified` and its conditions.
     pub(super) modified: SystemTime,
     pub(super) tag: HeaderValue,
     /// `modified` as a field's value, if HTTP can carry it as it is.
@@ -59,14 +68,6 @@ pub(super) struct Representation {
 pub(super) enum Contents {
     InMemory(Bytes),
     OnDisk(Arc<File>),
-}
-
-/// What is never served even though it is under a root. The paths are canonical.
-#[derive(Default)]
-pub(crate) struct Hidden {
-    files: Vec<PathBuf>,
-    state_dir: Option<PathBuf>,
-    qlog_dir: Option<PathBuf>,
 }
 
 impl Target {
@@ -94,32 +95,6 @@ impl Found {
     }
 }
 
-impl Hidden {
-    pub(crate) fn new(secrets: &[PathBuf], state_dir: &Path, qlog_dir: Option<&Path>) -> Self {
-        let at_top = ["ticket-keys.json", "node.json", "key.pem"].map(|name| state_dir.join(name));
-        let files = secrets.iter().chain(&at_top).filter_map(|path| path.canonicalize().ok());
-        Self {
-            files: files.collect(),
-            state_dir: state_dir.canonicalize().ok(),
-            qlog_dir: qlog_dir.and_then(|folder| folder.canonicalize().ok()),
-        }
-    }
-
-    fn covers(&self, real: &Path, root: &Path) -> bool {
-        // A root inside the state directory is meant to be served.
-        let state_dir = self.state_dir.as_ref().filter(|folder| !root.starts_with(folder));
-        // Rotated logs and editors' backups too: `name.1`, `name-20260101`, `name~`.
-        let is_copy = |file: &PathBuf| {
-            let rest = real.as_os_str().as_bytes().strip_prefix(file.as_os_str().as_bytes());
-            matches!(rest, Some([] | [b'.' | b'-' | b'~', ..])) && file.parent() == real.parent()
-        };
-        self.files.iter().any(is_copy)
-            || (real.parent() == self.qlog_dir.as_deref()
-                && real.extension() == Some("sqlog".as_ref()))
-            || state_dir.is_some_and(|folder| real.starts_with(folder))
-    }
-}
-
 /// RFC 8615 reserves `.well-known` for what is meant to be found.
 fn is_public(relative: &Path) -> bool {
     relative.components().all(|part| {
@@ -134,7 +109,7 @@ pub(super) fn is_absence(error: &io::Error) -> bool {
         || error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error())
 }
 
-pub(super) fn find(target: &Target, hidden: &Hidden) -> io::Result<Found> {
+pub(super) fn find(target: &Target, hidden: &Hidden, versions: &Versions) -> io::Result<Found> {
     let root = Root { path: target.root.canonicalize()?, hidden };
     let mut path = root.path.join(&target.relative);
     if target.ends_in_slash {
@@ -144,13 +119,23 @@ pub(super) fn find(target: &Target, hidden: &Hidden) -> io::Result<Found> {
     if !target.ends_in_slash && real.is_dir() {
         return Ok(Found::Folder);
     }
-    let plain = Representation::read(root.open(&real)?, "")?;
+    let plain =
+        Representation::read(root.open(&real)?, &target.root.join(&target.relative), "", versions)?;
+    if let Some(kind) = plain.fingerprint.secret {
+        return Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            format!("the file holds {kind}"),
+        ));
+    }
     let mut precompressed = Vec::new();
     for (coding, suffix) in CODINGS {
         let mut sibling = path.clone().into_os_string();
         sibling.push(format!(".{suffix}"));
         if let Ok(file) = root.resolve(sibling.as_ref()).and_then(|real| root.open(&real)) {
-            precompressed.push((coding, Representation::read(file, suffix)?));
+            let packed = Representation::read(file, sibling.as_ref(), suffix, versions)?;
+            if packed.fingerprint.secret.is_none() && packed.is_made_from(&plain) {
+                precompressed.push((coding, packed));
+            }
         }
     }
     let content_type = content_type(&path, &plain.contents);
@@ -204,30 +189,59 @@ impl Root<'_> {
 }
 
 impl Representation {
-    fn read(file: File, suffix: &str) -> io::Result<Self> {
+    fn read(file: File, path: &Path, suffix: &str, versions: &Versions) -> io::Result<Self> {
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let modified = metadata.modified()?;
-        let mut bytes = Vec::new();
-        if metadata.len() <= SMALL {
-            bytes.reserve_exact(metadata.len() as usize);
+        let (mut stamp, mut bytes) = (Stamp::of(&metadata)?, Vec::new());
+        if stamp.length <= SMALL {
+            bytes.reserve_exact(stamp.length as usize);
             (&file).take(SMALL + 1).read_to_end(&mut bytes)?;
         }
-        let (length, version, contents) = if metadata.len().max(bytes.len() as u64) <= SMALL {
-            // By contents, so that it is the same on every node, and differs even if the time does not.
-            let mut hasher = DefaultHasher::new();
-            hasher.write(&bytes);
-            (bytes.len() as u64, hasher.finish(), Contents::InMemory(bytes.into()))
+        let (fingerprint, contents) = if stamp.length.max(bytes.len() as u64) <= SMALL {
+            stamp.length = bytes.len() as u64;
+            (Fingerprint::of(&bytes), Contents::InMemory(bytes.into()))
         } else {
-            let nanoseconds = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-            (metadata.len(), nanoseconds as u64, Contents::OnDisk(Arc::new(file)))
+            (versions.fingerprint(&file, &stamp)?, Contents::OnDisk(Arc::new(file)))
         };
         let tag =
-            format!("\"{version:x}-{length:x}{suffix}\"").parse().map_err(io::Error::other)?;
-        let is_past = (UNIX_EPOCH..SystemTime::now()).contains(&modified);
-        let date = is_past.then(|| httpdate::fmt_http_date(modified).try_into().ok()).flatten();
-        Ok(Self { length, modified, tag, date, contents })
+            format!("\"{}{suffix}\"", stamp.tag(&fingerprint)).parse().map_err(io::Error::other)?;
+        let modified = versions.date(path, &stamp, stamp.tag(&fingerprint));
+        let date = (modified <= SystemTime::now())
+            .then(|| httpdate::fmt_http_date(modified).try_into().ok())
+            .flatten();
+        Ok(Self { stamp, fingerprint, modified, tag, date, contents })
+    }
+
+    /// Whether this is `plain` compressed, and not an earlier version of it.
+    fn is_made_from(&self, plain: &Self) -> bool {
+        // RFC 1952 §2.3.
+        let trailer =
+            self.stamp.length.checked_sub(8).filter(|_| self.bytes_at(0) == Some(GZIP_MAGIC));
+        if let (Some(trailer), Some(crc)) = (trailer, plain.fingerprint.crc) {
+            return self.bytes_at(trailer) == Some(crc.to_le_bytes());
+        }
+        // A compressor that copies the time may drop its fraction.
+        let second =
+            |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let (ours, theirs) = (&self.stamp, &plain.stamp);
+        let is_copied = ours.modified == theirs.modified
+            || ours.modified == UNIX_EPOCH + Duration::from_secs(second(theirs.modified));
+        match is_copied {
+            // Reproducible builds give every version the same time.
+            true => theirs.changed <= ours.changed + DEPLOYMENT,
+            false => ours.modified > theirs.modified,
+        }
+    }
+
+    fn bytes_at<const N: usize>(&self, offset: u64) -> Option<[u8; N]> {
+        match &self.contents {
+            Contents::InMemory(bytes) => bytes.get(offset as usize..)?.first_chunk().copied(),
+            Contents::OnDisk(file) => {
+                let mut bytes = [0; N];
+                file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+            }
+        }
     }
 }

@@ -1,9 +1,11 @@
-//! Static files. Dotfiles, the server's own secrets and all that is outside the root stay hidden.
+//! Static files. Dotfiles, secrets and all that is outside the root stay hidden.
 
 #[cfg(test)]
 mod fuzzing;
 mod lookup;
 mod response;
+mod secrets;
+mod version;
 
 use std::fmt;
 use std::io;
@@ -16,11 +18,13 @@ use anyhow::{Context, ensure};
 use http::header::ALLOW;
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
+use quic_hqrt::budget::{Account, Claim};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-pub(super) use self::lookup::Hidden;
 use self::lookup::{Found, Target};
+pub(super) use self::secrets::Hidden;
+use self::version::Versions;
 use super::reply::{self, Response};
 
 /// Counted from before the file was read, with a margin for sending it within the second.
@@ -38,6 +42,7 @@ pub(super) struct Folder(Arc<Path>);
 /// What the routes with files share.
 pub(super) struct Files {
     hidden: Hidden,
+    versions: Versions,
     cache: Cache<Target, Arc<Entry>, BySize>,
 }
 
@@ -75,7 +80,11 @@ impl fmt::Display for Folder {
 impl Files {
     pub(super) fn new(hidden: Hidden, capacity: u64) -> Self {
         let expected_entries = (capacity / 8192).clamp(1, 1 << 20) as usize;
-        Self { hidden, cache: Cache::with_weighter(expected_entries, capacity, BySize) }
+        Self {
+            hidden,
+            versions: Versions::default(),
+            cache: Cache::with_weighter(expected_entries, capacity, BySize),
+        }
     }
 
     /// `rest` is the part of the request's path that follows its route's.
@@ -84,6 +93,7 @@ impl Files {
         root: &Folder,
         rest: &str,
         head: &Parts,
+        account: &Account,
     ) -> Response {
         let path = head.uri.path();
         // `//host` and `/\host` would turn the redirect that adds a slash into one to another site.
@@ -91,8 +101,11 @@ impl Files {
         let Some(target) = Target::new(&root.0, rest).filter(|_| is_local) else {
             return reply::plain(StatusCode::NOT_FOUND);
         };
-        let entry = match self.entry(target).await {
-            Ok(entry) => entry,
+        let (entry, descriptor) = match self.entry(target, account).await {
+            Ok(found) => found,
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                return reply::failure(StatusCode::SERVICE_UNAVAILABLE, error);
+            }
             Err(error) if lookup::is_absence(&error) => return reply::plain(StatusCode::NOT_FOUND),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 return reply::failure(StatusCode::NOT_FOUND, error);
@@ -110,28 +123,36 @@ impl Files {
                 &format!("{path}/"),
                 head.uri.query(),
             ),
-            Found::File(resource) => response::respond(resource, head),
+            Found::File(resource) => response::respond(resource, head, descriptor),
         }
     }
 
-    async fn entry(self: &Arc<Self>, target: Target) -> io::Result<Arc<Entry>> {
+    async fn entry(
+        self: &Arc<Self>,
+        target: Target,
+        account: &Account,
+    ) -> io::Result<(Arc<Entry>, Claim)> {
         let fresh = self.cache.get(&target).filter(|entry| entry.read_at.elapsed() < MAX_AGE);
         let read = || {
             let files = self.clone();
             tokio::task::spawn_blocking(move || files.read(target))
         };
-        let Some(entry) = fresh else { return read().await? };
+        let Some(entry) = fresh else {
+            let busy = || io::Error::new(io::ErrorKind::ResourceBusy, "the limit descriptors");
+            let descriptor = account.descriptor().ok_or_else(busy)?;
+            return Ok((read().await??, descriptor));
+        };
         if entry.read_at.elapsed() >= REFRESH_AGE
             && !entry.is_refreshing.swap(true, Ordering::Relaxed)
         {
             drop(read());
         }
-        Ok(entry)
+        Ok((entry, Claim::default()))
     }
 
     fn read(&self, target: Target) -> io::Result<Arc<Entry>> {
         let read_at = Instant::now();
-        let entry = lookup::find(&target, &self.hidden)
+        let entry = lookup::find(&target, &self.hidden, &self.versions)
             .map(|found| Arc::new(Entry { found, read_at, is_refreshing: false.into() }));
         match &entry {
             Ok(entry) if entry.found.size().is_some() => self.cache.insert(target, entry.clone()),
@@ -161,7 +182,8 @@ mod tests {
         let _entered = runtime.enter();
         let (_release, held) = std::sync::mpsc::channel::<()>();
         drop(runtime.spawn_blocking(move || held.recv()));
-        let is_at_hand = |path| files.entry(target(path)).now_or_never().is_some();
+        let is_at_hand =
+            |path| files.entry(target(path), &Account::default()).now_or_never().is_some();
 
         assert!(!is_at_hand("/small"));
         for (path, expected) in [("/small", true), ("/large", false)] {

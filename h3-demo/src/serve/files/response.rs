@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -19,45 +19,49 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use httpdate::HttpDate;
+use quic_hqrt::budget::Claim;
 
 use super::lookup::{Contents, Representation, Resource};
 use crate::serve::reply::{self, Response};
 
-/// What one read takes, and so what a download holds in memory.
-const READ_SIZE: u64 = 128 << 10;
+/// Reads double from the first size to the last, so a download that nobody takes holds little.
+const READ_SIZES: (u64, u64) = (8 << 10, 128 << 10);
 
-pub(super) fn respond(resource: &Resource, request: &Parts) -> Response {
+/// `descriptor` is kept for as long as a file is open.
+pub(super) fn respond(resource: &Resource, request: &Parts, descriptor: Claim) -> Response {
     let asked = &request.headers;
     let (coding, chosen) = choose(resource, asked);
-    // HTTP has no date before 1970, and allows none in the future.
-    let modified = chosen.modified.min(SystemTime::now()).max(UNIX_EPOCH);
-    let tag = chosen.tag.clone();
+    let (tag, modified) = (chosen.tag.clone(), chosen.modified);
 
     let is_same_version = asked.get(IF_RANGE).is_none_or(|known| {
         let date = known.to_str().ok().and_then(|text| text.parse().ok());
         *known == tag || date == Some(HttpDate::from(modified))
     });
     let range = asked.get(RANGE).filter(|_| is_same_version && request.method == Method::GET);
-    let range = range.and_then(|value| parse_range(value.to_str().ok()?, chosen.length));
+    let range = range.and_then(|value| parse_range(value.to_str().ok()?, chosen.stamp.length));
     let mut response = match (failed_condition(asked, &tag, modified), range) {
         (Some(StatusCode::NOT_MODIFIED), _) => with_status(StatusCode::NOT_MODIFIED, Body::empty()),
         (Some(status), _) => return reply::plain(status),
         (None, Some(range)) if range.is_empty() => {
             let mut response = reply::plain(StatusCode::RANGE_NOT_SATISFIABLE);
-            response.headers_mut().typed_insert(ContentRange::unsatisfied_bytes(chosen.length));
+            response
+                .headers_mut()
+                .typed_insert(ContentRange::unsatisfied_bytes(chosen.stamp.length));
             return response;
         }
         (None, range) => {
             let status = if range.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
-            let part = range.clone().unwrap_or(0..chosen.length);
-            let mut response = with_status(status, body(chosen, part.clone()));
+            let part = range.clone().unwrap_or(0..chosen.stamp.length);
+            let mut response = with_status(status, body(chosen, part.clone(), descriptor));
             let headers = response.headers_mut();
             headers.insert(CONTENT_TYPE, resource.content_type.clone());
             headers.insert(CONTENT_LENGTH, (part.end - part.start).into());
             headers.typed_insert(AcceptRanges::bytes());
             headers
                 .extend(coding.map(|coding| (CONTENT_ENCODING, HeaderValue::from_static(coding))));
-            if let Some(Ok(range)) = range.map(|range| ContentRange::bytes(range, chosen.length)) {
+            if let Some(Ok(range)) =
+                range.map(|range| ContentRange::bytes(range, chosen.stamp.length))
+            {
                 headers.typed_insert(range);
             }
             response
@@ -67,7 +71,8 @@ pub(super) fn respond(resource: &Resource, request: &Parts) -> Response {
     headers.insert(ETAG, tag);
     match &chosen.date {
         Some(date) => _ = headers.insert(LAST_MODIFIED, date.clone()),
-        None => headers.typed_insert(LastModified::from(modified)),
+        // HTTP allows no date in the future.
+        None => headers.typed_insert(LastModified::from(modified.min(SystemTime::now()))),
     }
     if !resource.precompressed.is_empty() {
         headers.insert(VARY, HeaderValue::from_static("accept-encoding"));
@@ -119,9 +124,10 @@ fn failed_condition(
     };
     let is_news = match is_listed(tag, asked, IF_NONE_MATCH) {
         Some(is_listed) => !is_listed,
-        None => {
-            asked.typed_get::<IfModifiedSince>().is_none_or(|since| since.is_modified(modified))
-        }
+        // Exactly, since a deployment that is rolled back brings an older file.
+        None => asked
+            .typed_get::<IfModifiedSince>()
+            .is_none_or(|since| SystemTime::from(since) != modified),
     };
     match (is_as_expected, is_news) {
         (false, _) => Some(StatusCode::PRECONDITION_FAILED),
@@ -160,20 +166,22 @@ fn parse_range(text: &str, length: u64) -> Option<Range<u64>> {
     (first <= last).then(|| first..last.saturating_add(1).min(length))
 }
 
-fn body(chosen: &Representation, part: Range<u64>) -> Body {
-    let (file, modified) = match &chosen.contents {
+fn body(chosen: &Representation, part: Range<u64>, descriptor: Claim) -> Body {
+    let (file, stamp, fingerprint) = match &chosen.contents {
         Contents::InMemory(bytes) => {
             return bytes.slice(part.start as usize..part.end as usize).into();
         }
-        Contents::OnDisk(file) => (file.clone(), chosen.modified),
+        Contents::OnDisk(file) => (file.clone(), chosen.stamp, chosen.fingerprint),
     };
+    let first = part.start;
     Body::from_stream(futures_util::stream::try_unfold(part, move |part| {
-        let file = Arc::clone(&file);
+        let (file, _until_the_file_closes) = (Arc::clone(&file), &descriptor);
         async move {
             if part.is_empty() {
                 return Ok(None);
             }
-            let size = READ_SIZE.min(part.end - part.start);
+            let size =
+                (part.start - first).clamp(READ_SIZES.0, READ_SIZES.1).min(part.end - part.start);
             let (mut piece, rest) = (vec![0; size as usize], part.start + size..part.end);
             if !rest.is_empty() && read_if_cached(&file, &mut piece, part.start) {
                 return Ok(Some((Bytes::from(piece), rest)));
@@ -182,7 +190,7 @@ fn body(chosen: &Representation, part: Range<u64>) -> Body {
                 file.read_exact_at(&mut piece, part.start)?;
                 // Half of one version and half of another must not pass for a file. One that has
                 // only grown, as a log does, cannot be told from that.
-                if rest.is_empty() && file.metadata()?.modified()? != modified {
+                if rest.is_empty() && !stamp.is_current(&file, &fingerprint)? {
                     return Err(io::Error::other(
                         "the file was written to while it was being sent",
                     ));

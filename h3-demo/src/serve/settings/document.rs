@@ -114,6 +114,7 @@ impl<'de> Deserialize<'de> for Address {
 pub(super) struct Source {
     path: PathBuf,
     pub(super) text: String,
+    line_ends: Vec<usize>,
 }
 
 impl Source {
@@ -130,7 +131,9 @@ impl Source {
         let text = decode(&bytes).map_err(|line| {
             anyhow!("{}:{line}: this line is not UTF-8; save the file as UTF-8", path.display())
         })?;
-        Ok(Self { path: path.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") })
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Ok(Self { path: path.into(), text, line_ends })
     }
 
     pub(super) fn parse(&self) -> anyhow::Result<Document> {
@@ -166,7 +169,7 @@ impl Source {
     }
 
     fn at_offset(&self, offset: usize, problem: impl Display) -> anyhow::Error {
-        let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        let line = 1 + self.line_ends.partition_point(|end| *end < offset);
         anyhow!("{}:{line}: {problem:#}", self.path.display())
     }
 

@@ -27,6 +27,8 @@ const HOST_FLAGS: [&str; 12] = [
 ];
 
 #[derive(clap::Args)]
+// With no default, since the working folder is rarely meant for the public.
+#[command(group = clap::ArgGroup::new("content").args(["root", "proxy", "config"]).required(true).multiple(true))]
 pub(crate) struct Options {
     /// Read hosts and routes from this TOML file; other flags override its top-level keys
     #[arg(long, value_name = "FILE", conflicts_with_all = HOST_FLAGS)]
@@ -49,7 +51,7 @@ pub(crate) struct Options {
     /// Serve only clients with a certificate from these authorities
     #[arg(long, value_name = "FILE")]
     client_ca: Option<PathBuf>,
-    /// The folder to serve [default: .]
+    /// The folder to serve
     #[arg(long, value_name = "DIR", conflicts_with = "proxy")]
     root: Option<PathBuf>,
     /// Pass requests on to this http:// or https:// origin
@@ -125,7 +127,6 @@ fn given<T>(value: T) -> Spanned<T> {
 impl Options {
     /// The one host of a server that has no configuration file.
     pub(super) fn host(&self) -> Spanned<HostTable> {
-        let root = self.root.clone().or_else(|| self.proxy.is_none().then(|| ".".into()));
         given(HostTable {
             names: given(vec!["*".into()]),
             cert: self.cert.clone().map(given),
@@ -138,7 +139,7 @@ impl Options {
             early_data: Some(!self.no_early_data),
             classical_early_data: self.classical_early_data,
             headers: Default::default(),
-            root: root.map(given),
+            root: self.root.clone().map(given),
             redirect: None,
             proxy: self.proxy.clone().map(given),
             proxy_early_data: self.proxy_early_data.then(|| given(true)),

@@ -162,8 +162,7 @@ fn check_settings(settings: &Settings) {
     settings.limits.transport.check().unwrap();
     assert!(settings.fixed.workers.get() <= MAX_WORKERS && !settings.sites.is_empty());
     for site in &settings.sites {
-        assert!(!site.headers.contains_key("content-length") && !site.routes.is_empty());
-        assert!(site.routes.is_sorted_by(|a, b| a.prefix.len() >= b.prefix.len()));
+        assert!(!site.headers.contains_key("content-length") && site.routes.actions().len() > 0);
     }
 }
 

@@ -11,9 +11,10 @@ use toml::Spanned;
 
 use super::ServerLimits;
 use super::document::{ClientAuthWord, HostTable, RouteTable, Source};
+use crate::serve::certificates::TlsHost;
 use crate::serve::files::Folder;
 use crate::serve::proxy::{Origin, Proxy};
-use crate::serve::routes::{Action, Route, Site};
+use crate::serve::routes::{Action, Routes, Site};
 
 /// A host's own value for one of these would break the framing of its responses.
 const RESERVED_HEADERS: [&str; 6] =
@@ -24,7 +25,6 @@ pub(super) struct HostReader<'a> {
     pub(super) limits: &'a ServerLimits,
     /// Gives the identity of a host that names none.
     pub(super) development: &'a mut dyn FnMut() -> anyhow::Result<Identity>,
-    pub(super) secrets: &'a mut Vec<PathBuf>,
     /// What is probably a mistake, but could be meant.
     pub(super) doubts: Vec<anyhow::Error>,
     pub(super) connectors: RefCell<Connectors>,
@@ -34,7 +34,7 @@ pub(super) struct HostReader<'a> {
 type Connectors = HashMap<(Option<PathBuf>, Option<String>), Connector>;
 
 impl HostReader<'_> {
-    pub(super) fn read(&mut self, spanned: &Spanned<HostTable>) -> anyhow::Result<(Host, Site)> {
+    pub(super) fn read(&mut self, spanned: &Spanned<HostTable>) -> anyhow::Result<(TlsHost, Site)> {
         let (source, table) = (self.source, spanned.get_ref());
         let (identity, policy) = (self.identity(table)?, table.policy.map(|policy| policy.0));
         for name in
@@ -55,10 +55,10 @@ impl HostReader<'_> {
         let site = Site {
             label: table.names.get_ref().first().map_or("", String::as_str).into(),
             policy: policy.unwrap_or_default(),
-            certificate_expires: identity.expires(),
             headers: self.headers(table)?,
             routes: self.routes(spanned)?,
         };
+        let expires = identity.expires();
         let mut host = Host::new(table.names.get_ref(), identity)
             .policy(site.policy)
             .early_data(table.early_data.unwrap_or(true))
@@ -74,7 +74,9 @@ impl HostReader<'_> {
             trial.build().map_err(|error| source.at(groups, error))?;
             host = host.groups(groups.get_ref());
         }
-        Ok((host, site))
+        let files = table.cert.as_ref().zip(table.key.as_ref());
+        let files = files.map(|(cert, key)| (source.path(cert), source.path(key)));
+        Ok((TlsHost { host, label: site.label.clone(), expires, files }, site))
     }
 
     fn identity(&mut self, table: &HostTable) -> anyhow::Result<Identity> {
@@ -87,7 +89,6 @@ impl HostReader<'_> {
             }
         };
         let (cert_path, key_path) = (source.path(cert), source.path(key));
-        self.secrets.push(key_path.clone());
         Identity::from_pem_files(&cert_path, &key_path).map_err(|error| {
             let is_about_cert = match &error {
                 SetupError::File { path, .. } => *path == cert_path,
@@ -124,8 +125,7 @@ impl HostReader<'_> {
         table.headers.iter().map(header).collect()
     }
 
-    /// Longest path first.
-    fn routes(&self, spanned: &Spanned<HostTable>) -> anyhow::Result<Vec<Route>> {
+    fn routes(&self, spanned: &Spanned<HostTable>) -> anyhow::Result<Routes> {
         let host = spanned.get_ref();
         let shorthand = RouteTable {
             root: host.root.clone(),
@@ -142,19 +142,14 @@ impl HostReader<'_> {
             || stray_proxy_key(&shorthand).is_some();
         let shorthand = has_shorthand.then(|| Spanned::new(spanned.span(), shorthand));
 
-        let mut routes = Vec::<Route>::new();
+        let mut routes = Routes::default();
         for table in shorthand.iter().chain(&host.route) {
             let path = table.get_ref().path.clone();
             let path = path.unwrap_or_else(|| Spanned::new(table.span(), "/".into()));
-            let route = Route::new(path.get_ref(), self.action(table)?);
-            let route = route.map_err(|problem| self.source.at(&path, problem))?;
-            if routes.iter().any(|other| other.prefix == route.prefix) {
-                let problem = format!("this host already has a route for {}", path.get_ref());
-                return Err(self.source.at(&path, problem));
-            }
-            routes.push(route);
+            routes
+                .add(path.get_ref(), self.action(table)?)
+                .map_err(|problem| self.source.at(&path, problem))?;
         }
-        routes.sort_by_key(|route| std::cmp::Reverse(route.prefix.len()));
         Ok(routes)
     }
 

@@ -12,15 +12,14 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
-use quic_hqrt::{
-    Host, Hosts, Logs, RedisReplayStore, Retry, ServerConfig, ServerConfigBuilder, TicketKeys,
-};
+use quic_hqrt::{Hosts, Logs, RedisReplayStore, Retry, ServerConfig, TicketKeys};
 use toml::Spanned;
 
 use self::document::{Document, Source};
 pub(crate) use self::flags::Options;
 use self::hosts::HostReader;
 pub(super) use self::limits::ServerLimits;
+use super::certificates::{TlsHost, TlsSettings};
 use super::development;
 use super::routes::Site;
 use crate::server_state::{default_state_dir, fleet_store};
@@ -32,8 +31,8 @@ const MAX_WORKERS: usize = 1024;
 
 pub(super) struct Settings {
     pub(super) fixed: Fixed,
-    /// With the hosts, the limits and a fleet's keys, and without the state directory and the store.
-    pub(super) server: ServerConfigBuilder,
+    pub(super) tls: TlsSettings,
+    pub(super) fleet_keys: Option<TicketKeys>,
     pub(super) replay_store: Option<RedisReplayStore>,
     pub(super) hosts: Hosts,
     /// In the order of `hosts`.
@@ -41,9 +40,8 @@ pub(super) struct Settings {
     pub(super) limits: ServerLimits,
     pub(super) trusted_proxies: Vec<IpNet>,
     pub(super) access_log: Option<PathBuf>,
-    /// Files that are never served, wherever they are.
-    pub(super) secrets: Vec<PathBuf>,
-    pub(super) qlog_dir: Option<PathBuf>,
+    /// The configuration, the logs and a fleet's keys, which are never served.
+    pub(super) own_files: Vec<PathBuf>,
     pub(super) development_ca: Option<PathBuf>,
 }
 
@@ -94,15 +92,13 @@ impl Settings {
         for key in [&document.state_dir, &document.qlog_dir].into_iter().flatten() {
             check_folder_place(&source.path(key)).map_err(|error| source.at(key, error))?;
         }
-        let qlog_dir = logs.qlog_dir.clone();
         let files = [&options.config, &fixed.ticket_keys, &access_log, &logs.key_log];
-        let mut secrets: Vec<_> = files.into_iter().flatten().cloned().collect();
+        let own_files = files.into_iter().flatten().cloned().collect();
 
         let mut development_ca = None;
         let mut reader = HostReader {
             source: &source,
             limits: &limits,
-            secrets: &mut secrets,
             doubts: Vec::new(),
             connectors: Default::default(),
             development: &mut || {
@@ -120,24 +116,22 @@ impl Settings {
         let names = names_of(&hosts, &document, &source)?;
 
         let retry = if document.retry { Retry::Always } else { Retry::UnderLoad };
-        let mut server =
-            ServerConfig::for_hosts(hosts).limits(limits.transport.clone()).retry(retry).logs(logs);
-        if let Some(file) = &document.ticket_keys {
-            let keys = TicketKeys::from_fleet_file(source.path(file));
-            server = server.ticket_keys(keys.map_err(|error| source.at(file, error))?);
-        }
+        let fleet_keys = document.ticket_keys.as_ref().map(|file| {
+            TicketKeys::from_fleet_file(source.path(file)).map_err(|error| source.at(file, error))
+        });
+        let fleet_keys = fleet_keys.transpose()?;
         let proxies = document.trusted_proxies.iter().map(|text| network(text, &source));
         let settings = Self {
             trusted_proxies: proxies.collect::<anyhow::Result<_>>()?,
             replay_store: replay_store(&document, &source)?,
             hosts: names,
             fixed,
-            server,
+            tls: TlsSettings { hosts, limits: limits.transport.clone(), retry, logs },
+            fleet_keys,
             sites,
             limits,
             access_log,
-            secrets,
-            qlog_dir,
+            own_files,
             development_ca,
         };
         doubts.iter().for_each(|doubt| tracing::warn!("{doubt}"));
@@ -197,8 +191,10 @@ impl Fixed {
 }
 
 /// All else about the hosts is checked by now, so a failure is about the names of one of them.
-fn names_of(hosts: &[Host], document: &Document, source: &Source) -> anyhow::Result<Hosts> {
-    let trial = |count: usize| ServerConfig::for_hosts(hosts[..count].to_vec()).build();
+fn names_of(hosts: &[TlsHost], document: &Document, source: &Source) -> anyhow::Result<Hosts> {
+    let trial = |count: usize| {
+        ServerConfig::for_hosts(hosts[..count].iter().map(|entry| entry.host.clone())).build()
+    };
     trial(hosts.len()).map(|config| config.hosts()).map_err(|error| {
         let counts: Vec<_> = (1..hosts.len()).collect();
         let good = counts.partition_point(|count| trial(*count).is_ok());
