@@ -26,7 +26,10 @@ const SEND_ALLOWANCE: u64 = 192 << 10;
 const RECEIVE_ALLOWANCE: u64 = 1 << 20;
 
 /// What connections may buffer between them beyond their allowances.
-const SHARED_BUFFERS: u64 = 32 << 20;
+const SHARED_BUFFERS: u64 = 24 << 20;
+
+/// What an address may have of those even when they are full: about 20 stalled streams.
+const LEAST_SHARE: u64 = 4 << 20;
 
 /// One connection's part of its server's budget. Clones share it.
 ///
@@ -158,7 +161,7 @@ impl Account {
         let Some(open) = self.0.as_ref().filter(is_past) else { return true };
         let buffers = lock(&open.budget.0.buffers);
         let share = SHARED_BUFFERS / buffers.source_count().max(1) as u64;
-        buffers.total() < SHARED_BUFFERS || buffers.held_by(open.key.0) < share
+        buffers.total() < SHARED_BUFFERS || buffers.held_by(open.key.0) < share.max(LEAST_SHARE)
     }
 }
 

@@ -23,6 +23,12 @@ const LEAST_PROGRESS: (u64, Duration) = (8 << 10, Duration::from_secs(5));
 /// A larger piece was in the service's memory anyway, and must not hold up the other streams.
 const LARGEST_PIECE: usize = 128 << 10;
 
+/// What a request counts for while its response has no bytes here, since its service may have some.
+const NOMINAL: usize = 16 << 10;
+
+/// For this long a new request counts as if it had a response, so that a burst of them is paced.
+const STARTING: Duration = Duration::from_millis(250);
+
 /// Bytes of responses that wait for the client.
 #[derive(Default)]
 pub(crate) struct Unsent(Memory);
@@ -38,6 +44,11 @@ pub(crate) struct Turn {
 impl Unsent {
     pub(crate) fn new(account: &Account) -> Self {
         Self(account.hold(Kind::Unsent, 0))
+    }
+
+    /// For a response whose body is not being read.
+    pub(crate) fn nominal(account: &Account) -> Self {
+        Self(account.hold(Kind::Unsent, NOMINAL))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -62,9 +73,30 @@ impl Unsent {
     }
 }
 
+impl Account {
+    /// Runs one of a connection's many requests, once there is room for another response.
+    pub(crate) async fn in_turn<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
+        if !self.may_send_more() {
+            Box::pin(wait_for_room(self.clone())).await;
+        }
+        let starting = Unsent::nominal(self);
+        // Boxed, so that a request that waits is small.
+        let mut request = Box::pin(start());
+        if let Ok(outcome) = timeout(STARTING, &mut request).await {
+            return outcome;
+        }
+        drop(starting);
+        request.await
+    }
+}
+
 impl Turn {
     pub(crate) fn new(account: Account) -> Self {
         Self { account, waiting: None, has_begun: false }
+    }
+
+    pub(crate) fn account(&self) -> &Account {
+        &self.account
     }
 
     /// Ready when the body may be polled. It stays so until [`took`](Self::took).

@@ -238,26 +238,27 @@ impl Peer {
         streams: (SendStream, RecvStream),
         h3: &h3::server::Connection<Transport, Bytes>,
         service: S,
-    ) -> Pin<Box<impl Future<Output = bool> + use<S, B>>>
+    ) -> impl Future<Output = bool> + use<S, B>
     where
         S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>>,
         B: http_body::Body<Error: Into<BoxError>>,
     {
         let cancelled = streams.0.stopped();
         let exchange = Exchange::new(streams, Section::Request);
-        let resolver = h3.create_resolver(FrameStream::new(BufRecvStream::new(exchange)));
-        // Boxed, or spawning would copy its many kilobytes three times.
-        Box::pin(async move {
-            let body_failed = Arc::new(AtomicBool::new(false));
+        // Boxed, or the task would have room for it several times over.
+        let resolver = Box::new(h3.create_resolver(FrameStream::new(BufRecvStream::new(exchange))));
+        async move {
+            let (account, body_failed) =
+                (self.connection.account(), Arc::new(AtomicBool::new(false)));
             tokio::select! {
                 biased;
-                result = self.answer(resolver, service, body_failed.clone()) => {
+                result = account.in_turn(|| self.answer(*resolver, service, body_failed.clone())) => {
                     let result = result.inspect_err(|error| tracing::debug!("request failed: {error}"));
                     result.is_ok() && !body_failed.load(Ordering::Relaxed)
                 }
                 _ = cancelled => false,
             }
-        })
+        }
     }
 
     /// Waits until the client has all that was written, unless it seems to be gone.

@@ -8,12 +8,13 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Buf;
+use futures_util::FutureExt;
 use http::Request;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::Instant;
 
 use super::activity::{Activity, until};
-use crate::budget::{Memory, REQUEST_COST, Turn, Unsent};
+use crate::budget::{Account, Memory, REQUEST_COST, Turn, Unsent};
 use crate::http3::BoxError;
 use crate::sync::lock;
 
@@ -25,19 +26,23 @@ const FIELD_COST: usize = 32;
 
 tokio::task_local!(static STREAM: WaitingSince);
 
-/// Runs HTTP/2's streams, and resets one whose client takes too little for the timeout.
+/// Runs HTTP/2's streams in turn, and resets one whose client takes too little for the timeout.
 #[derive(Clone)]
-pub(super) struct StreamExecutor(pub(super) Option<Duration>);
+pub(super) struct StreamExecutor(pub(super) Option<Duration>, pub(super) Account);
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
-    fn execute(&self, stream: F) {
-        let Some(timeout) = self.0 else { return drop(tokio::spawn(stream)) };
-        let since = WaitingSince::default();
+impl StreamExecutor {
+    pub(super) fn execute<F: Future + Send>(&self, start: impl FnOnce() -> F + Send + 'static) {
+        let (Self(timeout, account), since) = (self.clone(), WaitingSince::default());
         tokio::spawn(async move {
+            let stream = account.in_turn(|| STREAM.scope(since.clone(), start()).map(drop));
+            let stalled = async {
+                let Some(timeout) = timeout else { return std::future::pending().await };
+                until(timeout, || lock(&since).map(|(since, _)| since + timeout)).await
+            };
             tokio::select! {
                 biased;
-                () = STREAM.scope(since.clone(), stream) => (),
-                () = until(timeout, || lock(&since).map(|(since, _)| since + timeout)) => (),
+                () = stream => (),
+                () = stalled => (),
             }
         });
     }
@@ -76,8 +81,9 @@ impl Exchange {
 
     pub(super) fn respond_with<B>(self, body: Option<B>) -> WatchedBody<B> {
         self.advance(Some(true), 0);
-        let turn = Turn::new(self.activity.update(|record| record.account.clone()));
-        WatchedBody { body: body.map(Box::pin), exchange: Arc::new(self), turn }
+        let account = self.activity.update(|record| record.account.clone());
+        let (unread, turn) = (Unsent::nominal(&account), Turn::new(account));
+        WatchedBody { body: body.map(Box::pin), exchange: Arc::new(self), turn, unread }
     }
 
     /// Notes the bytes that the client has taken, and whether it is its turn if that has changed.
@@ -113,6 +119,8 @@ pub(super) struct WatchedBody<B> {
     body: Option<Pin<Box<B>>>,
     exchange: Arc<Exchange>,
     turn: Turn,
+    /// Between polls, which come only when the client has room.
+    unread: Unsent,
 }
 
 impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
@@ -123,12 +131,16 @@ impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Self::Data>>>> {
-        let Self { body: Some(body), exchange, turn } = self.get_mut() else {
+        let Self { body: Some(body), exchange, turn, unread } = self.get_mut() else {
             return Poll::Ready(None);
         };
+        *unread = Unsent::default();
         let next =
             if turn.poll(cx).is_ready() { body.as_mut().poll_frame(cx) } else { Poll::Pending };
         exchange.advance(Some(next.is_ready()), 0);
+        if next.is_ready() {
+            *unread = Unsent::nominal(turn.account());
+        }
         Poll::Ready(ready!(next).map(|frame| match frame {
             Ok(frame) => Ok(frame.map_data(|data| Piece {
                 unsent: turn.took(data.remaining()),

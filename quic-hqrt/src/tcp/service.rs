@@ -8,7 +8,6 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use http::header::ALT_SVC;
 use http::{HeaderValue, Request, Response, StatusCode};
-use hyper::rt::Executor;
 use hyper::server::conn::http1::{Builder, UpgradeableConnection};
 use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
@@ -64,13 +63,14 @@ impl Peer {
         let watch = Watch { activity, limits: &limits, is_draining };
         let result = if is_http2 {
             // Boxed, as `Pin` would otherwise ask for a service that is `Unpin`.
-            let (executor, service) = (StreamExecutor(limits.write_timeout), Box::new(service));
+            let (executor, service) =
+                (StreamExecutor(limits.write_timeout, shared.account.clone()), Box::new(service));
             let connection = http2::Connection::new(io, &limits, move |stream| {
                 let (shared, service, context) =
                     (shared.clone(), S::clone(&service), shared.context());
                 let heads = context.heads.clone();
                 let answer = move |request| shared.answer(service, context, request, None);
-                executor.execute(stream.serve(heads, answer).map(drop));
+                executor.execute(move || stream.serve(heads, answer));
             });
             watch.run(connection, http2::Connection::graceful_shutdown).await
         } else {
