@@ -16,7 +16,7 @@ const CONNECTIONS: usize = 100;
 const DOWNLOADS: usize = 100;
 const WINDOW: u32 = 1000;
 const FILE_SIZE: u64 = 100 << 20;
-const DURATION: Duration = Duration::from_secs(15);
+const DURATION: Duration = Duration::from_secs(20);
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run() -> anyhow::Result<()> {

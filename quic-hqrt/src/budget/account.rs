@@ -26,7 +26,7 @@ const SEND_ALLOWANCE: u64 = 192 << 10;
 const RECEIVE_ALLOWANCE: u64 = 1 << 20;
 
 /// What connections may buffer between them beyond their allowances.
-const SHARED_BUFFERS: u64 = 24 << 20;
+const SHARED_BUFFERS: u64 = 40 << 20;
 
 /// What an address may have of those even when they are full: about 20 stalled streams.
 const LEAST_SHARE: u64 = 4 << 20;

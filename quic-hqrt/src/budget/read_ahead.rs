@@ -18,7 +18,7 @@ use crate::sync::lock;
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Under pressure, a connection with waiting streams must take this much in this time.
-const LEAST_PROGRESS: (u64, Duration) = (8 << 10, Duration::from_secs(5));
+const LEAST_PROGRESS: (u64, Duration) = (8 << 10, Duration::from_secs(10));
 
 /// A larger piece was in the service's memory anyway, and must not hold up the other streams.
 const LARGEST_PIECE: usize = 128 << 10;

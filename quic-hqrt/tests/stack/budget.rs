@@ -102,11 +102,11 @@ async fn unread_downloads_are_read_little_ahead_and_then_shed() {
     let _hoard = site.hoard(10).await;
     sleep(SECOND).await;
     // Without a bound it would be two pieces for each of the 1,000 streams.
-    assert!(site.read.load(Ordering::Relaxed) < 400 * PIECE);
+    assert!(site.read.load(Ordering::Relaxed) < 500 * PIECE);
     for host in [1, 2] {
         assert!(is_served(&site.client(host, 999, 1 << 20), 1_000_000).await);
     }
-    sleep(6 * SECOND).await;
+    sleep(11 * SECOND).await;
     let usage = site.config.usage();
     assert!(usage.shed >= 7 && usage.memory < 64 << 20, "{usage:?}");
 }

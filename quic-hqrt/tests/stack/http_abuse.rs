@@ -93,7 +93,9 @@ async fn a_hundred_unread_responses_hold_one_window_and_a_backlog_each_for_two_m
     assert_eq!(world.visit().await.body, pattern(1000));
 
     sleep(MINUTE + 20 * RTT).await;
-    assert_eq!((Arc::strong_count(&alive) - 1, pulled.load(Ordering::Relaxed)), (0, held));
+    assert_eq!(Arc::strong_count(&alive) - 1, 0);
+    // The first resets give the client's window back to the streams that are left.
+    assert!(pulled.load(Ordering::Relaxed) <= held + WINDOW);
 }
 
 /// The code with which a client closes, if it does, when its server opens this stream.
