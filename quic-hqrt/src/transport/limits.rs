@@ -147,6 +147,7 @@ impl Limits {
             self.datagram_queue.max(1),
         );
         config.set_max_send_udp_payload_size(self.largest_payload());
+        config.set_usual_udp_payload_size(self.payload_to(|| ([0u8; 4], 0).into()));
         config.set_max_recv_udp_payload_size(MAX_DATAGRAM_SIZE);
         config.set_initial_congestion_window_packets(self.initial_window);
         config.set_enable_send_streams_blocked(true);

@@ -7,6 +7,7 @@ mod bulk;
 mod busy_server;
 mod certificates;
 mod cipher_suites;
+mod congestion;
 mod dtls;
 mod dtls_attacker;
 mod early_requests;
