@@ -37,6 +37,8 @@ mod streams;
 mod ticket_hold;
 mod transmitter;
 mod udp;
+#[cfg(target_os = "linux")]
+mod udp_send;
 mod waiting_room;
 
 pub(crate) use address_tokens::octets as address_octets;

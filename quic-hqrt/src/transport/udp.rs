@@ -108,7 +108,9 @@ impl Udp {
                 std::array::from_fn(|_| IoSliceMut::new(chunks.next().unwrap_or_default()));
             let mut metadata = [RecvMeta::default(); BATCH];
             let count = self.offload.recv((&*self.io).into(), &mut buffers, &mut metadata)?;
-            for (buffer, meta) in buffers.iter().zip(metadata).take(count) {
+            let batch = buffers.iter().zip(metadata).take(count);
+            // Nothing can be sent to port 0.
+            for (buffer, meta) in batch.filter(|(_, meta)| meta.addr.port() != 0) {
                 let ecn = match meta.ecn {
                     None => Ecn::NotEct,
                     Some(EcnCodepoint::Ect0) => Ecn::Ect0,
@@ -158,8 +160,11 @@ impl Socket for Udp {
             segment_size: (contents.len() > segment_size).then_some(segment_size),
             src_ip: from,
         };
-        // Not `try_io`: tokio takes a new socket for unwritable until its next turn at epoll.
+        #[cfg(target_os = "linux")]
+        let send = || super::udp_send::send(&*self.io, &transmit);
+        #[cfg(not(target_os = "linux"))]
         let send = || self.offload.try_send((&*self.io).into(), &transmit);
+        // Not `try_io`: tokio takes a new socket for unwritable until its next turn at epoll.
         match send() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 self.io.try_io(Interest::WRITABLE, send)

@@ -31,6 +31,7 @@ mod qlog_files;
 mod quiche_mends;
 mod replay;
 mod return_visits;
+mod shared_socket;
 mod slow_peers;
 mod sockets;
 mod streams;
