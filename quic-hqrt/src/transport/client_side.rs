@@ -8,8 +8,8 @@ use quiche::{Addresses, ConnectionId};
 
 use super::ConnectionError;
 use super::client_config::ClientConfig;
-use super::logs::QlogFile;
 use super::migration::Migration;
+use super::qlog_file::QlogFile;
 use super::registration::Registration;
 use super::state::State;
 use crate::resumption::Server;
@@ -100,8 +100,8 @@ impl ClientSide {
         let original_id = quic.destination_id().to_vec();
         let qlog = transport
             .qlog_dir
-            .as_deref()
-            .and_then(|folder| QlogFile::attach(&mut quic, folder, &original_id));
+            .as_ref()
+            .map(|folder| QlogFile::attach(&mut quic, folder, &original_id));
 
         quic.advance_handshake().map_err(|_| ConnectionError::from_tls(quic.as_mut()))?;
         if let Some(ticket) = offer.ticket.as_ref().filter(|_| quic.is_in_early_data()) {

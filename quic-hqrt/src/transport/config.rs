@@ -1,8 +1,8 @@
 //! The settings that a server and a client have in common.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
+use super::qlog_folder::QlogFolder;
 use super::{Limits, Logs};
 use crate::tls::TlsOptions;
 use crate::{QuicVersion, SetupError};
@@ -10,7 +10,7 @@ use crate::{QuicVersion, SetupError};
 pub(crate) struct Transport {
     pub(super) quiche: quiche::Config,
     pub(crate) limits: Limits,
-    pub(super) qlog_dir: Option<PathBuf>,
+    pub(super) qlog_dir: Option<QlogFolder>,
     /// Best first, and never empty.
     pub(super) versions: Vec<QuicVersion>,
     ecn: bool,
@@ -60,11 +60,10 @@ impl Common {
         if self.tls.alpn.is_empty() {
             return Err(SetupError::Setting("QUIC needs at least one ALPN protocol".into()));
         }
-        self.logs.prepare()?;
         Ok(Transport {
             quiche: self.limits.to_quiche()?,
             limits: self.limits.clone(),
-            qlog_dir: self.logs.qlog_dir.clone(),
+            qlog_dir: self.logs.qlog_folder()?,
             versions,
             ecn: self.ecn,
         })

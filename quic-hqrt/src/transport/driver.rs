@@ -1,7 +1,6 @@
 //! The task that runs one connection: packets in, timers, packets out.
 
 use std::future::{Future, poll_fn};
-use std::io::Write;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
@@ -13,7 +12,7 @@ use tokio::time::{Sleep, sleep_until};
 
 use super::ConnectionError;
 use super::client_side::ClientSide;
-use super::logs::QlogFile;
+use super::qlog_file::QlogFile;
 use super::registration::Registration;
 use super::serving::{ServerSide, reset_token_for};
 use super::state::State;
@@ -188,8 +187,8 @@ impl Driver {
             self.registration.mark_closed();
         }
         self.track_phase(&mut state, &mut alarm);
-        if let Some(qlog) = &mut self.qlog {
-            let _ = qlog.flush();
+        if let Some(qlog) = &self.qlog {
+            qlog.save(&mut state.quic);
         }
         state.wake_watchers();
 

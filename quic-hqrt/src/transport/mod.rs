@@ -24,6 +24,8 @@ mod migration;
 mod occupancy;
 mod pacer;
 mod preferred;
+mod qlog_file;
+mod qlog_folder;
 mod registration;
 mod retry_tokens;
 mod routes;

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::acceptor::Admission;
 use super::buffers::Buffers;
 use super::driver::{Driver, Side};
-use super::logs::QlogFile;
+use super::qlog_file::QlogFile;
 use super::registration::Registration;
 use super::state::State;
 use super::udp::canonical;
@@ -91,8 +91,8 @@ fn start(
     let qlog = server
         .transport
         .qlog_dir
-        .as_deref()
-        .and_then(|folder| QlogFile::attach(&mut quic, folder, &original_id));
+        .as_ref()
+        .map(|folder| QlogFile::attach(&mut quic, folder, &original_id));
     if retried_from.is_some() {
         // quiche leaves these out, and without them a server's log does not show the Retry.
         quic.log_custom("quic:parameters_set", || {

@@ -28,6 +28,7 @@ mod packets;
 mod qlog_analysis_answers;
 mod qlog_events;
 mod qlog_files;
+mod qlog_folder;
 mod quiche_mends;
 mod replay;
 mod return_visits;

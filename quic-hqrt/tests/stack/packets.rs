@@ -152,16 +152,27 @@ impl Packet {
         let mut rest = Reader(&frames);
         assert_eq!(rest.varint(), 0x06);
         let _offset_and_data = (rest.varint(), rest.with_length());
-        let msg = &frames[..frames.len() - rest.0.len()];
+        let kept = frames.len() - rest.0.len();
+        self.resealed(&secret, |_, frames| frames.truncate(kept))
+    }
 
-        let mut bytes = self.header(&secret);
+    /// The packet after a change to its header or its frames.
+    pub(crate) fn resealed(
+        &self,
+        secret: &[u8],
+        change: impl FnOnce(&mut [u8], &mut Vec<u8>),
+    ) -> Vec<u8> {
+        let (mut bytes, mut frames) = (self.header(secret), self.open(secret).unwrap());
+        change(&mut bytes, &mut frames);
         let number_len = bytes.len() - self.number_at;
-        let length = 0x4000 | (number_len + msg.len() + 16) as u16;
-        bytes[self.number_at - 2..self.number_at].copy_from_slice(&length.to_be_bytes());
-        let nonce = nonce(&secret, &bytes[self.number_at..]);
-        let payload = Payload { msg, aad: &bytes };
-        bytes.extend(packet_cipher(&secret).encrypt(nonce[..].into(), payload).unwrap());
-        let mask = self.mask(&secret, &bytes);
+        if self.kind != Kind::OneRtt {
+            let length = 0x4000 | (number_len + frames.len() + 16) as u16;
+            bytes[self.number_at - 2..self.number_at].copy_from_slice(&length.to_be_bytes());
+        }
+        let nonce = nonce(secret, &bytes[self.number_at..]);
+        let payload = Payload { msg: &frames, aad: &bytes };
+        bytes.extend(packet_cipher(secret).encrypt(nonce[..].into(), payload).unwrap());
+        let mask = self.mask(secret, &bytes);
         bytes[0] ^= mask[0];
         (0..number_len).for_each(|index| bytes[self.number_at + index] ^= mask[1 + index]);
         bytes
