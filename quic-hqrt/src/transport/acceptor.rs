@@ -1,6 +1,7 @@
 //! What a server does with a datagram that belongs to no connection. It runs in the router, so it
 //! does no handshake work.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -87,7 +88,11 @@ impl Acceptor {
             }
             // RFC 9000 §6.1, §5.2.2: not for Version Negotiation itself, nor for a small datagram.
             None if code == 0 || size < MIN_DATAGRAM_SIZE => Decision::Silence,
-            None => Decision::Reply(version_negotiation(destination, versions)),
+            None => {
+                let peer = datagram.from;
+                tracing::debug!("no connection with {peer}: QUIC version {code:#x} is not enabled");
+                Decision::Reply(version_negotiation(destination, versions))
+            }
         }
     }
 
@@ -105,7 +110,7 @@ impl Acceptor {
         let token = header.token.as_deref().unwrap_or_default();
         let retried_from = match self.tokens.check(token, datagram.from, version, &header.dcid) {
             Proof::Retried { original_id } => Some(original_id),
-            Proof::ExpiredRetry => return refusal(header, WireErrorCode::InvalidToken),
+            Proof::ExpiredRetry => return Refusal::ExpiredToken.of(header, datagram.from),
             Proof::None => None,
         };
         let (limits, occupancy) = (&config.transport.limits, &config.lasting.quic);
@@ -115,7 +120,7 @@ impl Acceptor {
         let has_room =
             |queue: &_| !occupancy.refuses_all(limits, datagram.from.ip(), in_line, queue);
         let Some(accepted) = accepted.filter(|queue| !queue.is_closed() && has_room(queue)) else {
-            return refusal(header, WireErrorCode::ConnectionRefused);
+            return Refusal::NoRoom.of(header, datagram.from);
         };
         let last_rtt = config.lasting.address_tokens.redeem(token, datagram.from.ip(), version);
         if retried_from.is_none()
@@ -147,8 +152,9 @@ impl Acceptor {
             None => {
                 let mut initial = newcomer.flight.swap_remove(0);
                 let header = Header::from_slice(&mut initial.payload, ID_LEN);
-                let refuse = |header| refusal(&header, WireErrorCode::ConnectionRefused);
-                Err((initial, header.map_or(Decision::Silence, refuse)))
+                let refuse = |header| Refusal::NoRoom.of(&header, initial.from);
+                let decision = header.map_or(Decision::Silence, refuse);
+                Err((initial, decision))
             }
         })
     }
@@ -200,8 +206,20 @@ fn version_negotiation(destination: Destination<'_>, versions: &[QuicVersion]) -
     packet
 }
 
-fn refusal(header: &Header<'_>, error: WireErrorCode) -> Decision {
-    written(|out| quiche::refuse(header, error, out)).map_or(Decision::Silence, Decision::Reply)
+enum Refusal {
+    NoRoom,
+    ExpiredToken,
+}
+
+impl Refusal {
+    fn of(self, header: &Header<'_>, peer: SocketAddr) -> Decision {
+        let (error, why) = match self {
+            Self::NoRoom => (WireErrorCode::ConnectionRefused, "the server is full or stopping"),
+            Self::ExpiredToken => (WireErrorCode::InvalidToken, "its Retry token has expired"),
+        };
+        tracing::debug!("no connection with {peer}: {why}");
+        written(|out| quiche::refuse(header, error, out)).map_or(Decision::Silence, Decision::Reply)
+    }
 }
 
 fn written(write: impl FnOnce(&mut [u8]) -> quiche::Result<usize>) -> Option<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! The task that runs one connection: packets in, timers, packets out.
 
 use std::future::{Future, poll_fn};
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
@@ -12,6 +13,7 @@ use tokio::time::{Sleep, sleep_until};
 
 use super::ConnectionError;
 use super::client_side::ClientSide;
+use super::error::after_colon;
 use super::qlog_file::QlogFile;
 use super::registration::Registration;
 use super::serving::{ServerSide, reset_token_for};
@@ -102,8 +104,10 @@ impl Driver {
         {
             // Its memory is wanted now.
             self.phase = Phase::Ended { deadline: clock::now() };
+            tracing::debug!("closing the connection with {} to make room", state.addresses.peer);
         }
-        if !was_established && state.quic.is_established() && !state.quic.is_server() {
+        let is_usable = state.quic.is_established() && state.error.is_none();
+        if !was_established && is_usable && !state.quic.is_server() {
             // The application goes first: it reads a response sooner, and a request that was
             // waiting can share the datagram of our Finished.
             state.wake_watchers();
@@ -119,10 +123,7 @@ impl Driver {
         state.corked_until = corked_until;
         // What the application writes in answer can then share a packet with the ACK.
         let has_news = std::mem::take(&mut state.streams.has_news);
-        self.has_stood_back = has_news
-            && !self.has_stood_back
-            && state.quic.is_established()
-            && state.error.is_none();
+        self.has_stood_back = has_news && !self.has_stood_back && is_usable;
         if self.has_stood_back {
             state.inbox.mute();
             state.wake_watchers();
@@ -263,7 +264,10 @@ impl Driver {
         let now = clock::now();
         match self.phase {
             Phase::Ended { .. } => (),
-            _ if state.error.is_some() => self.phase = Phase::Ended { deadline: now + MAX_LINGER },
+            _ if state.error.is_some() => {
+                self.phase = Phase::Ended { deadline: now + MAX_LINGER };
+                explain_end(state, self.registration.real_peer(state.addresses));
+            }
             Phase::Handshaking { .. } if state.quic.is_established() => {
                 let holds_key = state.quic.as_mut().hqrt_status().holds_kem_key;
                 self.phase =
@@ -326,6 +330,20 @@ impl Driver {
     }
 }
 
+/// Logs a failed handshake or a broken rule when it happens, and not when the connection is gone.
+fn explain_end(state: &State, peer: SocketAddr) {
+    let Some(error) = &state.error else { return };
+    let is_violation = matches!(error, ConnectionError::PeerMisbehaved(_));
+    let close = state.quic.local_error().filter(|_| is_violation);
+    let rule = close.map(|close| after_colon(&String::from_utf8_lossy(&close.reason)));
+    let rule = rule.unwrap_or_default();
+    if !state.quic.is_established() {
+        tracing::debug!("no connection with {peer}: {error}{rule}");
+    } else if is_violation {
+        tracing::debug!("the connection with {peer} ended: {error}{rule}");
+    }
+}
+
 /// Asks for another turn, after the tasks that are ready have had theirs.
 fn come_back_last(cx: &mut Context<'_>) -> Poll<()> {
     let _ = pin!(tokio::task::yield_now()).poll(cx);
@@ -335,7 +353,7 @@ fn come_back_last(cx: &mut Context<'_>) -> Poll<()> {
 impl Drop for Driver {
     /// Also runs on a panic, and when the runtime stops, so that no handle waits for ever.
     fn drop(&mut self) {
-        if !std::thread::panicking() && lock(&self.state).error.is_none() {
+        if !std::thread::panicking() && !lock(&self.state).closed {
             // The peer would otherwise wait for its idle timeout.
             lock(&self.state).fail(ConnectionError::LocallyClosed);
             self.transmitter.transmit(
@@ -349,9 +367,7 @@ impl Drop for Driver {
         if let Side::Server(server) = &mut self.side
             && let Some(unfinished) = server.handshake.take()
         {
-            let error = error.clone();
-            unfinished.fail(&error);
-            tracing::debug!("no connection with {}: {error}", state.addresses.peer);
+            unfinished.fail(error);
         }
         (state.closed, state.requested_move) = (true, None);
         state.wake_watchers();

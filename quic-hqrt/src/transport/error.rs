@@ -56,10 +56,10 @@ pub enum ConnectionError {
     #[error("the peer ended the TLS handshake: {}", describe_alert(*.0))]
     PeerAlert(u8),
     /// The peer broke a rule of QUIC. The code is the one that we sent.
-    #[error("the peer broke the QUIC protocol (transport error {0:#x})")]
+    #[error("the peer broke the QUIC protocol (transport error {})", describe_code(*.0))]
     PeerMisbehaved(u64),
     /// The peer's QUIC layer closed the connection.
-    #[error("the peer closed the connection with transport error {code:#x}{}", after_colon(reason))]
+    #[error("the peer closed the connection with transport error {}{}", describe_code(*code), after_colon(reason))]
     TransportClosed {
         /// A code of RFC 9000 §20.1.
         code: u64,
@@ -211,8 +211,33 @@ fn received_alert(error: &boring::error::Error) -> Option<u8> {
     reason.checked_sub(1000)?.try_into().ok()
 }
 
-fn after_colon(reason: &str) -> String {
+pub(super) fn after_colon(reason: &str) -> String {
     if reason.is_empty() { String::new() } else { format!(": {reason}") }
+}
+
+/// RFC 9000 §20.1 and RFC 9368 §10.2.
+fn describe_code(code: u64) -> String {
+    let name = match code {
+        0x0 => "NO_ERROR",
+        0x1 => "INTERNAL_ERROR",
+        0x3 => "FLOW_CONTROL_ERROR",
+        0x4 => "STREAM_LIMIT_ERROR",
+        0x5 => "STREAM_STATE_ERROR",
+        0x6 => "FINAL_SIZE_ERROR",
+        0x7 => "FRAME_ENCODING_ERROR",
+        0x8 => "TRANSPORT_PARAMETER_ERROR",
+        0x9 => "CONNECTION_ID_LIMIT_ERROR",
+        0xa => "PROTOCOL_VIOLATION",
+        0xb => "INVALID_TOKEN",
+        0xc => "APPLICATION_ERROR",
+        0xd => "CRYPTO_BUFFER_EXCEEDED",
+        0xe => "KEY_UPDATE_ERROR",
+        0xf => "AEAD_LIMIT_REACHED",
+        0x10 => "NO_VIABLE_PATH",
+        0x11 => "VERSION_NEGOTIATION_ERROR",
+        _ => return format!("{code:#x}"),
+    };
+    format!("{code:#x}, {name}")
 }
 
 fn describe_alert(alert: u8) -> String {

@@ -30,6 +30,7 @@ mod qlog_events;
 mod qlog_files;
 mod qlog_folder;
 mod quiche_mends;
+mod refusals;
 mod replay;
 mod return_visits;
 mod shared_socket;

@@ -16,7 +16,7 @@ const MIN_REPEAT_GAP: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(crate) struct Flights {
-    enabled: bool,
+    pub(crate) enabled: bool,
     early_repeats: u8,
     last_repeat: Option<Instant>,
     pub(crate) holds_tickets: bool,
