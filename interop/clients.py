@@ -14,8 +14,8 @@ from typing import Any
 import h2.connection
 import h2.events
 import h2.settings
-from aioquic.h3.connection import H3Connection, HeadersState, Setting
-from aioquic.h3.events import DataReceived, H3Event, HeadersReceived
+from aioquic.h3.connection import H3Connection, Setting
+from aioquic.h3.events import DataReceived, HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.events import QuicEvent, StreamDataReceived, StreamReset
 
@@ -243,21 +243,10 @@ class _ObservedConnection(Connection):
 
 class _Http3Connection(H3Connection):
     def _get_local_settings(self) -> dict[int, int]:
-        limit = Http3.max_field_section_size
-        return super()._get_local_settings() | (
-            {Setting.MAX_FIELD_SECTION_SIZE: limit} if limit else {}
-        )
-
-    def _handle_request_or_push_frame(self, *arguments: Any, **named: Any) -> list[H3Event]:
-        """The library would take the head after a 1xx response for trailers."""
-        events = super()._handle_request_or_push_frame(*arguments, **named)
-        for event in events:
-            status = (
-                dict(event.headers).get(b":status") if isinstance(event, HeadersReceived) else b""
-            )
-            if status and status.startswith(b"1"):
-                named["stream"].headers_recv_state = HeadersState.INITIAL
-        return events
+        settings = super()._get_local_settings()
+        if Http3.max_field_section_size:
+            settings[Setting.MAX_FIELD_SECTION_SIZE] = Http3.max_field_section_size
+        return settings
 
 
 class Http3(Multiplexed):

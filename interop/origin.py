@@ -1,6 +1,7 @@
 """An HTTP/1.1 origin that records what it gets, and misbehaves on request."""
 
 import contextlib
+import os
 import socketserver
 import ssl
 import threading
@@ -147,6 +148,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.release.wait(step)
             elif not self.wfile.write(step):
                 self.close_connection = True
+                # Without the shutdown that socketserver would do first.
+                os.close(self.connection.detach())
 
     def _log_in(self, credentials: str) -> None:
         """As in NTLM: `SCHEME hello` and then `SCHEME USER`, for the rest of the connection."""

@@ -72,7 +72,7 @@ def test_no_other_form_of_target_reaches_the_origin(site):
     cases = [
         target("http://localhost/api/x"),
         target("api/x"),
-        target("*", "OPTIONS"),
+        target("*"),
         target("*", "PRI"),
         target("/api/../hidden"),
         target("/api/x", "CONNECT"),

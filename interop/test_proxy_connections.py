@@ -85,13 +85,32 @@ def test_the_users_behind_a_trusted_proxy_are_kept_apart(
 
 
 @pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
-def test_an_early_refusal_is_never_lost(serve, certificates, connect, is_tls):
+@pytest.mark.parametrize(
+    "answer", [TOO_LARGE, b"HTTP/1.0 413 No\r\n\r\nbig"], ids=["length", "close"]
+)
+def test_an_early_refusal_is_never_lost(serve, certificates, connect, is_tls, answer):
     with Origin(tls=certificates if is_tls else None) as origin:
-        origin.early_scripts["/"] = [TOO_LARGE, b""]
+        origin.early_scripts["/"] = [answer, b""]
         server = serve("--proxy", origin.url, *["--proxy-ca", certificates.ca] * is_tls)
         for _ in range(25):
             reply = connect(Http1, server).request("/", method="PUT", body=bytes(4 << 20))
-            assert (reply.status, reply.body) == (413, b"big")
+            assert (reply.status, reply.body, reply.is_whole) == (413, b"big", True)
+
+
+def test_a_reset_during_an_upload_is_not_the_end_of_a_success(proxy, origin, connect):
+    origin.early_scripts["/"] = [b"HTTP/1.0 200 OK\r\n\r\nhalf", 0.1, b""]
+    assert not connect(Http1, proxy()).request("/", method="PUT", body=bytes(16 << 20)).is_whole
+
+
+def test_an_early_refusal_reaches_a_client_that_is_still_sending(
+    proxy, origin, connect, multiplexed
+):
+    origin.early_scripts["/"] = [TOO_LARGE, b""]
+    client = connect(multiplexed, proxy())
+    stream = client.begin("/", {"content-length": "1000000"}, "PUT", is_all=False)
+    client.send(stream, bytes(30_000))
+    reply = client.finish(stream)
+    assert (reply.status, reply.body, reply.is_whole) == (413, b"big", True)
 
 
 def test_a_refused_upload_does_not_wait_for_an_origin_that_reads_no_more(proxy, origin, connect):

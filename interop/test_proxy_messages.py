@@ -122,6 +122,13 @@ def test_an_origin_that_sends_102_is_not_silent(proxy, origin, connect):
     assert connect(Http2, proxy("--limit", "origin_timeout=1s")).request("/").status == 200
 
 
+def test_options_for_the_whole_server_is_answered(proxy, origin, connect, any_http):
+    assert (connect(any_http, proxy()).request("*", method="OPTIONS").status, origin.seen) == (
+        200,
+        [],
+    )
+
+
 def test_an_empty_post_has_a_length(proxy, origin, connect, any_http):
     client = connect(any_http, proxy())
     for method in ["POST", "PUT"]:
@@ -137,8 +144,9 @@ def test_an_empty_post_has_a_length(proxy, origin, connect, any_http):
         (b"HTTP/1.1 304 Same\r\nContent-Length: 2\r\n\r\n", 304, {"content-length": None}, b""),
         (OK + b"A: b\r\n c\r\nContent-Length: 2\r\n\r\nhi", 200, {"a": "b c"}, b"hi"),
         (OK + b"A : b\r\nContent-Length: 2\r\n\r\nhi", 200, {"a": "b"}, b"hi"),
+        (OK + b"A b: c\r\nContent-Length: 2\r\n\r\nhi", 200, {"a b": None, "a": None}, b"hi"),
     ],
-    ids=["two lengths", "204", "304", "folded", "space"],
+    ids=["two lengths", "204", "304", "folded", "space", "bad name"],
 )
 def test_an_irregular_response_is_put_right(
     proxy, origin, connect, any_http, answer, status, fields, body

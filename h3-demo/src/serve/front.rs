@@ -94,6 +94,8 @@ impl Sites {
         let uri = request.uri().clone();
         let mut response = match site.route(uri.path()) {
             _ if request.method() == Method::CONNECT => reply::plain(StatusCode::NOT_IMPLEMENTED),
+            // RFC 9110 §9.3.7: a ping, for the server as a whole.
+            _ if request.method() == Method::OPTIONS && uri.path() == "*" => Response::default(),
             _ if !uri.path().starts_with('/') => reply::plain(StatusCode::BAD_REQUEST),
             None => reply::plain(StatusCode::NOT_FOUND),
             // Reading a file twice does no harm, so it need not wait for the handshake.

@@ -19,6 +19,7 @@ mod hosts;
 mod http;
 mod http_abuse;
 mod http_guard;
+mod http_heads;
 mod key_updates;
 mod lossy_links;
 mod messages;

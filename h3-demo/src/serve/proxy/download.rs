@@ -15,6 +15,8 @@ use super::pool::{Connection, Pool};
 pub(super) struct Download {
     body: Incoming,
     connection: Option<(Connection, Fate)>,
+    /// It ends with a connection that the origin may well reset, and its status is what matters.
+    pub(super) ends_at_reset: bool,
     pub(super) place: Arc<Place>,
     /// hyper grows its buffer to the size of the pieces, and keeps one more piece ready.
     buffers: Memory,
@@ -36,7 +38,13 @@ impl Download {
         place: Arc<Place>,
     ) -> Self {
         let buffers = place.account.memory(0);
-        let mut download = Self { body, connection: Some((connection, fate)), place, buffers };
+        let mut download = Self {
+            body,
+            connection: Some((connection, fate)),
+            ends_at_reset: false,
+            place,
+            buffers,
+        };
         if download.is_end_stream() {
             download.release();
         }
@@ -61,7 +69,10 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
+        let frame = match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
+            Some(Err(_)) if self.ends_at_reset => None,
+            frame => frame.transpose()?,
+        };
         self.buffers
             .resize(frame.as_ref().and_then(Frame::data_ref).map_or(0, |data| 2 * data.len()));
         if frame.as_ref().is_none_or(Frame::is_trailers) || self.is_end_stream() {

@@ -96,7 +96,12 @@ impl Proxy {
         if matches!(fate, Fate::StopUpload) {
             response.extensions_mut().insert(UploadStopped);
         }
-        Ok(response.map(|body| Download::new(body, connection, fate, place)))
+        let refuses_upload = has_body && response.status().as_u16() >= 400;
+        let mut response = response.map(|body| Download::new(body, connection, fate, place));
+        // Closing a socket with an upload unread resets it.
+        response.body_mut().ends_at_reset =
+            refuses_upload && fields::ends_at_close(response.headers());
+        Ok(response)
     }
 
     /// Tries an idle connection first, and a new one if that turns out to be closed.

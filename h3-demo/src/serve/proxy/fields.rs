@@ -117,6 +117,11 @@ pub(super) fn frame_body(headers: &mut HeaderMap, method: &Method, is_empty: boo
     }
 }
 
+/// RFC 9112 §6.3.
+pub(super) fn ends_at_close(response: &HeaderMap) -> bool {
+    !response.contains_key(CONTENT_LENGTH) && !response.contains_key(TRANSFER_ENCODING)
+}
+
 /// Whether the body still has a transfer coding once it is out of its chunks.
 pub(super) fn has_unknown_coding(headers: &HeaderMap) -> bool {
     tokens(headers, TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))

@@ -76,6 +76,7 @@ impl Connection {
             // RFC 9112 §5.1, §5.2. Both are passed on in their regular form.
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
             .handshake(TokioIo::new(Link::new(socket, splicer.clone())))
             .await?;
         let task = tokio::spawn(driver.with_upgrades()).abort_handle();
