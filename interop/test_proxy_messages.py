@@ -108,6 +108,13 @@ def test_hints_do_not_wait_for_the_response(proxy, origin, connect, multiplexed)
     assert client.finish(stream).body == b"hi"
 
 
+def test_a_header_that_the_host_removes_is_not_in_the_hints(serve, config, origin, connect):
+    origin.scripts["/"] = [b"HTTP/1.1 103 Hints\r\nServer: secret\r\nLink: <a>\r\n\r\n", HI]
+    file = config(f'[[host]]\nnames = ["*"]\nproxy = "{origin.url}"\nheaders = {{ server = "" }}')
+    [hints] = connect(Http2, serve("--config", file, identity=None)).request("/").informational
+    assert hints.headers == {"link": "<a>"}
+
+
 def test_1xx_responses_are_bounded_and_kept_from_http_1_0(proxy, origin, connect):
     origin.scripts["/"] = [PROCESSING * 1000, HI]
     server = proxy()

@@ -110,8 +110,12 @@ impl Sites {
             Some((Action::Proxy(proxy), rest)) => {
                 let address = context.remote_address.ip();
                 let is_trusted = self.trusted_proxies.iter().any(|net| net.contains(&address));
-                let client =
-                    Client { context: &context, authority: authority.as_ref(), is_trusted };
+                let client = Client {
+                    context: &context,
+                    authority: authority.as_ref(),
+                    is_trusted,
+                    headers: &site.headers,
+                };
                 Box::pin(proxy.answer(request, rest, client, &mut record.was_early)).await
             }
         };

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use axum::BoxError;
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Request, Response, StatusCode, Uri};
+use http::{HeaderMap, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
 use quic_hqrt::http3::RequestContext;
 
@@ -24,6 +24,8 @@ pub(super) struct Outgoing<'a> {
     pub(super) target: Bytes,
     pub(super) client: Owner,
     pub(super) context: &'a RequestContext,
+    /// Fields that the client is not to get from the origin.
+    pub(super) overrides: &'a HeaderMap,
 }
 
 /// Among a response's extensions: the rest of the request's body will not be read.
@@ -186,12 +188,14 @@ impl Proxy {
 impl Outgoing<'_> {
     fn relay_informational(&mut self, progress: Progress) {
         let (mut carrier, context) = (Request::new(()), self.context.clone());
+        let overridden: Vec<_> = self.overrides.keys().cloned().collect();
         hyper::ext::on_informational(&mut carrier, move |response| {
             progress.note_sign_of_life();
             // The client has had ours, if it asked for one.
             if response.status() != StatusCode::CONTINUE {
                 let mut headers = response.headers().clone();
                 fields::prepare_response(&mut headers, response.status());
+                overridden.iter().for_each(|name| drop(headers.remove(name)));
                 context.send_informational(response.status(), headers);
             }
         });

@@ -18,7 +18,7 @@ use std::time::Duration;
 use axum::body::Body;
 use http::request::Parts;
 use http::uri::Authority;
-use http::{HeaderValue, Request, StatusCode, Version};
+use http::{HeaderMap, HeaderValue, Request, StatusCode, Version};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
@@ -53,6 +53,8 @@ pub(super) struct Client<'a> {
     pub(super) authority: Option<&'a Authority>,
     /// It is a proxy whose forwarding headers are believed.
     pub(super) is_trusted: bool,
+    /// The host's own, which replace or remove the origin's.
+    pub(super) headers: &'a HeaderMap,
 }
 
 /// A response of our own, in place of the origin's.
@@ -136,7 +138,13 @@ impl Proxy {
                 .filter(|_| client.is_trusted)
                 .cloned(),
         };
-        let request = Outgoing { head, target, client: owner, context: client.context };
+        let request = Outgoing {
+            head,
+            target,
+            client: owner,
+            context: client.context,
+            overrides: client.headers,
+        };
 
         // H17. Only safe methods get here early, and only one without a body can be sent again.
         if *is_early && self.origin.takes_early_data && upload.is_empty() {
