@@ -208,8 +208,12 @@ def restarts(serve, tmp_path, tickets, root, certificates):
 
 
 def test_a_server_cut_off_while_it_writes_its_keys_starts_again_with_them(restarts):
-    before = restarts.keys.read_bytes()
-    for size in (1, len(before) // 2, len(before) - 1):
+    # Only a rotation writes the file.
+    stored = json.loads(restarts.keys.read_text())
+    stored["keys"][0]["seals_until"] = stored["keys"][0]["seals_from"]
+    before = json.dumps(stored, separators=(",", ":")).encode()
+    restarts.keys.write_bytes(before)
+    for size in (1, len(before) // 2, len(before) - 2):
         cut_off(size, *restarts.command)
         assert restarts.keys.read_bytes() == before
         assert [path.read_bytes() for path in leftovers(restarts.state)] == [before[:size]]

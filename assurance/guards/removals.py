@@ -124,6 +124,7 @@ REPLAY = [
         (
             "stack::replay::h16_servers_that_share_a_key_or_a_state_directory_but_no_store_"
             "accept_no_early_data_for_each_other",
+            "stack::replay::h16_a_restored_state_directory_never_takes_a_flight_of_the_run_before",
         ),
     ),
     Removal(
@@ -140,11 +141,7 @@ REPLAY = [
         (SSL + "hqrt_replay.cc",),
         "return now < store.epoch_start",
         "return !REMOVED && now < store.epoch_start",
-        (
-            "rules::replay::h16_after_a_restart_old_tickets_wait_until_no_old_hello_is_fresh",
-            "stack::replay::"
-            "h16_a_flight_replayed_after_a_restart_with_the_same_ticket_key_is_refused",
-        ),
+        ("rules::replay::h16_after_a_restart_old_tickets_wait_until_no_old_hello_is_fresh",),
     ),
     Removal(
         "second-look",

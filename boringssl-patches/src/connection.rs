@@ -168,12 +168,14 @@ impl SessionExt for SslSessionRef {
         let mut raw = ffi::SSL_HQRT_TICKET_INFO::default();
         // SAFETY: both pointers are valid for the call.
         unsafe { ffi::SSL_SESSION_get_hqrt_info(self.as_ptr(), &mut raw) };
-        let deadline = UNIX_EPOCH.checked_add(Duration::from_secs(raw.compact_deadline));
+        let time =
+            |seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)).unwrap_or(UNIX_EPOCH);
         TicketInfo {
             origin: Origin::from_ffi(raw.origin),
             root_group: raw.root_group,
             hops_left: raw.hops_left,
-            compact_deadline: deadline.unwrap_or(UNIX_EPOCH),
+            compact_deadline: time(raw.compact_deadline),
+            chain_expires: (raw.chain_expires != 0).then(|| time(raw.chain_expires)),
         }
     }
 }

@@ -121,4 +121,6 @@ pub(crate) mod sealed {
     impl Sealed for boring::ssl::SslContextBuilder {}
     impl Sealed for boring::ssl::SslRef {}
     impl Sealed for boring::ssl::SslSessionRef {}
+    impl Sealed for boring::x509::X509Ref {}
+    impl Sealed for boring::x509::X509StoreContextRef {}
 }

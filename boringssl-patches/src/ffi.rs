@@ -58,6 +58,7 @@ pub(crate) struct SSL_HQRT_TICKET_INFO {
     pub origin: c_int,
     pub root_group: u16,
     pub hops_left: u16,
+    pub chain_expires: u64,
 }
 
 unsafe extern "C" {

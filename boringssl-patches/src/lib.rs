@@ -21,6 +21,7 @@ use oqs_sys as _;
 
 #[cfg(feature = "benchmark-algorithms")]
 mod benchmark_signatures;
+mod chain;
 mod connection;
 mod context;
 mod dtls;
@@ -37,6 +38,7 @@ mod ticket_keys;
 
 #[cfg(feature = "benchmark-algorithms")]
 pub use benchmark_signatures::BenchmarkSignature;
+pub use chain::{CertificateExt, VerifyExt};
 pub use connection::{ConnectionExt, KEM_KEY_LIFETIME, SessionExt};
 pub use context::{Clock, ContextExt};
 pub use dtls::{CookieMode, DtlsExt};

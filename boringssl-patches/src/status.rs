@@ -40,6 +40,8 @@ pub struct TicketInfo {
     pub hops_left: u16,
     /// When compact resumptions end.
     pub compact_deadline: SystemTime,
+    /// When the first certificate of the peer's verified chain expires, and with it the session.
+    pub chain_expires: Option<SystemTime>,
 }
 
 /// Gives an enum its words in logs, JSON and metrics.

@@ -15,6 +15,11 @@ pub fn follow_tokio() {
     }
 }
 
+/// Sets the wall clock of a thread that [follows tokio](follow_tokio), as an operator or NTP might.
+pub fn step_wall_to(time: SystemTime) {
+    VIRTUAL_START.set(VIRTUAL_START.get().map(|_| (now(), time)));
+}
+
 pub(crate) fn now() -> Instant {
     quiche::clock::now()
 }

@@ -1,14 +1,17 @@
 //! Files that hold secrets: mode 0600, replaced atomically, read into memory that is wiped.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
+
+use crate::SetupError;
 
 /// A temporary file's name is these around random characters, which no user's file looks like.
 const TEMPORARY_PREFIX: &str = ".hqrt-";
@@ -26,6 +29,14 @@ pub(crate) enum Durability {
     Synced,
     /// For caches, where the disk's latency would land on a request.
     Cached,
+}
+
+/// Who may read a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Readers {
+    Owner,
+    /// As far as the umask, or the mode of the file that it replaces, allows.
+    Anyone,
 }
 
 /// Reads a file of at most `limit` bytes.
@@ -50,49 +61,106 @@ pub(crate) fn read_if_present(path: &Path, limit: u64) -> io::Result<Zeroizing<V
 }
 
 pub(crate) fn replace(path: &Path, contents: &[u8], durability: Durability) -> io::Result<()> {
-    write(path, contents, durability, None)
+    Draft::write(path, contents, durability, None, Readers::Owner)?.publish()
 }
 
 /// Like [`replace`], but root keeps the file's owner, who would otherwise be locked out of it.
 pub(crate) fn replace_for_owner(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let owner = fs::metadata(path).ok().map(|old| (old.uid(), old.gid()));
-    write(path, contents, Durability::Synced, owner)
+    Draft::for_owner(path, contents, Readers::Owner)?.publish()
 }
 
-fn write(
-    path: &Path,
-    contents: &[u8],
-    durability: Durability,
-    owner: Option<(u32, u32)>,
-) -> io::Result<()> {
-    static HAS_SWEPT: AtomicBool = AtomicBool::new(false);
+/// Like [`replace_for_owner`], for files of one folder that are of use only as a set. After an error,
+/// all are as they were.
+pub(crate) fn replace_together(files: &[(PathBuf, &[u8], Readers)]) -> Result<(), SetupError> {
+    // Two writers would leave some files of each. Where there are no locks, one still works.
+    let _lock = files.first().map(|(path, ..)| lock_folder_of(path));
+    let drafts = files.iter().map(|(path, contents, readers)| {
+        Draft::for_owner(path, contents, *readers).map_err(SetupError::file(path))
+    });
+    let drafts = drafts.collect::<Result<Vec<_>, _>>()?;
 
-    let path = resolve(path)?;
-    let folder = folder_of(&path);
-    let mut file = tempfile::Builder::new()
-        .prefix(TEMPORARY_PREFIX)
-        .rand_bytes(RANDOM_CHARACTERS)
-        .suffix(TEMPORARY_SUFFIX)
-        .tempfile_in(folder)?;
-    // Marks the file as in use. Where there are no locks, no sweep gets one either.
-    let _ = file.as_file().lock();
-    let writer = file.as_file().metadata()?.uid();
-    if let Some((user, group)) = owner.filter(|_| writer == ROOT) {
-        fchown(file.as_file(), Some(user), Some(group))?;
-    }
-    // A cache is written too often to list its folder each time.
-    if durability == Durability::Synced || !HAS_SWEPT.swap(true, Ordering::Relaxed) {
-        sweep(folder, [writer, owner.map_or(writer, |(user, _)| user)]);
-    }
-    file.write_all(contents)?;
-    if durability == Durability::Synced {
-        file.as_file().sync_all()?;
-    }
-    file.persist(&path)?;
-    if durability == Durability::Synced {
-        File::open(folder)?.sync_all()?;
+    let mut touched = Vec::new();
+    for draft in drafts {
+        let path = draft.path.clone();
+        // A second name takes no room, and keeps the old file until all are in place.
+        let old = temporary().make_in(folder_of(&path), |name| fs::hard_link(&path, name));
+        touched.push((path.clone(), old));
+        if let Err(error) = draft.publish() {
+            for (path, old) in touched {
+                match old {
+                    // If this file was never replaced, the rename leaves both of its names.
+                    Ok(old) => drop(fs::rename(old.path(), path)),
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                        drop(fs::remove_file(path));
+                    }
+                    Err(_) => (),
+                }
+            }
+            return Err(SetupError::file(&path)(error));
+        }
     }
     Ok(())
+}
+
+/// A file's next contents, whole and beside it. Dropping it removes them.
+struct Draft {
+    file: NamedTempFile,
+    path: PathBuf,
+    durability: Durability,
+}
+
+impl Draft {
+    fn for_owner(path: &Path, contents: &[u8], readers: Readers) -> io::Result<Self> {
+        let owner = fs::metadata(path).ok().map(|old| (old.uid(), old.gid()));
+        Self::write(path, contents, Durability::Synced, owner, readers)
+    }
+
+    fn write(
+        path: &Path,
+        contents: &[u8],
+        durability: Durability,
+        owner: Option<(u32, u32)>,
+        readers: Readers,
+    ) -> io::Result<Self> {
+        static HAS_SWEPT: AtomicBool = AtomicBool::new(false);
+
+        let path = resolve(path)?;
+        let folder = folder_of(&path);
+        let mode = if readers == Readers::Owner { 0o600 } else { 0o666 };
+        let mut file = temporary().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+        if let (Readers::Anyone, Ok(old)) = (readers, fs::metadata(&path)) {
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        // Marks the file as in use. Where there are no locks, no sweep gets one either.
+        let _ = file.as_file().lock();
+        let writer = file.as_file().metadata()?.uid();
+        if let Some((user, group)) = owner.filter(|_| writer == ROOT) {
+            fchown(file.as_file(), Some(user), Some(group))?;
+        }
+        // A cache is written too often to list its folder each time.
+        if durability == Durability::Synced || !HAS_SWEPT.swap(true, Ordering::Relaxed) {
+            sweep(folder, [writer, owner.map_or(writer, |(user, _)| user)]);
+        }
+        file.as_file_mut().write_all(contents)?;
+        if durability == Durability::Synced {
+            file.as_file().sync_all()?;
+        }
+        Ok(Self { file, path, durability })
+    }
+
+    fn publish(self) -> io::Result<()> {
+        self.file.persist(&self.path)?;
+        if self.durability == Durability::Synced {
+            File::open(folder_of(&self.path))?.sync_all()?;
+        }
+        Ok(())
+    }
+}
+
+fn temporary() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(TEMPORARY_PREFIX).rand_bytes(RANDOM_CHARACTERS).suffix(TEMPORARY_SUFFIX);
+    builder
 }
 
 /// Removes the temporary files of writers that were killed, as far as it can.
@@ -130,6 +198,14 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
         Ok(real) if real.is_file() => Ok(real),
         Ok(_) => Err(io::Error::other("it is not a regular file")),
         Err(_) => Ok(path.into()),
+    }
+}
+
+/// Fails if `path` is a mistake, and not merely out of reach for now.
+pub(crate) fn check_place(path: &Path) -> io::Result<()> {
+    match fs::metadata(folder_of(&resolve(path)?).join(".")) {
+        Err(error) if error.kind() != io::ErrorKind::PermissionDenied => Err(error),
+        _ => Ok(()),
     }
 }
 

@@ -18,6 +18,14 @@ const DOWNTIME: Duration = Duration::from_millis(200);
 const KEY_DELAY: Duration = Duration::from_secs(1);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
+/// Keeps the epoch and moves its start, so that the nodes take the loss for one that is dealt with.
+const LOSE_HELLOS_UNNOTICED: &str = "EVAL \"\
+    local header = redis.call('ZRANGE', KEYS[1], 0, 0)[1] \
+    local epoch, start, trimmed = string.match(header, '^(%S+ %x+) (%d+) (%d+)$') \
+    redis.call('DEL', KEYS[1]) \
+    redis.call('ZADD', KEYS[1], -1, string.format('%s %d %s', epoch, start + 1, trimmed))\
+    \" 1 hqrt:replay:v1";
+
 pub(crate) const KILLED_NODE: &str = "fault: node killed";
 pub(crate) const KILLED_STORE: &str = "fault: store killed";
 
@@ -42,8 +50,7 @@ pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
     for (position, (round, fault)) in (1..).zip(faults) {
         while ledger.begun() < position * gap {
             if soak.is_sabotaged {
-                // The one loss that H16 cannot notice: the hellos go, and the epoch stays.
-                fleet.store.tell("ZREMRANGEBYSCORE hqrt:replay:v1 0 +inf").await?;
+                fleet.store.tell(LOSE_HELLOS_UNNOTICED).await?;
             }
             sleep(POLL_PERIOD).await;
         }

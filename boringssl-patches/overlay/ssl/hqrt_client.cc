@@ -19,7 +19,8 @@ bool Misbehaved(SSLImpl *ssl, uint8_t *out_alert, uint8_t alert,
 
 // ClaimSession returns whether `session` may be offered, and uses it up.
 bool ClaimSession(const SSL_HANDSHAKE *hs, SSLSession *session) {
-  if (!hqrt_may_resume(hs, session->hqrt)) {
+  if (!hqrt_may_resume(hs, session->hqrt) ||
+      hqrt_has_expired_chain(hs->ssl, session)) {
     return false;
   }
   // H14: a ticket is used once. TLS 1.2 does not replace its tickets.
@@ -141,6 +142,7 @@ bool hqrt_client_start(SSL_HANDSHAKE *hs) {
   }
   if (ssl->session != nullptr) {
     state.ticket = ssl->session->hqrt;
+    state.ticket->chain_expires = hqrt_chain_expiry(ssl->session.get());
     hs->hqrt.compact = MaySendCompactHello(hs, *state.ticket);
     if (!hqrt_allows_early_data(hs, ssl->session.get())) {
       state.refusal = ssl_hqrt_refusal_classical_ticket;

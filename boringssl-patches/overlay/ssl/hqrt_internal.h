@@ -77,12 +77,14 @@ UniquePtr<SSLKeyShare> hqrt_create_key_share(SSL_HANDSHAKE *hs,
 
 // State.
 
-// HQRTTicketInfo is what a session records (H7, H16).
+// HQRTTicketInfo is what a session records (H7, H15, H16).
 struct HQRTTicketInfo {
   ssl_hqrt_origin_t origin = ssl_hqrt_origin_classical;
   uint16_t root_group = 0;
   uint16_t hops_left = 0;
   uint64_t compact_deadline = 0;
+  // When the peer's verified chain expires, or zero if none is recorded.
+  uint64_t chain_expires = 0;
   // The replay store that guards the ticket. Only servers have these.
   bool has_store = false;
   std::array<uint8_t, 8> store_name = {}, store_epoch = {};
@@ -262,9 +264,25 @@ bool hqrt_guard_early_data(SSL_HANDSHAKE *hs,
                            const SSL_CLIENT_HELLO *client_hello);
 
 
+// The peer's chain (hqrt_chain.cc).
+
+// hqrt_note_verified_chain ends `session` with the chain in `verified`.
+void hqrt_note_verified_chain(const SSL_HANDSHAKE *hs, SSLSession *session,
+                              const X509_STORE_CTX *verified);
+
+// hqrt_end_session_at records `chain_expires`, and shortens `session` to fit.
+void hqrt_end_session_at(SSLSession *session, uint64_t chain_expires);
+
+// hqrt_chain_expiry returns the POSIX time at which `session` and its
+// descendants end, or zero if no certificate stands behind them.
+uint64_t hqrt_chain_expiry(const SSLSession *session);
+bool hqrt_has_expired_chain(const SSLImpl *ssl, const SSLSession *session);
+
+
 // Tickets (hqrt_ticket.cc).
 
-// hqrt_serialize_info writes `info` under `tag`, unless it says nothing.
+// hqrt_serialize_info writes `info` under `tag` and the tag after it, as far as
+// it says anything.
 bool hqrt_serialize_info(CBB *out, CBS_ASN1_TAG tag,
                          const HQRTTicketInfo &info);
 bool hqrt_parse_info(CBS *in, CBS_ASN1_TAG tag, HQRTTicketInfo *out);

@@ -99,6 +99,7 @@ void SSL_SESSION_get_hqrt_info(const SSL_SESSION *session,
   out->origin = info.origin;
   out->root_group = info.root_group;
   out->hops_left = info.hops_left;
+  out->chain_expires = hqrt_chain_expiry(FromOpaque(session));
 }
 
 void SSL_hqrt_erase_kem_key(SSL *ssl) { hqrt_erase_all_keys(FromOpaque(ssl)); }

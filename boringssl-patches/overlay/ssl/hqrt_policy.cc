@@ -119,6 +119,9 @@ void hqrt_record_origin(SSL_HANDSHAKE *hs) {
       break;
   }
   hs->new_session->hqrt = info;
+  if (ssl->s3->session_reused && state.ticket) {
+    hqrt_end_session_at(hs->new_session.get(), state.ticket->chain_expires);
+  }
 }
 
 BSSL_NAMESPACE_END

@@ -147,6 +147,7 @@ bool hqrt_server_select(SSL_HANDSHAKE *hs, uint8_t *out_alert,
   hs->hqrt.selected_group = group_id;
   if (*session != nullptr) {
     state.ticket = (*session)->hqrt;
+    state.ticket->chain_expires = hqrt_chain_expiry(session->get());
   }
   return true;
 }

@@ -18,7 +18,6 @@
 #include <openssl/mem.h>
 #include <openssl/rand.h>
 #include <openssl/sha2.h>
-#include <openssl/x509.h>
 
 #include "../crypto/bytestring/internal.h"
 #include "internal.h"
@@ -130,14 +129,6 @@ bool Restore(Array<uint8_t> *stored, Span<const uint8_t> current) {
          stored->Init(current.size() + 1);
 }
 
-// A resumption shows no certificate, so it must not outlast the one that the
-// ticket holds.
-bool HasExpiredPeer(const SSLImpl *ssl, const SSLSession *session) {
-  const X509 *const peer = SSL_SESSION_get0_peer(session);
-  return peer != nullptr &&
-         X509_cmp_time_posix(X509_get0_notAfter(peer), hqrt_now(ssl)) <= 0;
-}
-
 // ShortenChain cuts a long client chain down to its leaf. Resumption does not
 // verify it again, and a few ML-DSA certificates would push the next
 // ClientHello past the 16 kB that servers read.
@@ -176,10 +167,7 @@ bool SerializeForTicket(SSL_HANDSHAKE *hs, Array<uint8_t> *out,
   return true;
 }
 
-}  // namespace
-
-bool hqrt_serialize_info(CBB *out, CBS_ASN1_TAG tag,
-                         const HQRTTicketInfo &info) {
+bool SerializeLabel(CBB *out, CBS_ASN1_TAG tag, const HQRTTicketInfo &info) {
   if (info.origin == ssl_hqrt_origin_classical && !info.has_store) {
     return true;
   }
@@ -201,7 +189,7 @@ bool hqrt_serialize_info(CBB *out, CBS_ASN1_TAG tag,
   return CBB_flush(out);
 }
 
-bool hqrt_parse_info(CBS *in, CBS_ASN1_TAG tag, HQRTTicketInfo *out) {
+bool ParseLabel(CBS *in, CBS_ASN1_TAG tag, HQRTTicketInfo *out) {
   CBS body;
   int present;
   if (!CBS_get_optional_asn1_octet_string(in, &body, &present, tag)) {
@@ -225,6 +213,22 @@ bool hqrt_parse_info(CBS *in, CBS_ASN1_TAG tag, HQRTTicketInfo *out) {
                              CBS_copy_bytes(&body, out->store_epoch.data(),
                                             out->store_epoch.size()) &&
                              CBS_len(&body) == 0);
+}
+
+}  // namespace
+
+bool hqrt_serialize_info(CBB *out, CBS_ASN1_TAG tag,
+                         const HQRTTicketInfo &info) {
+  CBB child;
+  return SerializeLabel(out, tag, info) &&
+         (info.chain_expires == 0 ||
+          (CBB_add_asn1(out, &child, tag + 1) &&
+           CBB_add_asn1_uint64(&child, info.chain_expires) && CBB_flush(out)));
+}
+
+bool hqrt_parse_info(CBS *in, CBS_ASN1_TAG tag, HQRTTicketInfo *out) {
+  return ParseLabel(in, tag, out) &&
+         CBS_get_optional_asn1_uint64(in, &out->chain_expires, tag + 1, 0);
 }
 
 bool hqrt_seal_ticket(SSL_HANDSHAKE *hs, CBB *out, const SSLSession *session) {
@@ -277,7 +281,7 @@ UniquePtr<SSLSession> hqrt_open_ticket(SSL_HANDSHAKE *hs,
     session.reset(FromOpaque(
         SSL_SESSION_from_bytes(plaintext.data(), len, ssl->ctx.get())));
   }
-  if (session == nullptr || HasExpiredPeer(ssl, session.get()) ||
+  if (session == nullptr || hqrt_has_expired_chain(ssl, session.get()) ||
       !session->sid_ctx.TryCopyFrom(ssl_handshake_session_id_context(hs)) ||
       !Restore(&session->early_alpn, ssl->s3->alpn_selected) ||
       !Restore(&session->quic_early_data_context,

@@ -11,7 +11,7 @@ use boringssl_patches::{ConnectionExt, DtlsExt, KEM_KEY_LIFETIME};
 
 use super::Association;
 use super::driver::{Driver, RETRANSMIT_TIME};
-use crate::tls::{ClientTls, Offer, take_new_tickets};
+use crate::tls::{ClientTls, Offer, ends_tickets, take_new_tickets};
 use crate::{ClientConfig, ConnectionError, Handshake, QuicVersion, Socket, Transmit, clock};
 
 struct Client {
@@ -21,6 +21,7 @@ struct Client {
     server: SocketAddr,
     cache_key: String,
     offered_ticket_expires: u64,
+    offered_origin: Option<crate::Origin>,
     /// The server's past makes us refuse classical keys, whatever the policy (H13).
     was_downgraded: bool,
     has_reconnected: bool,
@@ -52,6 +53,7 @@ pub(crate) async fn connect(
     }
     let client = Client {
         offered_ticket_expires: offer.ticket.as_ref().map_or(0, |ticket| ticket.expires),
+        offered_origin: offer.ticket.as_ref().map(|ticket| ticket.origin),
         was_downgraded: offer.settings.refuse_classical,
         has_reconnected: false,
         early_data_withheld: tls.early_data && !send_early && offer.ticket.is_some(),
@@ -91,8 +93,11 @@ impl Client {
         let error = loop {
             let Err(error) = self.exchange().await;
             self.driver.say_goodbye().await;
+            let is_established = self.driver.session.is_established();
             match error {
-                ConnectionError::Downgrade if !self.has_reconnected => {
+                _ if !self.has_reconnected
+                    && ends_tickets(&error, self.offered_origin, is_established) =>
+                {
                     if let Err(error) = self.reconnect().await {
                         break error;
                     }

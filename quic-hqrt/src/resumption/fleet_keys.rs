@@ -8,6 +8,7 @@ use boringssl_patches::{KeyName, TicketKey};
 
 use super::key_file::{self, TicketKeyState};
 use super::ticket_keys::Ring;
+use super::warn;
 use crate::sync::lock;
 use crate::{SetupError, clock};
 
@@ -66,8 +67,12 @@ impl FleetKeys {
         let mut warned = lock(&self.warned);
         let was_unreadable = warned.unreadable;
         match self.read(&mut warned) {
-            Err(error) if !was_unreadable => tracing::warn!("{error}; the keys in use are kept"),
-            Ok(()) if was_unreadable => tracing::warn!("{} is in use again", self.path.display()),
+            Err(error) if !was_unreadable => {
+                warn(format_args!("{error}; the keys in use are kept"))
+            }
+            Ok(()) if was_unreadable => {
+                warn(format_args!("{} is in use again", self.path.display()))
+            }
             _ => {}
         }
     }
@@ -83,11 +88,13 @@ impl FleetKeys {
 
         if is_overdue && !warned.overdue {
             let path = self.path.display();
-            tracing::warn!("the key in {path} is overdue and still seals; run `hqrt keys rotate`");
+            warn(format_args!(
+                "the key in {path} is overdue and still seals; run `hqrt keys rotate`"
+            ));
         }
         let exposure = result.is_ok().then(|| key_file::exposure(&self.path)).flatten();
         if let Some(warning) = exposure.as_ref().filter(|_| !warned.exposed) {
-            tracing::warn!("{warning}");
+            warn(format_args!("{warning}"));
         }
         *warned = Warned {
             unreadable: result.is_err(),

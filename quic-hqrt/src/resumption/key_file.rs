@@ -16,7 +16,7 @@ const DUE_AFTER: u64 = 25 * 3600;
 /// Enough to rotate every half hour.
 const MAX_KEYS: usize = 64;
 
-const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
+pub(super) const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
 
 /// The end of the year 9999. Later times are damage, and could overflow.
 const MAX_TIME: u64 = 253_402_300_799;

@@ -32,5 +32,10 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
+/// For tasks that must outlive a logger that panics, as some do when their output is closed.
+fn warn(message: std::fmt::Arguments<'_>) {
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| tracing::warn!("{message}")));
+}
+
 /// How late an idle server may be in erasing an expired ticket key.
 pub(crate) const KEY_MAINTENANCE_PERIOD: std::time::Duration = std::time::Duration::from_secs(60);

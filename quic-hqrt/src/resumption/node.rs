@@ -1,7 +1,7 @@
-//! The secret that makes a restarted server the same node as before.
+//! The secret that lets a restarted server reset the connections that it had before.
 
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,10 +15,13 @@ use crate::{SetupError, secret_file};
 
 const SECRET_LEN: usize = 32;
 
-/// One running server. Its replay store's name and its stateless reset tokens derive from this.
+/// Random, and drawn anew by each kernel that starts.
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+/// One running server. Its stateless reset tokens derive from this.
 ///
-/// Two live servers must never be the same node: each would accept the other's replays (H16), and
-/// reset the other's connections (RFC 9000 §21.11).
+/// Two live servers must never be the same node: each would reset the other's connections (RFC 9000
+/// §21.11).
 #[derive(Clone)]
 pub(crate) struct Node {
     secret: Zeroizing<[u8; SECRET_LEN]>,
@@ -35,14 +38,25 @@ impl Node {
         Self { secret: Zeroizing::new(random()), _lock: None }
     }
 
-    /// The node that `path` holds, or a new one if a running server is that node.
+    /// The node that `path` holds, or a new one unless it is certain that no running server is that
+    /// node. Only a damaged file is an error.
     pub(crate) fn in_file(path: &Path) -> Result<Self, SetupError> {
+        match Self::claim(path) {
+            Err(error @ SetupError::File { .. }) => {
+                tracing::warn!("{error}; connections that a restart cuts off will time out");
+                Ok(Self::new())
+            }
+            claimed => Ok(claimed?.unwrap_or_else(Self::new)),
+        }
+    }
+
+    fn claim(path: &Path) -> Result<Option<Self>, SetupError> {
         let Some(lock) = secret_file::try_lock(path).map_err(SetupError::file(path))? else {
             tracing::warn!(
-                "another server is using {}; earlier tickets will resume here without early data",
+                "another server is using {}; its tickets will resume here without early data",
                 path.display()
             );
-            return Ok(Self::new());
+            return Ok(None);
         };
         let stored = match stored::load::<Stored>(path)? {
             Some(stored) if stored.secret.0.len() == SECRET_LEN => stored,
@@ -58,27 +72,19 @@ impl Node {
             }
         };
 
-        // A copy of the file, in another folder or baked into an image, must be another node.
-        let mut place =
-            fs::canonicalize(path).map_err(SetupError::file(path))?.as_os_str().as_bytes().to_vec();
-        for source in ["/etc/machine-id", "/proc/sys/kernel/hostname"] {
-            place.extend(fs::read(source).unwrap_or_default());
-        }
+        // The lock keeps out only those who see this very file through this very kernel. Names and
+        // paths say nothing, because a clone has the same ones.
+        let Ok(boot) = fs::read(BOOT_ID) else { return Ok(None) };
+        let locked = lock.metadata().map_err(SetupError::file(path))?;
+        let place = [&boot[..], &locked.dev().to_be_bytes(), &locked.ino().to_be_bytes()].concat();
         let secret = hmac_sha256(&stored.secret.0, &place).map_err(SetupError::tls)?;
-        Ok(Self { secret: Zeroizing::new(secret), _lock: Some(Arc::new(lock)) })
-    }
-
-    pub(crate) fn store_name(&self) -> [u8; 8] {
-        self.derive(b"store name", &[])
+        Ok(Some(Self { secret: Zeroizing::new(secret), _lock: Some(Arc::new(lock)) }))
     }
 
     /// An endpoint resets every ID that it has no route for, so each needs tokens of its own.
     pub(crate) fn reset_token(&self, endpoint: &str, connection_id: &[u8]) -> [u8; 16] {
-        self.derive(format!("stateless reset {endpoint} ").as_bytes(), connection_id)
-    }
-
-    fn derive<const N: usize>(&self, label: &[u8], input: &[u8]) -> [u8; N] {
-        let digest = hmac_sha256(&*self.secret, &[label, input].concat());
+        let input = [format!("stateless reset {endpoint} ").as_bytes(), connection_id].concat();
+        let digest = hmac_sha256(&*self.secret, &input);
         let digest = digest.expect("HMAC fails only when memory runs out");
         std::array::from_fn(|index| digest[index])
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::future::{Future, ready};
 use std::pin::Pin;
-use std::sync::Mutex;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use boringssl_patches::{StoreIdentity, Verdict};
 
@@ -31,14 +31,22 @@ pub trait ReplayStore: Send + Sync + 'static {
     fn record(&self, hello: HelloId, expires_at: SystemTime) -> Recording;
 }
 
+/// A smaller step back refuses early data for a second or two at most.
+const MAX_CLOCK_STEP: Duration = Duration::from_secs(10);
+
 /// The replay store of one process, which a server has unless it is given another.
+///
+/// Its name is random, because whatever is kept on a disk can be copied, and a copy that had the name
+/// would accept the same flights.
 pub struct MemoryReplayStore {
-    identity: StoreIdentity,
     capacity: usize,
     entries: Mutex<Entries>,
 }
 
 struct Entries {
+    identity: StoreIdentity,
+    /// The epoch's start, on the clock that nobody sets.
+    started: Instant,
     hellos: HashSet<HelloId>,
     by_expiry: BTreeMap<SystemTime, Vec<HelloId>>,
     forgotten_through: SystemTime,
@@ -50,26 +58,23 @@ impl MemoryReplayStore {
 
     /// A store for up to `capacity` hellos. Beyond that, early data is refused.
     pub fn new(capacity: usize) -> Self {
-        Self::named(random(), capacity)
+        Self { capacity, entries: Mutex::new(Entries::new()) }
     }
 
-    /// For a restarted server, whose earlier tickets get early data again after 22 s. No other
-    /// running store may have the same name.
-    pub(crate) fn named(name: [u8; 8], capacity: usize) -> Self {
-        let entries = Entries {
-            hellos: HashSet::new(),
-            by_expiry: BTreeMap::new(),
-            forgotten_through: UNIX_EPOCH,
-        };
-        Self {
-            identity: StoreIdentity { name, epoch: random(), epoch_start: clock::wall() },
-            capacity,
-            entries: Mutex::new(entries),
+    /// After a step of the clock the entries' times mean nothing, and the process may be a copy that
+    /// was restored from a snapshot. So this becomes another store, which no earlier ticket names.
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        let mut entries = lock(&self.entries);
+        let age = clock::now().saturating_duration_since(entries.started);
+        let step = clock::wall().duration_since(entries.identity.epoch_start + age);
+        if step.unwrap_or_else(|back| back.duration()) > MAX_CLOCK_STEP {
+            *entries = Entries::new();
         }
+        entries
     }
 
     fn insert(&self, hello: HelloId, expires_at: SystemTime, now: SystemTime) -> Verdict {
-        let mut entries = lock(&self.entries);
+        let mut entries = self.entries();
         entries.forget_expired(now);
         if expires_at <= entries.forgotten_through {
             // The clock has gone back, and made a forgotten hello look fresh.
@@ -87,6 +92,16 @@ impl MemoryReplayStore {
 }
 
 impl Entries {
+    fn new() -> Self {
+        Self {
+            identity: StoreIdentity { name: random(), epoch: random(), epoch_start: clock::wall() },
+            started: clock::now(),
+            hellos: HashSet::new(),
+            by_expiry: BTreeMap::new(),
+            forgotten_through: UNIX_EPOCH,
+        }
+    }
+
     fn forget_expired(&mut self, now: SystemTime) {
         while let Some(oldest) = self.by_expiry.first_entry().filter(|entry| *entry.key() <= now) {
             self.forgotten_through = *oldest.key();
@@ -99,7 +114,7 @@ impl Entries {
 
 impl ReplayStore for MemoryReplayStore {
     fn identity(&self) -> Option<StoreIdentity> {
-        Some(self.identity)
+        Some(self.entries().identity)
     }
 
     fn record(&self, hello: HelloId, expires_at: SystemTime) -> Recording {
@@ -117,8 +132,6 @@ impl fmt::Debug for MemoryReplayStore {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     fn at(seconds: u64) -> SystemTime {

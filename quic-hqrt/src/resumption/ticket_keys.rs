@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::fleet_keys::FleetKeys;
-use super::random;
+use super::key_file::MAX_DELAY;
 use super::stored::{self, Blob};
+use super::{random, warn};
 use crate::sync::lock;
 use crate::{SetupError, clock, secret_file};
 
@@ -38,6 +40,8 @@ enum Keys {
 struct OwnKeys {
     ring: Mutex<Ring>,
     file: Option<PathBuf>,
+    /// The last attempt to bring the file up to date failed.
+    is_unsaved: AtomicBool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -62,8 +66,13 @@ impl TicketKeys {
     }
 
     /// Keys that are kept in a file of mode 0600, which is made if need be.
+    ///
+    /// While the file cannot be written, as on a full or read-only disk, new keys are kept in memory
+    /// and there is a warning.
     pub fn in_file(path: impl Into<PathBuf>) -> Result<Self, SetupError> {
-        let keys = OwnKeys { ring: Mutex::default(), file: Some(path.into()) };
+        let path = path.into();
+        secret_file::check_place(&path).map_err(SetupError::file(&path))?;
+        let keys = OwnKeys { file: Some(path), ..OwnKeys::default() };
         keys.merge_with_file()?;
         Ok(Self(Keys::Own(Arc::new(keys))))
     }
@@ -90,7 +99,10 @@ impl TicketKeys {
     /// Makes and erases keys as they fall due. An idle server calls this from a timer.
     pub(crate) fn maintain(&self) {
         if let Keys::Own(keys) = &self.0 {
-            keys.with_ring(|_, _| ());
+            let mut ring = lock(&keys.ring);
+            if keys.is_unsaved.load(Ordering::Relaxed) || ring.is_due(clock::posix_seconds()) {
+                keys.rotate(&mut ring, clock::posix_seconds());
+            }
         }
     }
 
@@ -100,21 +112,36 @@ impl TicketKeys {
 }
 
 impl OwnKeys {
+    /// Only a damaged file is an error.
     fn merge_with_file(&self) -> Result<(), SetupError> {
         let Some(path) = &self.file else { return Ok(()) };
-        lock(&self.ring).rotate_in_file(path, clock::posix_seconds())
+        match lock(&self.ring).rotate_in_file(path, clock::posix_seconds()) {
+            Err(error @ SetupError::Malformed { .. }) => return Err(error),
+            saved => self.note(saved),
+        }
+        Ok(())
     }
 
     fn with_ring<T>(&self, read: impl FnOnce(&Ring, u64) -> T) -> T {
         let (mut ring, now) = (lock(&self.ring), clock::posix_seconds());
         if ring.is_due(now) {
-            if let Some(Err(error)) = self.file.as_ref().map(|path| ring.rotate_in_file(path, now))
-            {
-                tracing::warn!("{error}; new tickets will not survive a restart");
-            }
-            ring.rotate(now);
+            self.rotate(&mut ring, now);
         }
         read(&ring, now)
+    }
+
+    fn rotate(&self, ring: &mut Ring, now: u64) {
+        if let Some(path) = &self.file {
+            self.note(ring.rotate_in_file(path, now));
+        }
+        ring.rotate(now);
+    }
+
+    fn note(&self, saved: Result<(), SetupError>) {
+        let was_unsaved = self.is_unsaved.swap(saved.is_err(), Ordering::Relaxed);
+        if let (Err(error), false) = (saved, was_unsaved) {
+            warn(format_args!("{error}; until that works, new tickets may not survive a restart"));
+        }
     }
 }
 
@@ -124,11 +151,16 @@ impl Ring {
     }
 
     fn is_due(&self, now: u64) -> bool {
-        self.sealing(now).is_none() || self.keys.iter().any(|key| key.expires <= now)
+        self.sealing(now).is_none()
+            || self.keys.iter().any(|key| key.expires <= now || key.is_from_the_future(now))
     }
 
     fn rotate(&mut self, now: u64) {
         self.keys.retain(|key| key.expires > now);
+        for key in self.keys.iter_mut().filter(|key| key.is_from_the_future(now)) {
+            key.seals_from = now;
+            key.stop_sealing_at(now);
+        }
         if self.sealing(now).is_none() {
             self.keys.push(Key::new(now, now + SEALING_PERIOD));
         }
@@ -136,8 +168,11 @@ impl Ring {
 
     /// Merges with the file first, because another process may have rotated it.
     fn rotate_in_file(&mut self, path: &Path, now: u64) -> Result<(), SetupError> {
-        let _lock = secret_file::lock(path).map_err(SetupError::file(path))?;
-        for key in stored::load::<Self>(path)?.unwrap_or_default().keys {
+        // The file is replaced atomically, so only writing needs the lock.
+        let lock = secret_file::lock(path);
+        let stored = stored::load::<Self>(path)?.unwrap_or_default();
+        let before = stored::to_json(&stored);
+        for key in stored.keys {
             if key.for_tls().is_none() {
                 let problem = "holds a key of the wrong size; restore or remove it";
                 return Err(SetupError::malformed(path.display(), problem));
@@ -147,6 +182,10 @@ impl Ring {
             }
         }
         self.rotate(now);
+        if stored::to_json(self) == before {
+            return Ok(());
+        }
+        let _lock = lock.map_err(SetupError::file(path))?;
         stored::save(path, self)
     }
 }
@@ -160,6 +199,11 @@ impl Key {
             seals_until,
             expires: seals_until + TICKET_LIFETIME.as_secs(),
         }
+    }
+
+    /// A key that was made while the clock was far ahead would not be erased for as long.
+    fn is_from_the_future(&self, now: u64) -> bool {
+        self.seals_from > now + MAX_DELAY.as_secs()
     }
 
     pub(super) fn stop_sealing_at(&mut self, time: u64) {

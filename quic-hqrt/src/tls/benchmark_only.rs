@@ -29,7 +29,7 @@ pub fn issue(
     signature: BenchmarkSignature,
 ) -> Result<(Identity, Trust), SetupError> {
     let (authority, identity) = request.issue_chain(&signature)?;
-    Ok((identity, Trust::for_benchmark(authority, signature)))
+    Ok((identity, Trust::for_benchmark(authority, signature)?))
 }
 
 impl Signing for BenchmarkSignature {

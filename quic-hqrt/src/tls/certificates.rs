@@ -24,7 +24,7 @@ use zeroize::Zeroizing;
 use super::{Identity, Trust};
 use crate::SetupError;
 use crate::resumption::random;
-use crate::secret_file::{self, Durability};
+use crate::secret_file::{self, Readers};
 
 /// The kind of key, and so of signature, throughout a chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -312,19 +312,17 @@ impl Certificates {
     }
 
     /// Writes `ca.pem`, `cert.pem` (leaf first) and `key.pem` (mode 0600) to `folder`, replacing any
-    /// that are there.
+    /// that are there. After an error, those are as they were.
     pub fn write_to(&self, folder: impl AsRef<Path>) -> Result<(), SetupError> {
         let folder = folder.as_ref();
         std::fs::create_dir_all(folder).map_err(SetupError::file(folder))?;
-        let key = folder.join("key.pem");
-        secret_file::replace(&key, &self.key, Durability::Synced)
-            .map_err(SetupError::file(&key))?;
-        for (path, contents) in
-            [(folder.join("ca.pem"), &self.ca), (folder.join("cert.pem"), &self.chain)]
-        {
-            std::fs::write(&path, contents).map_err(SetupError::file(&path))?;
-        }
-        Ok(())
+        // The key goes last, as the one file that cannot be had again from elsewhere.
+        let files = [
+            (folder.join("ca.pem"), &self.ca[..], Readers::Anyone),
+            (folder.join("cert.pem"), &self.chain[..], Readers::Anyone),
+            (folder.join("key.pem"), &self.key[..], Readers::Owner),
+        ];
+        secret_file::replace_together(&files)
     }
 }
 

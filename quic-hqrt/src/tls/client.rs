@@ -9,12 +9,12 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use boring::error::ErrorStack;
 use boring::ex_data::Index;
 use boring::ssl::{Ssl, SslContext, SslRef, SslSession, SslSessionCacheMode};
-use boring::x509::verify::X509CheckFlags;
 use boringssl_patches::{ConnectionExt, SessionExt, Settings};
 
-use super::{Identity, TlsOptions, Trust};
+use super::verification::WANTED_HOST;
+use super::{Identity, KeyLog, TlsOptions, Trust};
 use crate::resumption::{Blob, KnownPath, Ticket};
-use crate::{QuicVersion, SetupError, TicketCache};
+use crate::{ConnectionError, Origin, QuicVersion, SetupError, TicketCache};
 
 /// More tickets than this from one flight would only push each other out of the cache.
 const MAX_UNSAVED_TICKETS: usize = 16;
@@ -51,7 +51,7 @@ impl ClientTls {
         identity: Option<&Identity>,
         tickets: TicketCache,
     ) -> Result<Self, SetupError> {
-        let mut context = options.context(key_log)?;
+        let mut context = options.context(key_log.map(KeyLog::open).transpose()?.as_ref())?;
         let fingerprint = trust.install(&mut context)?;
         context.set_alpn_protos(&options.alpn_list()?).map_err(SetupError::tls)?;
         context
@@ -121,13 +121,10 @@ impl ClientTls {
         ssl.set_hqrt(&offer.settings)?;
         ssl.set_early_data_enabled(self.early_data && (send_early || offer.ticket.is_none()));
         ssl.set_ex_data(*NEW_TICKETS, Vec::new());
-        match host.parse::<IpAddr>() {
-            Ok(address) => ssl.param_mut().set_ip(address)?,
-            Err(_) => {
-                ssl.set_hostname(host)?;
-                ssl.param_mut().set_hostflags(X509CheckFlags::NEVER_CHECK_SUBJECT);
-                ssl.param_mut().set_host(host)?;
-            }
+        ssl.set_ex_data(*WANTED_HOST, host.into());
+        // RFC 6066 §3.
+        if host.parse::<IpAddr>().is_err() {
+            ssl.set_hostname(host)?;
         }
         if let Some(Err(error)) =
             offer.ticket.as_ref().map(|ticket| ssl.offer_ticket(&ticket.session.0))
@@ -135,6 +132,23 @@ impl ClientTls {
             tracing::warn!("a stored ticket cannot be read ({error}); doing a full handshake");
         }
         Ok(ssl)
+    }
+}
+
+/// Whether H13 calls for a second attempt. A compact hello lists few groups, so a server that has none
+/// of them may still have another that is post-quantum.
+pub(crate) fn ends_tickets(
+    error: &ConnectionError,
+    offered: Option<Origin>,
+    is_established: bool,
+) -> bool {
+    const HANDSHAKE_FAILURE: u8 = 40;
+    match error {
+        ConnectionError::Downgrade => true,
+        ConnectionError::PeerAlert(HANDSHAKE_FAILURE) => {
+            offered == Some(Origin::Hqrt) && !is_established
+        }
+        _ => false,
     }
 }
 

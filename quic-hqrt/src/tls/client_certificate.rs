@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use boring::ex_data::Index;
 use boring::nid::Nid;
 use boring::ssl::{SslContext, SslRef};
+use boringssl_patches::SessionExt;
 
 use super::identity::expiry;
 use super::trust::Authorities;
@@ -24,6 +25,8 @@ pub struct ClientCertificate {
     pub common_name: Option<String>,
     /// The end of its validity.
     pub expires: SystemTime,
+    /// When the first certificate of its chain expires, the root included.
+    pub(super) chain_expires: SystemTime,
     pub(super) verified_under: Authorities,
 }
 
@@ -37,6 +40,7 @@ impl ClientCertificate {
             common_name: common_name
                 .map(|entry| String::from_utf8_lossy(entry.data().as_slice()).into()),
             expires: expiry(&certificate),
+            chain_expires: ssl.session()?.hqrt_info().chain_expires?,
             verified_under: ssl.ssl_context().ex_data(*CLIENT_TRUST)?.clone(),
         })
     }

@@ -4,7 +4,7 @@ use boringssl_patches::Policy;
 
 use crate::SetupError;
 
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(super) struct Group {
     /// BoringSSL's.
     pub(super) name: &'static str,
@@ -15,7 +15,7 @@ pub(super) struct Group {
     strength: Strength,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Strength {
     Classical,
     PostQuantum,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use boring::ssl::SslRef;
-use boringssl_patches::{ConnectionExt, EarlyDataReason, Mode, Origin};
+use boringssl_patches::{ConnectionExt, EarlyDataReason, Mode, Origin, SessionExt};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::ClientCertificate;
@@ -51,6 +51,8 @@ pub struct Handshake {
     pub reconnected: bool,
     /// On a server, the certificate that the client showed.
     pub client_certificate: Option<Arc<ClientCertificate>>,
+    /// In mode inherit, the code of the group that the keys descend from (H7).
+    pub(super) inherited_group: Option<u16>,
 }
 
 /// Whether a ticket was resumed.
@@ -122,6 +124,8 @@ impl Handshake {
             quic_version: None,
             reconnected: false,
             client_certificate: ClientCertificate::of(ssl).map(Arc::new),
+            inherited_group: (ssl.session().filter(|_| status.mode == Some(Mode::Inherit)))
+                .map(|session| session.hqrt_info().root_group),
         }
     }
 

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use super::Handshake;
 use super::certificates::is_host_name;
-use super::groups::is_post_quantum;
-use super::trust::Authorities;
-use super::{ClientCertificate, Handshake};
-use crate::{Policy, SetupError, clock};
+use super::demands::Demands;
+use crate::SetupError;
 
 /// A server's hosts as they were configured at one moment.
 #[derive(Clone, Debug)]
@@ -24,14 +23,6 @@ pub(super) struct Names {
     nameless: Option<usize>,
 }
 
-/// What a host asks of a handshake.
-#[derive(Debug)]
-pub(super) struct Demands {
-    pub(super) policy: Policy,
-    pub(super) needs_certificate: bool,
-    pub(super) client_trust: Authorities,
-}
-
 impl Hosts {
     /// The position, in the order of configuration, of the host that a client gets for `name`.
     pub fn find(&self, name: Option<&str>) -> Option<usize> {
@@ -40,30 +31,17 @@ impl Hosts {
 
     /// The host that answers a request for `name`, on a connection that had this handshake.
     ///
-    /// It is `None`, and HTTP's answer is 421, if the handshake was with another host, or falls
-    /// short of what the host demands by now. Otherwise a client could reach a strict host through
-    /// a lenient one.
+    /// Browsers use one connection for all the names in its certificate. The result is `None`, and
+    /// HTTP's answer is 421, if the certificate is not for `name`, or if the handshake falls short of
+    /// what that host demands by now. Otherwise a client could reach a strict host through a lenient
+    /// one.
     pub fn for_request(&self, handshake: &Handshake, name: Option<&str>) -> Option<usize> {
-        let index = self.find(handshake.server_name.as_deref())?;
-        let is_same = name.is_none() || self.find(name) == Some(index);
-        (is_same && self.demands[index].are_met_by(handshake)).then_some(index)
-    }
-}
-
-impl Demands {
-    fn are_met_by(&self, handshake: &Handshake) -> bool {
-        let is_strong_enough = match self.policy {
-            Policy::Off | Policy::Prefer => true,
-            Policy::RequirePq => handshake.hqrt.is_some() || is_post_quantum(handshake.group),
-            Policy::Require => handshake.hqrt.is_some(),
-        };
-        // A connection can outlast the certificate, and the trust in its issuer.
-        let still_holds = |certificate: &ClientCertificate| {
-            certificate.verified_under.is_subset(&self.client_trust)
-                && clock::wall() <= certificate.expires
-        };
-        is_strong_enough
-            && handshake.client_certificate.as_deref().map_or(!self.needs_certificate, still_holds)
+        let greeted = self.find(handshake.server_name.as_deref())?;
+        let wanted = if name.is_some() { self.find(name)? } else { greeted };
+        let demands = &self.demands[wanted];
+        let is_reachable =
+            wanted == greeted || demands.allow_sharing(&self.demands[greeted], handshake, name?);
+        (is_reachable && demands.are_met_by(handshake)).then_some(wanted)
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use boring::asn1::Asn1Time;
+use boring::asn1::{Asn1Time, Asn1TimeRef};
 use boring::ec::EcKey;
 use boring::error::ErrorStack;
 use boring::hash::MessageDigest;
@@ -14,6 +14,7 @@ use boring::ssl::SslContextBuilder;
 use boring::x509::{X509, X509Ref};
 use zeroize::Zeroizing;
 
+use super::certificate_names::CertificateNames;
 use super::pem_file::PemFile;
 use crate::SetupError;
 
@@ -46,13 +47,7 @@ impl Identity {
 
     /// Whether the leaf certificate is for this host name, wildcard or IP address.
     pub fn covers(&self, name: &str) -> bool {
-        let name = super::canonical_host(name);
-        let covered = match name.parse::<std::net::IpAddr>() {
-            Ok(_) => self.leaf.check_ip_asc(&name),
-            // Only a wildcard covers a label that nobody would use.
-            Err(_) => self.leaf.check_host(&name.replace('*', "any-label-at-all")),
-        };
-        covered.unwrap_or(false)
+        CertificateNames::of(&self.leaf).cover(name)
     }
 
     pub(super) fn fingerprint(&self) -> Result<Vec<u8>, ErrorStack> {
@@ -81,9 +76,13 @@ impl Identity {
     }
 }
 
-/// A time that cannot be read counts as long past.
 pub(super) fn expiry(certificate: &X509Ref) -> SystemTime {
-    let since_1970 = Asn1Time::from_unix(0).and_then(|start| start.diff(certificate.not_after()));
+    system_time(certificate.not_after())
+}
+
+/// A time that cannot be read counts as long past.
+pub(super) fn system_time(time: &Asn1TimeRef) -> SystemTime {
+    let since_1970 = Asn1Time::from_unix(0).and_then(|start| start.diff(time));
     let seconds = since_1970.map_or(0, |time| i64::from(time.days) * 86_400 + i64::from(time.secs));
     UNIX_EPOCH + Duration::from_secs(seconds.try_into().unwrap_or(0))
 }

@@ -2,10 +2,12 @@
 
 #[cfg(feature = "benchmark-algorithms")]
 pub mod benchmark_only;
+mod certificate_names;
 mod certificates;
 mod cipher_suite;
 mod client;
 mod client_certificate;
+mod demands;
 #[cfg(test)]
 mod fuzzing;
 mod groups;
@@ -18,18 +20,19 @@ mod pem_file;
 mod replay_check;
 mod server;
 mod trust;
+mod verification;
 mod version_binding;
 
 pub use certificates::{Algorithm, CertificateRequest, Certificates};
 pub use cipher_suite::CipherSuite;
-pub(crate) use client::{ClientTls, Offer, take_new_tickets};
+pub(crate) use client::{ClientTls, Offer, ends_tickets, take_new_tickets};
 pub use client_certificate::ClientCertificate;
 pub use handshake::{EarlyData, Handshake, HandshakeKind};
 pub use host::{ClientAuth, Host};
 pub use hosts::Hosts;
 pub(crate) use hosts::canonical_host;
 pub use identity::Identity;
-pub(crate) use options::TlsOptions;
+pub(crate) use options::{KeyLog, TlsOptions};
 pub(crate) use replay_check::{ReplayCheck, poll_replay_check};
 pub(crate) use server::{ServerParts, ServerTls};
 pub use trust::Trust;

@@ -1,7 +1,9 @@
 //! The TLS settings that client and server share.
 
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use boring::ssl::{SslContextBuilder, SslMethod, SslMode, SslSignatureAlgorithm, SslVersion};
 use boringssl_patches::{ContextExt, Settings};
@@ -21,6 +23,16 @@ const SIGNATURE_SCHEMES: [u16; 13] = [
     0x0904, 0x0905, 0x0906, 0x0403, 0x0503, 0x0603, 0x0807, 0x0804, 0x0805, 0x0806, 0x0401, 0x0501,
     0x0601,
 ];
+
+/// An open key log, so that a server's many contexts take one descriptor.
+#[derive(Clone)]
+pub(crate) struct KeyLog(Arc<File>);
+
+impl KeyLog {
+    pub(crate) fn open(path: &Path) -> Result<Self, SetupError> {
+        Ok(Self(secret_file::open_for_append(path).map_err(SetupError::file(path))?.into()))
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct TlsOptions {
@@ -51,7 +63,10 @@ impl TlsOptions {
         Self { is_dtls: true, ..self }
     }
 
-    pub(super) fn context(&self, key_log: Option<&Path>) -> Result<SslContextBuilder, SetupError> {
+    pub(super) fn context(
+        &self,
+        key_log: Option<&KeyLog>,
+    ) -> Result<SslContextBuilder, SetupError> {
         // libssl's DTLS 1.2 server cannot make a client prove its address.
         let (method, oldest) = match self.is_dtls {
             true => (SslMethod::dtls(), SslVersion::DTLS1_3),
@@ -80,12 +95,11 @@ impl TlsOptions {
         boringssl_patches::watch_messages(&mut context);
         // What `AsyncWrite` allows its callers.
         context.set_mode(SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE);
-        if let Some(path) = key_log {
-            let file = secret_file::open_for_append(path).map_err(SetupError::file(path))?;
+        if let Some(KeyLog(file)) = key_log.cloned() {
             context.set_keylog_callback(move |_, line| {
                 // One write, so that lines from several processes do not mix.
                 if let Err(error) =
-                    (&file).write_all(Zeroizing::new([line, "\n"].concat()).as_bytes())
+                    (&*file).write_all(Zeroizing::new([line, "\n"].concat()).as_bytes())
                 {
                     tracing::warn!("cannot write the key log: {error}");
                 }

@@ -3,6 +3,9 @@
 
 use std::path::Path;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use boring::sha::sha256;
 use boring::x509::X509;
 use zeroize::Zeroizing;
 
@@ -12,6 +15,7 @@ use crate::{SetupError, secret_file};
 const MAX_FILE_SIZE: u64 = 16 << 20;
 
 const DER_SEQUENCE: u8 = 0x30;
+const BEGIN: &str = "-----BEGIN";
 
 /// The contents of a file, and what to call it in an error.
 pub(super) struct PemFile {
@@ -26,6 +30,23 @@ pub(super) struct Block {
     pub(super) der: Zeroizing<Vec<u8>>,
 }
 
+impl Block {
+    /// Reads what follows [`BEGIN`]. The PEM crates would leave copies of a key in freed memory.
+    fn parse(text: &str) -> Option<Self> {
+        let (label, rest) = text.strip_prefix(' ')?.split_once("-----")?;
+        let (body, _) = rest.split_once(&format!("-----END {label}-----"))?;
+        let mut base64 = Zeroizing::new(Vec::with_capacity(body.len()));
+        // Lines with a colon are headers (RFC 1421 §4.6).
+        for line in body.split(['\r', '\n']).filter(|line| !line.contains(':')) {
+            base64.extend(line.bytes().filter(|byte| !byte.is_ascii_whitespace()));
+        }
+        let mut der = Zeroizing::new(Vec::with_capacity(base64.len() + 3));
+        BASE64_STANDARD.decode_vec(&*base64, &mut der).ok()?;
+        let encrypted = label.starts_with("ENCRYPTED") || body.contains("DEK-Info:");
+        (!label.is_empty()).then(|| Self { label: label.into(), encrypted, der })
+    }
+}
+
 impl PemFile {
     pub(super) fn read(path: &Path) -> Result<Self, SetupError> {
         let contents = secret_file::read(path, MAX_FILE_SIZE).map_err(SetupError::file(path))?;
@@ -34,6 +55,10 @@ impl PemFile {
 
     pub(super) fn new(name: &str, contents: &[u8]) -> Self {
         Self { name: name.into(), contents: contents.to_vec().into() }
+    }
+
+    pub(super) fn digest(&self) -> [u8; 32] {
+        sha256(&self.contents)
     }
 
     pub(super) fn error(&self, problem: impl ToString) -> SetupError {
@@ -45,8 +70,8 @@ impl PemFile {
         // PowerShell's redirection writes.
         let mut text = self.contents.clone();
         text.retain(|byte| byte.is_ascii() && *byte != 0);
-        let begun = text.windows(10).filter(|window| window == b"-----BEGIN").count();
-        if begun == 0 && self.contents.first() == Some(&DER_SEQUENCE) {
+        let is_pem = text.windows(BEGIN.len()).any(|window| window == BEGIN.as_bytes());
+        if !is_pem && self.contents.first() == Some(&DER_SEQUENCE) {
             return Ok(vec![Block {
                 label: String::new(),
                 encrypted: false,
@@ -54,16 +79,10 @@ impl PemFile {
             }]);
         }
 
-        let blocks = pem::parse_many(&*text).ok().filter(|blocks| blocks.len() == begun);
-        let blocks =
-            blocks.ok_or_else(|| self.error("has a PEM block that is cut off or damaged"))?;
-        let convert = |block: pem::Pem| Block {
-            label: block.tag().into(),
-            encrypted: block.tag().starts_with("ENCRYPTED")
-                || block.headers().get("DEK-Info").is_some(),
-            der: block.into_contents().into(),
-        };
-        Ok(blocks.into_iter().map(convert).collect())
+        // Only ASCII is left.
+        let text = str::from_utf8(&text).unwrap_or_default();
+        let blocks = text.split(BEGIN).skip(1).map(Block::parse).collect::<Option<_>>();
+        blocks.ok_or_else(|| self.error("has a PEM block that is cut off or damaged"))
     }
 
     /// At least one certificate, in the file's order.

@@ -1,6 +1,5 @@
 //! A server's TLS contexts: one for each host, and one that chooses among them.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use boring::error::ErrorStack;
@@ -11,10 +10,11 @@ use boring::ssl::{
 use boringssl_patches::ContextExt;
 
 use super::client_certificate::CLIENT_TRUST;
-use super::hosts::{Demands, Hosts, Names};
+use super::demands::Demands;
+use super::hosts::{Hosts, Names};
 use super::replay_check::StoreHook;
 use super::version_binding::{self, Negotiation};
-use super::{ClientAuth, Host, TlsOptions};
+use super::{ClientAuth, Host, KeyLog, TlsOptions};
 use crate::resumption::TICKET_LIFETIME;
 use crate::{ReplayStore, SetupError, TicketKeys};
 
@@ -26,7 +26,7 @@ pub(crate) struct ServerTls {
 /// What all of a server's contexts have in common.
 #[derive(Clone, Copy)]
 pub(crate) struct ServerParts<'a> {
-    pub(crate) key_log: Option<&'a Path>,
+    pub(crate) key_log: Option<&'a KeyLog>,
     pub(crate) keys: &'a TicketKeys,
     pub(crate) store: &'a Arc<dyn ReplayStore>,
     /// Only QUIC has versions.
@@ -121,11 +121,7 @@ impl ServerParts<'_> {
         let client_trust = client_trust.unwrap_or_default();
         context.set_ex_data(*CLIENT_TRUST, client_trust.clone());
         context.set_verify(verify);
-        let demands = Demands {
-            policy: options.hqrt.policy,
-            needs_certificate: matches!(host.client_auth, ClientAuth::Required(_)),
-            client_trust,
-        };
+        let demands = Demands::new(host, options, client_trust)?;
         Ok((Site { context: context.build(), groups: options.checked_groups()?, verify }, demands))
     }
 }

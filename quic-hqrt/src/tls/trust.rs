@@ -1,19 +1,24 @@
 //! Which certificates a peer may show.
 
 use std::collections::BTreeSet;
-use std::path::Path;
-use std::sync::Arc;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::SystemTime;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use boring::error::ErrorStack;
 use boring::sha::{Sha256, sha256};
-use boring::ssl::{SslContextBuilder, SslVerifyMode};
+use boring::ssl::{SslContextBuilder, SslMethod, SslVerifyMode};
 use boring::x509::X509;
+use boring::x509::store::X509Store;
 use boring::x509::verify::X509VerifyFlags;
 
 use super::pem_file::PemFile;
+use super::verification;
 use crate::SetupError;
+use crate::sync::lock;
 
 /// The digests of the certificates that a host trusts for clients.
 pub(super) type Authorities = Arc<BTreeSet<[u8; 32]>>;
@@ -28,10 +33,18 @@ pub struct Trust(Anchors);
 enum Anchors {
     #[default]
     System,
-    Only(Vec<X509>),
+    Only(Arc<Roots>),
     Anyone,
     #[cfg(feature = "benchmark-algorithms")]
-    Benchmark(X509, boringssl_patches::BenchmarkSignature),
+    Benchmark(Arc<Roots>, boringssl_patches::BenchmarkSignature),
+}
+
+/// Trusted certificates, which any number of TLS contexts share.
+struct Roots {
+    certificates: Vec<X509>,
+    store: X509Store,
+    authorities: Authorities,
+    fingerprint: String,
 }
 
 impl Trust {
@@ -42,12 +55,12 @@ impl Trust {
 
     /// The certificates in a file, and no others.
     pub fn from_pem_file(path: impl AsRef<Path>) -> Result<Self, SetupError> {
-        Ok(Self(Anchors::Only(PemFile::read(path.as_ref())?.certificates()?)))
+        Self::only(&PemFile::read(path.as_ref())?)
     }
 
     /// Like [`from_pem_file`](Self::from_pem_file), from memory.
     pub fn from_pem(pem: &[u8]) -> Result<Self, SetupError> {
-        Ok(Self(Anchors::Only(PemFile::new("the trusted certificate", pem).certificates()?)))
+        Self::only(&PemFile::new("the trusted certificate", pem))
     }
 
     /// No verification: anyone on the path can pose as the server. Tickets got this way are never
@@ -56,12 +69,17 @@ impl Trust {
         Self(Anchors::Anyone)
     }
 
+    fn only(file: &PemFile) -> Result<Self, SetupError> {
+        Ok(Self(Anchors::Only(Roots::new(file.certificates()?, None).map_err(SetupError::tls)?)))
+    }
+
     #[cfg(feature = "benchmark-algorithms")]
     pub(super) fn for_benchmark(
         authority: X509,
         signature: boringssl_patches::BenchmarkSignature,
-    ) -> Self {
-        Self(Anchors::Benchmark(authority, signature))
+    ) -> Result<Self, SetupError> {
+        let roots = Roots::new(vec![authority], None).map_err(SetupError::tls)?;
+        Ok(Self(Anchors::Benchmark(roots, signature)))
     }
 
     /// Like [`install`](Self::install), on a server, whose tickets it binds to these settings.
@@ -69,68 +87,101 @@ impl Trust {
         &self,
         context: &mut SslContextBuilder,
     ) -> Result<Authorities, SetupError> {
-        let Anchors::Only(authorities) = &self.0 else {
+        let Anchors::Only(roots) = &self.0 else {
             let problem = "client certificates need a list of the authorities that issue them";
             return Err(SetupError::Setting(problem.into()));
         };
         // The names help a browser to choose. A long list would not fit in the request.
-        if authorities.len() <= MAX_NAMED_AUTHORITIES {
-            for authority in authorities {
+        if roots.certificates.len() <= MAX_NAMED_AUTHORITIES {
+            for authority in &roots.certificates {
                 context.add_client_ca(authority).map_err(SetupError::tls)?;
             }
         }
         // H15: a resumption shows no certificate, so its ticket must end with the trust.
         let fingerprint = sha256(self.install(context)?.as_bytes());
         context.set_session_id_context(&fingerprint).map_err(SetupError::tls)?;
-        let digests =
-            authorities.iter().map(|authority| authority.to_der().map(|der| sha256(&der)));
-        digests.collect::<Result<_, _>>().map(Arc::new).map_err(SetupError::tls)
+        Ok(roots.authorities.clone())
     }
 
     /// Returns a fingerprint of these settings. A resumption shows no certificate, so a ticket is
     /// only as good as the settings that got it.
     pub(super) fn install(&self, context: &mut SslContextBuilder) -> Result<String, SetupError> {
-        let mut fingerprint = Sha256::new();
-        if !matches!(self.0, Anchors::Anyone) {
-            context.set_verify(SslVerifyMode::PEER);
-        }
-        match &self.0 {
-            Anchors::Anyone => return Ok("anyone".into()),
-            Anchors::Only(certificates) => {
-                add(context, certificates, &mut fingerprint).map_err(SetupError::tls)?;
-            }
+        Ok(match &self.0 {
+            Anchors::Anyone => "anyone".into(),
+            Anchors::Only(roots) => roots.clone().install(context),
+            Anchors::System => Roots::of_system()?.install(context),
             #[cfg(feature = "benchmark-algorithms")]
-            Anchors::Benchmark(authority, signature) => {
-                add(context, std::slice::from_ref(authority), &mut fingerprint)
-                    .and_then(|()| signature.demand(context))
-                    .map_err(SetupError::tls)?;
+            Anchors::Benchmark(roots, signature) => {
+                let fingerprint = roots.clone().install(context);
+                signature.demand(context).map_err(SetupError::tls)?;
+                fingerprint
             }
-            Anchors::System => {
-                let found = openssl_probe::probe();
-                if let Some(file) = &found.cert_file {
-                    let certificates = PemFile::read(file)?.certificates()?;
-                    add(context, &certificates, &mut fingerprint).map_err(SetupError::tls)?;
-                }
-                if let Some(folder) = &found.cert_dir {
-                    context.load_verify_locations(None, Some(folder)).map_err(SetupError::tls)?;
-                    fingerprint.update(folder.as_os_str().as_encoded_bytes());
-                }
-            }
-        }
-        // As in curl, trusting an intermediate or the leaf itself is enough.
-        context.cert_store_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN);
-        Ok(BASE64_URL_SAFE_NO_PAD.encode(&fingerprint.finish()[..18]))
+        })
     }
 }
 
-fn add(
-    context: &mut SslContextBuilder,
-    certificates: &[X509],
-    fingerprint: &mut Sha256,
-) -> Result<(), ErrorStack> {
-    for certificate in certificates {
-        fingerprint.update(&certificate.to_der()?);
-        context.cert_store_mut().add_cert(certificate.clone())?;
+impl Roots {
+    /// `folder` has more, under the hashes of their names.
+    fn new(certificates: Vec<X509>, folder: Option<&Path>) -> Result<Arc<Self>, ErrorStack> {
+        // Only a context can be given a folder.
+        let mut context = SslContextBuilder::new(SslMethod::tls())?;
+        let (mut fingerprint, mut authorities) = (Sha256::new(), BTreeSet::new());
+        for certificate in &certificates {
+            let der = certificate.to_der()?;
+            fingerprint.update(&der);
+            authorities.insert(sha256(&der));
+            context.cert_store_mut().add_cert(certificate)?;
+        }
+        if let Some(folder) = folder {
+            context.load_verify_locations(None, Some(folder))?;
+            fingerprint.update(folder.as_os_str().as_encoded_bytes());
+        }
+        // As in curl, trusting an intermediate or the leaf itself is enough.
+        context.cert_store_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN);
+        Ok(Arc::new(Self {
+            certificates,
+            store: context.build().cert_store().to_owned(),
+            authorities: authorities.into(),
+            fingerprint: BASE64_URL_SAFE_NO_PAD.encode(&fingerprint.finish()[..18]),
+        }))
     }
-    Ok(())
+
+    /// They take a megabyte, so there is one copy for as long as their files stay the same.
+    fn of_system() -> Result<Arc<Self>, SetupError> {
+        type Sources = (Option<[u8; 32]>, Option<PathBuf>, Option<SystemTime>);
+        static LATEST: Mutex<(Sources, Weak<Roots>)> =
+            Mutex::new(((None, None, None), Weak::new()));
+
+        let found = openssl_probe::probe();
+        let file = found.cert_file.as_deref().map(PemFile::read).transpose()?;
+        let folder = found.cert_dir.as_deref();
+        let changed = folder.and_then(|folder| folder.metadata().ok()?.modified().ok());
+        let sources = (file.as_ref().map(PemFile::digest), found.cert_dir.clone(), changed);
+        let mut latest = lock(&LATEST);
+        if let Some(roots) = latest.1.upgrade().filter(|_| latest.0 == sources) {
+            return Ok(roots);
+        }
+        let certificates = file.map(|file| file.certificates()).transpose()?.unwrap_or_default();
+        let roots = Self::new(certificates, folder).map_err(SetupError::tls)?;
+        *latest = (sources, Arc::downgrade(&roots));
+        Ok(roots)
+    }
+
+    fn install(self: Arc<Self>, context: &mut SslContextBuilder) -> String {
+        let fingerprint = self.fingerprint.clone();
+        context.set_verify(SslVerifyMode::PEER);
+        context.set_cert_store_ref(&self.store);
+        context.set_cert_verify_callback(move |verifier| {
+            // Keeps the system's roots within reach of the next context.
+            let _in_use = &self;
+            verification::verify(verifier)
+        });
+        fingerprint
+    }
+}
+
+impl fmt::Debug for Roots {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(&self.certificates).finish()
+    }
 }

@@ -91,6 +91,10 @@ impl Spent {
     }
 
     fn spend(&mut self, issued: u32, id: [u8; 8], now: u32) -> bool {
+        if self.horizon > now.saturating_add(1) {
+            // The clock has gone back, and no token would work until it had caught up.
+            *self = Self::new(self.capacity);
+        }
         self.horizon = self.horizon.max(now.saturating_sub(TICKET_LIFETIME.as_secs() as u32));
         let is_new = issued >= self.horizon && self.tokens.insert((issued, id));
         // A few at a time, because this runs in the router.
@@ -149,6 +153,13 @@ mod tests {
             assert!(!spent.spend(issued, [0; 8], 40));
         }
         assert!(spent.spend(30, [1; 8], 40));
+    }
+
+    #[test]
+    fn tokens_work_after_the_clock_was_a_year_ahead() {
+        let (mut spent, now, year) = (Spent::new(2), 1_800_000_000, 31_536_000);
+        assert!(spent.spend(now + year, [0; 8], now + year));
+        assert_eq!([(); 2].map(|()| spent.spend(now, [1; 8], now)), [true, false]);
     }
 
     #[test]

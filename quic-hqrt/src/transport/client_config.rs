@@ -19,7 +19,7 @@ pub(super) struct Client {
     pub(super) spare_first_datagram: bool,
     pub(super) follows_preferred_address: bool,
     pub(super) short_ids: bool,
-    /// Made on first use, because reading the system's roots again takes milliseconds.
+    /// Made on first use, because few clients speak DTLS.
     dtls: OnceLock<Arc<ClientTls>>,
     settings: ClientConfigBuilder,
 }

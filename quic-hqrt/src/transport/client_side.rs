@@ -13,7 +13,7 @@ use super::qlog_file::QlogFile;
 use super::registration::Registration;
 use super::state::State;
 use crate::resumption::Server;
-use crate::tls::{Offer, take_new_tickets};
+use crate::tls::{Offer, ends_tickets, take_new_tickets};
 use crate::{Origin, QuicVersion, clock};
 
 pub(super) struct ClientSide {
@@ -114,8 +114,10 @@ impl ClientSide {
     /// Hides the first downgrade (H13) or Version Negotiation from the handles, because a second
     /// attempt follows.
     pub(super) fn intercept_first_failure(&mut self, state: &mut State) {
-        match state.error {
-            Some(ConnectionError::Downgrade) if self.reconnect == Reconnect::NotNeeded => {
+        let is_downgrade =
+            |error| ends_tickets(error, self.offered_origin, state.quic.is_established());
+        match &state.error {
+            Some(error) if self.reconnect == Reconnect::NotNeeded && is_downgrade(error) => {
                 state.error = None;
                 state.early_data_refused();
                 (self.reconnect, self.was_downgraded) = (Reconnect::Due, true);

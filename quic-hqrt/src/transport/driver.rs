@@ -230,6 +230,10 @@ impl Driver {
             client.intercept_first_failure(state);
         }
         state.advance();
+        if let Side::Client(client) = &mut self.side {
+            // Only now is the server's alert known.
+            client.intercept_first_failure(state);
+        }
         if state.quic.is_confirmed() && state.error.is_none() {
             self.renew_ids(state);
             match &mut self.side {

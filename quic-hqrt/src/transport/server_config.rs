@@ -1,8 +1,9 @@
 //! The settings of a server.
 
 use std::fmt;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use super::serving::negotiate_version;
 use super::{Limits, Logs};
 use crate::resumption::Node;
 use crate::sync::lock;
-use crate::tls::{ServerParts, ServerTls, TlsOptions};
+use crate::tls::{KeyLog, ServerParts, ServerTls, TlsOptions};
 use crate::{
     Handshake, Host, Hosts, Identity, MemoryReplayStore, Policy, QuicVersion, ReplayStore,
     SetupError, TicketKeys, secret_file,
@@ -155,8 +156,8 @@ impl ServerConfigBuilder {
         self
     }
 
-    /// Keeps the ticket keys and the replay store's name in a folder, so that tickets outlive a
-    /// restart. They resume at once, and carry early data again after 22 s (H16).
+    /// Keeps the ticket keys in a folder, so that tickets outlive a restart. Each client's first visit
+    /// after it resumes without early data (H16). A folder that cannot be written costs a warning.
     pub fn state_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.state_dir = Some(folder.into());
         self
@@ -196,24 +197,30 @@ impl ServerConfigBuilder {
         Ok(ServerConfig(Arc::new(self.finish(transport, self.lasting()?.into())?.into())))
     }
 
+    /// A server can do without the folder, so only a path that names a file is an error.
+    fn usable_state_dir(&self) -> Result<Option<&Path>, SetupError> {
+        let Some(folder) = self.state_dir.as_deref() else { return Ok(None) };
+        let Err(cause) = secret_file::create_folder(folder) else { return Ok(Some(folder)) };
+        let is_file = matches!(cause.kind(), ErrorKind::AlreadyExists | ErrorKind::NotADirectory);
+        let error = SetupError::file(folder)(cause);
+        if is_file {
+            return Err(error);
+        }
+        tracing::warn!("{error}; tickets will not survive a restart");
+        Ok(None)
+    }
+
     fn lasting(&self) -> Result<Lasting, SetupError> {
-        let node = match &self.state_dir {
-            Some(folder) => {
-                secret_file::create_folder(folder).map_err(SetupError::file(folder))?;
-                Node::in_file(&folder.join("node.json"))?
-            }
-            None => Node::new(),
-        };
-        let keys = match (&self.ticket_keys, &self.state_dir) {
+        let folder = self.usable_state_dir()?;
+        let node = folder.map(|folder| Node::in_file(&folder.join("node.json"))).transpose()?;
+        let node = node.unwrap_or_else(Node::new);
+        let keys = match (&self.ticket_keys, folder) {
             (Some(keys), _) => keys.clone(),
             (None, Some(folder)) => TicketKeys::in_file(folder.join("ticket-keys.json"))?,
             (None, None) => TicketKeys::in_memory(),
         };
-        let store = self.replay_store.clone().unwrap_or_else(|| {
-            Arc::new(MemoryReplayStore::named(
-                node.store_name(),
-                MemoryReplayStore::DEFAULT_CAPACITY,
-            ))
+        let store = (self.replay_store.clone()).unwrap_or_else(|| {
+            Arc::new(MemoryReplayStore::new(MemoryReplayStore::DEFAULT_CAPACITY))
         });
         let address_tokens = AddressTokens::new(keys.clone());
         let [quic, tcp, dtls] = Occupancy::for_each_transport();
@@ -226,8 +233,9 @@ impl ServerConfigBuilder {
         lasting: Arc<Lasting>,
     ) -> Result<Arc<Server>, SetupError> {
         let Common { tls, limits, logs, .. } = &self.common;
+        let key_log = logs.key_log.as_deref().map(KeyLog::open).transpose()?;
         let parts = ServerParts {
-            key_log: logs.key_log.as_deref(),
+            key_log: key_log.as_ref(),
             keys: &lasting.keys,
             store: &lasting.store,
             negotiate_version: None,

@@ -30,9 +30,36 @@ async fn control_with_the_entry_gone_and_the_epoch_kept_the_replay_runs() {
     let valkey = Valkey::start().await;
     let store = valkey.store().await;
     let (fleet, _, flight) = after_a_flight(&store).await;
-    valkey.tell(&format!("ZREMRANGEBYSCORE {KEY} 0 +inf"));
+    // A node looks only for the last hello that it has recorded.
+    let later = clock::wall() + Duration::from_secs(20);
+    assert_eq!(store.record([0; 16], later).await, Verdict::FirstUse);
+    valkey.tell(&format!("ZREMRANGEBYRANK {KEY} 1 -2"));
     assert_eq!(fleet.node(store).receive(&flight).await, ACCEPTED);
     fleet.assert_early_runs(2).await;
+}
+
+#[tokio::test]
+async fn h16_a_key_that_goes_back_in_time_in_a_running_store_ends_the_epoch() {
+    let copy = format!("COPY {KEY} {KEY} DB 1");
+    let cases = [
+        ("PING", format!("ZREMRANGEBYSCORE {KEY} 0 +inf")),
+        (&copy, "SWAPDB 0 1".into()),
+        ("SAVE", "DEBUG RELOAD NOSAVE".into()),
+    ];
+    for (keep, put_back) in cases {
+        let valkey = Valkey::with(&["--enable-debug-command", "yes"]).await;
+        let (store, other) = (valkey.store().await, valkey.store().await);
+        valkey.tell(keep);
+        let (fleet, node, flight) = after_a_flight(&store).await;
+        let before = store.identity();
+        // This blocks the only thread, so no poll comes between the loss and the record.
+        valkey.tell(&put_back);
+        assert_eq!(record(&store, 1).await, Verdict::Unavailable, "{put_back}");
+        until_renewed(&store, before).await;
+        until_renewed(&other, before).await;
+        assert_eq!(fleet.node(other).receive(&flight).await, Some(StoreRestarted));
+        assert_recovers(&fleet, &node, StoreRestarted).await;
+    }
 }
 
 #[tokio::test]

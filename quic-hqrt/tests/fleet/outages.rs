@@ -135,3 +135,28 @@ async fn h16_a_node_whose_clock_is_off_takes_no_early_data() {
     warnings.wait_for("ahead of the store's").await;
     assert_eq!(record(&store, 2).await, Verdict::Unavailable);
 }
+
+#[tokio::test]
+async fn a_logger_that_panics_does_not_end_the_link() {
+    let log = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+    let log = log.with_writer(|| -> std::io::Sink { panic!("standard error is closed") });
+    let _default = tracing::subscriber::set_default(log.finish());
+    let mut valkey = Valkey::start().await;
+    let store = valkey.store().await;
+    valkey.kill();
+    until("the store is down", || !store.is_up()).await;
+    valkey.run(&[]).await;
+    until("the store is back", || store.is_up()).await;
+    assert_eq!(record(&store, 1).await, Verdict::FirstUse);
+}
+
+#[tokio::test]
+async fn a_store_whose_task_has_ended_is_not_up() {
+    let valkey = Valkey::start().await;
+    let store = RedisReplayStore::new(&valkey.url(), &Trust::system()).unwrap();
+    let on_another_runtime = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(connected(store))
+    };
+    assert!(!tokio::task::spawn_blocking(on_another_runtime).await.unwrap().is_up());
+}

@@ -1,5 +1,6 @@
 //! Several hosts on one server, client certificates, and reloading.
 
+use std::convert::identity;
 use std::time::SystemTime;
 
 use crate::harness::*;
@@ -64,7 +65,6 @@ async fn a_connection_speaks_only_for_a_host_whose_policy_it_still_meets() {
     for client in [client().groups("X25519"), client().policy(Policy::Off), client()] {
         handshakes.push(meet(&world, &endpoint, client).await.unwrap());
     }
-    assert_eq!(config.hosts().for_request(&handshakes[2], Some("b.test")), None);
     for (policy, served) in [(Policy::Prefer, 3), (Policy::RequirePq, 2), (Policy::Require, 1)] {
         config.reload(hosts(policy)).unwrap();
         let hosts = config.hosts();
@@ -102,8 +102,7 @@ async fn h15_a_ticket_holds_its_client_certificate_until_that_or_its_trust_ends(
     assert_eq!(before.for_request(&resumed, None), Some(0));
     sleep(hour + RTT).await;
     assert_eq!(before.for_request(&resumed, None), None);
-    // TLS judges certificates by the real clock, so the full handshake works.
-    assert_eq!(meet(&world, &endpoint, as_alice()).await.unwrap().kind, HandshakeKind::Full);
+    assert_eq!(meet(&world, &endpoint, as_alice()).await, None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -117,4 +116,93 @@ async fn a_named_host_takes_the_same_client_signatures_as_a_catch_all() {
         let client = world.client_config().identity(alice.identity().unwrap());
         assert!(meet(&world, &endpoint, client).await.is_some(), "{name}");
     }
+}
+
+/// Whether a full handshake with one host, and then a resumed one, may speak for `b.test`.
+async fn shares(
+    greeted: impl FnOnce(Host) -> Host,
+    wanted: impl FnOnce(Host) -> Host,
+    client: impl Fn(ClientConfigBuilder) -> ClientConfigBuilder,
+) -> [bool; 2] {
+    let world = World::new();
+    let hosts = [greeted(host(&world, HOST)), wanted(host(&world, "b.test"))];
+    let (config, endpoint) = start(&world, ServerConfig::for_hosts(hosts));
+    let mut verdicts = [false; 2];
+    for verdict in &mut verdicts {
+        let handshake = meet(&world, &endpoint, client(world.client_config())).await.unwrap();
+        assert_eq!(config.hosts().for_request(&handshake, Some(HOST)), Some(0));
+        *verdict = config.hosts().for_request(&handshake, Some("B.test.")) == Some(1);
+    }
+    verdicts
+}
+
+const BOTH: [bool; 2] = [true; 2];
+const NEITHER: [bool; 2] = [false; 2];
+const ONLY_FULL: [bool; 2] = [true, false];
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_speaks_for_another_host_that_could_have_made_its_handshake() {
+    type Change<T> = fn(T) -> T;
+    let classical: Change<ClientConfigBuilder> =
+        |it| it.groups("X25519").classical_early_data(true);
+    let browser: Change<ClientConfigBuilder> = |it| it.policy(Policy::Off);
+    let cases: [(Change<Host>, Change<ClientConfigBuilder>, _); 13] = [
+        (identity, identity, BOTH),
+        (|it| it.policy(Policy::Require), identity, BOTH),
+        (|it| it.policy(Policy::Require), browser, NEITHER),
+        (|it| it.policy(Policy::RequirePq), browser, BOTH),
+        (|it| it.policy(Policy::RequirePq), classical, NEITHER),
+        (|it| it.groups("X25519MLKEM768"), identity, BOTH),
+        (|it| it.groups("SecP384r1MLKEM1024:X25519"), identity, NEITHER),
+        (|it| it.compact_hops(0), identity, ONLY_FULL),
+        (|it| it.compact_hops(0), browser, BOTH),
+        (|it| it.early_data(false), identity, ONLY_FULL),
+        (|it| it.early_data(false), |it| it.early_data(false), BOTH),
+        (identity, classical, ONLY_FULL),
+        (|it| it.classical_early_data(true), classical, BOTH),
+    ];
+    for (number, (wanted, client, expected)) in cases.into_iter().enumerate() {
+        let verdicts = shares(|it| it.classical_early_data(true), wanted, client).await;
+        assert_eq!(verdicts, expected, "case {number}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_speaks_for_another_host_only_under_its_client_authentication() {
+    use ClientAuth::{Off, Optional, Required};
+    let [alice, other] =
+        [(); 2].map(|()| Certificates::request(["alice"]).for_client().issue().unwrap());
+    let (staff, others) = (|| alice.trust().unwrap(), || other.trust().unwrap());
+    let cases = [
+        (Required(staff()), Required(staff()), true, BOTH),
+        (Optional(staff()), Required(staff()), true, BOTH),
+        (Optional(staff()), Optional(staff()), false, BOTH),
+        (Optional(staff()), Off, false, BOTH),
+        (Optional(staff()), Required(staff()), false, NEITHER),
+        (Required(staff()), Required(others()), true, NEITHER),
+        (Required(staff()), Off, true, NEITHER),
+        (Off, Required(staff()), true, NEITHER),
+        (Off, Optional(staff()), true, NEITHER),
+    ];
+    for (number, (greeted, wanted, is_alice, expected)) in cases.into_iter().enumerate() {
+        let client = |it: ClientConfigBuilder| match is_alice {
+            true => it.identity(alice.identity().unwrap()),
+            false => it,
+        };
+        let verdicts = shares(|it| it.client_auth(greeted), |it| it.client_auth(wanted), client);
+        assert_eq!(verdicts.await, expected, "case {number}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_speaks_only_for_the_names_in_its_certificate() {
+    let request = Certificates::request([HOST, "*.w.test", "192.0.2.1", "unserved.test"]);
+    let world = World::with_certificates(request.issue().unwrap());
+    let names = [HOST, "*.w.test", "192.0.2.1", "b.test"];
+    let (config, endpoint) =
+        start(&world, ServerConfig::for_hosts(names.map(|name| host(&world, name))));
+    let handshake = meet(&world, &endpoint, world.client_config()).await.unwrap();
+    let asked = ["x.w.test", "192.0.2.1", "b.test", "x.y.w.test", "unserved.test"];
+    let answered = asked.map(|name| config.hosts().for_request(&handshake, Some(name)));
+    assert_eq!(answered, [Some(1), Some(2), None, None, None]);
 }

@@ -12,6 +12,7 @@ mod dtls;
 mod dtls_attacker;
 mod early_requests;
 mod ecn;
+mod expiry;
 mod first_flight;
 mod groups;
 mod harness;

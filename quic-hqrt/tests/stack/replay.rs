@@ -110,10 +110,60 @@ async fn h16_a_flight_replayed_after_a_restart_with_the_same_ticket_key_is_refus
     assert!(hellos.iter().all(|hello| hello.kind == HandshakeKind::Resumed), "the key is the same");
     hellos.dedup();
     let reasons: Vec<_> = hellos.iter().map(|hello| hello.early_data_reason.unwrap()).collect();
-    assert_eq!(reasons, [EarlyDataReason::StoreRestarted, EarlyDataReason::Stale]);
+    assert_eq!(reasons, [EarlyDataReason::OtherStore, EarlyDataReason::Stale]);
     assert!(world.runs.take().is_empty());
-    // The quarantine is over, for honest clients with a ticket from before.
+    assert_recovers(&world).await;
+}
+
+/// A client's next visit resumes, and the one after it has early data.
+async fn assert_recovers(world: &World) {
+    assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Resumed);
     assert_eq!(world.visit().await.handshake.early_data, EarlyData::Accepted);
+}
+
+/// To the second run, this is also what a clone looks like that runs beside the first.
+#[tokio::test(start_paused = true)]
+async fn h16_a_restored_state_directory_never_takes_a_flight_of_the_run_before() {
+    let (world, state) = (World::new(), tempfile::tempdir().unwrap());
+    let first_run = world.serve(world.server().state_dir(state.path()));
+    world.get_tickets().await;
+    let snapshot = clock::wall() + RTT;
+    sleep(Duration::from_secs(60)).await;
+    world.forget();
+    let flight = world.visit().await.first_flight();
+    first_run.abort();
+    sleep(Duration::from_secs(1)).await;
+
+    clock::step_wall_to(snapshot);
+    world.serve(world.server().state_dir(state.path()));
+    for second in 0..80 {
+        replay(&world, &flight, second).await;
+        sleep(Duration::from_secs(1) - RTT).await;
+    }
+    assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
+    assert!(world.verdicts().contains(&Some(EarlyDataReason::OtherStore)), "it was fresh");
+}
+
+#[tokio::test(start_paused = true)]
+async fn h16_a_clock_that_steps_forward_and_back_costs_one_visit_and_revives_no_flight() {
+    let (world, hour) = (World::new(), Duration::from_secs(3600));
+    world.serve(world.server());
+    world.get_tickets().await;
+    let (flight, before) = (world.visit().await.first_flight(), clock::wall());
+    clock::step_wall_to(before + hour);
+    for _ in 0..3 {
+        world.visit().await;
+        sleep(Duration::from_secs(12)).await;
+    }
+
+    clock::step_wall_to(before);
+    world.forget();
+    replay(&world, &flight, 1).await;
+    assert!(world.runs.take().is_empty());
+    world.visit().await;
+    for _ in 0..2 {
+        assert_eq!(world.visit().await.handshake.early_data, EarlyData::Accepted);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -75,6 +75,54 @@ async fn h15_keys_rotate_with_overlap_and_are_erased_with_their_last_ticket() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn h15_a_key_made_while_the_clock_was_far_ahead_is_erased_on_time() {
+    let (world, state) = (World::new(), tempfile::tempdir().unwrap());
+    let (file, now) = (TicketKeyFile::at(state.path().join("ticket-keys.json")), clock::wall());
+    world.serve(world.server().state_dir(state.path()));
+    clock::step_wall_to(now + Duration::from_secs(100 * 24 * 3600));
+    world.visit().await;
+    let made_ahead = file.list().unwrap().pop().unwrap().name;
+    clock::step_wall_to(now);
+    sleep(Duration::from_secs(30 * 3600)).await;
+    assert!(file.list().unwrap().iter().all(|key| key.name != made_ahead));
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_could_not_be_written_are_written_once_they_can_be() {
+    let (world, state) = (World::new(), tempfile::tempdir().unwrap());
+    let obstacle = state.path().join("ticket-keys.json.lock");
+    fs::create_dir(&obstacle).unwrap();
+    let first_run = world.serve(world.server().state_dir(state.path()));
+    world.get_tickets().await;
+    fs::remove_dir(&obstacle).unwrap();
+    sleep(Duration::from_secs(61)).await;
+    first_run.abort();
+    world.serve(world.server().state_dir(state.path()));
+    assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Resumed);
+    assert!(TicketKeys::in_file(state.path().join("mistyped/keys.json")).is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn h13_a_server_that_has_none_of_a_compact_hellos_groups_gets_a_second_hello() {
+    use quic_hqrt::messages::Transport;
+    for transport in [Transport::Quic, Transport::Dtls] {
+        let world = World::new();
+        let client = || world.client_config().groups("X25519MLKEM768:MLKEM1024:P-256");
+        world.echo_messages(transport, world.server());
+        world.wake(transport, client(), b"first").await;
+        world.echo_messages(transport, world.server().groups("P-256"));
+        let outcome = world.dial(transport, client()).await;
+        assert!(matches!(outcome, Err(ConnectionError::Downgrade)), "{outcome:?}");
+
+        world.echo_messages(transport, world.server());
+        world.wake(transport, client(), b"again").await;
+        world.echo_messages(transport, world.server().groups("MLKEM1024"));
+        let handshake = world.wake(transport, client(), b"last").await.handshake;
+        assert_eq!((handshake.reconnected, handshake.group), (true, "MLKEM1024"));
+    }
+}
+
 #[test]
 fn a_damaged_or_newer_key_file_is_named_and_left_alone() {
     let state = tempfile::tempdir().unwrap();

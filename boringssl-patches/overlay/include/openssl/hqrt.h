@@ -214,6 +214,9 @@ typedef struct ssl_hqrt_ticket_info_st {
   // root_group is the post-quantum group that the PSK descends from, or zero.
   uint16_t root_group;
   uint16_t hops_left;
+  // chain_expires is the POSIX time at which the first certificate of the
+  // peer's verified chain expires (H15), or zero if there is no such chain.
+  uint64_t chain_expires;
 } SSL_HQRT_TICKET_INFO;
 
 // SSL_SESSION_get_hqrt_info writes what `session` records under H7 to `out`.

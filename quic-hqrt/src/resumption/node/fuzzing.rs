@@ -25,10 +25,11 @@ fn a_secret_of_another_size_is_refused() {
 fn check(contents: &[u8]) {
     let path = scratch().join("node");
     fs::write(&path, contents).unwrap();
-    match Node::in_file(&path).map(|node| node.store_name()) {
-        Ok(name) => {
+    let token = || Node::in_file(&path).map(|node| node.reset_token("", b""));
+    match token() {
+        Ok(first) => {
             reached("opened");
-            assert_eq!(Node::in_file(&path).unwrap().store_name(), name);
+            assert_eq!(token().unwrap() == first, Path::new(BOOT_ID).exists());
             // All else that goes into a reset token can be guessed.
             assert_eq!(stored::load::<Stored>(&path).unwrap().unwrap().secret.0.len(), 32);
         }

@@ -101,11 +101,25 @@ pub(super) struct Session {
 
 /// What a handshake asks.
 pub(super) struct Question {
-    /// The epoch that the node believes in. Under any other, the store records nothing.
-    pub(super) epoch: [u8; 8],
+    pub(super) entry: Entry,
+    pub(super) capacity: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    /// The store that the node believes in. Under any other epoch, nothing is recorded.
+    pub(super) store: StoreIdentity,
     pub(super) hello: HelloId,
     pub(super) expires_at: SystemTime,
-    pub(super) capacity: usize,
+}
+
+/// The last entry that this node has recorded. A store that lacks it has gone back in time.
+pub(super) type Witness = Entry;
+
+impl Entry {
+    fn score(&self) -> u64 {
+        since_1970(self.expires_at).as_secs_f64().ceil() as u64
+    }
 }
 
 impl Session {
@@ -132,8 +146,8 @@ impl Session {
     }
 
     /// Checks the store, renews its epoch if entries may have been lost, and says who it is.
-    pub(super) async fn poll(&self) -> Result<StoreIdentity, Outage> {
-        let mut call = self.call("poll");
+    pub(super) async fn poll(&self, witness: Option<Witness>) -> Result<StoreIdentity, Outage> {
+        let mut call = self.call("poll", witness);
         call.arg(self.database).arg(since_1970(clock::wall()).as_millis() as u64);
         call.arg(to_hex(random()));
         let (name, epoch, start): (String, String, u64) =
@@ -145,11 +159,13 @@ impl Session {
         identity().ok_or_else(|| Outage(format!("its key {KEY} is damaged; delete it")))
     }
 
-    pub(super) async fn record(&self, question: &Question) -> Result<Verdict, Outage> {
-        let mut call = self.call("record");
-        call.arg(to_hex(question.epoch)).arg(&question.hello[..]);
-        call.arg(since_1970(question.expires_at).as_secs_f64().ceil() as u64);
-        call.arg(question.capacity);
+    pub(super) async fn record(
+        &self,
+        Question { entry, capacity }: &Question,
+        witness: Option<Witness>,
+    ) -> Result<Verdict, Outage> {
+        let mut call = self.call("record", witness);
+        call.arg(to_hex(entry.store.epoch)).arg(&entry.hello[..]).arg(entry.score()).arg(capacity);
         Ok(match call.query_async::<String>(&mut self.wire.clone()).await?.as_str() {
             "first-use" => Verdict::FirstUse,
             "duplicate" => Verdict::Duplicate,
@@ -158,9 +174,14 @@ impl Session {
         })
     }
 
-    fn call(&self, operation: &str) -> Cmd {
+    fn call(&self, operation: &str, witness: Option<Witness>) -> Cmd {
         let mut call = redis::cmd("EVALSHA");
         call.arg(&self.script_hash).arg(1).arg(KEY).arg(operation);
+        // No entry has the score 0.
+        let (hello, score, start) = witness.map_or_else(Default::default, |witness| {
+            (witness.hello, witness.score(), since_1970(witness.store.epoch_start).as_secs())
+        });
+        call.arg(&hello[..]).arg(score).arg(start);
         call
     }
 }

@@ -1,16 +1,20 @@
 //! The background task that keeps a node connected to its store.
 
 use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use boringssl_patches::{StoreIdentity, Verdict};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use redis::aio::MultiplexedConnection;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep;
 
 use super::address::Address;
-use super::connection::{Outage, Question, Session, dial};
+use super::connection::{Outage, Question, Session, Witness, dial};
+use crate::resumption::warn;
+use crate::sync::lock;
 use crate::tcp::Connector;
 
 /// Tickets carry a lost epoch for at most this long.
@@ -44,16 +48,20 @@ pub(super) struct Link {
     pub(super) address: Address,
     pub(super) tls: Option<Connector>,
     pub(super) status: watch::Sender<Status>,
+    /// Outlasts a connection, which a store that is rolled back will have lost.
+    pub(super) witness: Mutex<Option<Witness>>,
 }
 
 impl Link {
     pub(super) async fn run(&self) {
         let mut backoff = FIRST_BACKOFF;
         loop {
-            let Err(Outage(cause)) = self.connect_and_serve().await;
+            let served = AssertUnwindSafe(self.connect_and_serve()).catch_unwind().await;
+            let Err(Outage(cause)) =
+                served.unwrap_or_else(|_| Err(Outage("our connection to it panicked".into())));
             if !matches!(self.status.borrow().health, Health::Down) {
                 let store = &self.address;
-                tracing::warn!("no early data until the replay store {store} works: {cause}");
+                warn(format_args!("no early data until the replay store {store} works: {cause}"));
                 backoff = FIRST_BACKOFF;
             }
             self.status.send_modify(|status| status.health = Health::Down);
@@ -77,10 +85,10 @@ impl Link {
 
     async fn serve(&self, wire: MultiplexedConnection) -> Result<Infallible, Outage> {
         let session = &Session::open(wire, &self.address).await?;
-        self.learn(session.poll().await?);
+        self.learn(session.poll(self.witness()).await?);
         if matches!(self.status.borrow().health, Health::Down) {
             // At the level of the outage, so that whoever sees the one sees the other.
-            tracing::warn!("the replay store {} is back", self.address);
+            warn(format_args!("the replay store {} is back", self.address));
         }
         let (sender, mut requests) = mpsc::channel::<Request>(MAX_IN_FLIGHT);
         self.status.send_modify(|status| status.health = Health::Up(sender));
@@ -90,7 +98,11 @@ impl Link {
             let (question, answer) = request;
             // The handshake may give up before, or while, the store is asked.
             if !answer.is_closed() {
-                let _ = answer.send(session.record(&question).await?);
+                let verdict = session.record(&question, self.witness()).await?;
+                if verdict == Verdict::FirstUse {
+                    *lock(&self.witness) = Some(question.entry);
+                }
+                let _ = answer.send(verdict);
             }
             Ok(())
         });
@@ -103,8 +115,14 @@ impl Link {
     async fn keep_polling(&self, session: &Session) -> Result<Infallible, Outage> {
         loop {
             sleep(POLL_INTERVAL).await;
-            self.learn(session.poll().await?);
+            self.learn(session.poll(self.witness()).await?);
         }
+    }
+
+    /// One of an earlier epoch is expected to be gone.
+    fn witness(&self) -> Option<Witness> {
+        let identity = self.status.borrow().identity;
+        lock(&self.witness).filter(|witness| Some(witness.store) == identity)
     }
 
     fn learn(&self, identity: StoreIdentity) {
@@ -112,14 +130,14 @@ impl Link {
         self.status.send_modify(|status| before = status.identity.replace(identity));
         let store = &self.address;
         match before {
-            Some(before) if before.name != identity.name => tracing::warn!(
+            Some(before) if before.name != identity.name => warn(format_args!(
                 "the replay store {store} has restarted or failed over; earlier tickets resume \
                  without early data"
-            ),
-            Some(before) if before.epoch != identity.epoch => tracing::warn!(
+            )),
+            Some(before) if before.epoch != identity.epoch => warn(format_args!(
                 "the replay store {store} may have lost entries; earlier tickets get no early \
                  data for 24 s"
-            ),
+            )),
             _ => {}
         }
     }

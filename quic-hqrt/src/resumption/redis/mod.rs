@@ -12,11 +12,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use boringssl_patches::{StoreIdentity, Verdict};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use self::address::Address;
-use self::connection::Question;
+use self::connection::{Entry, Question};
 use self::link::{Health, Link};
 use crate::tcp::Connector;
 use crate::{ClientConfig, HelloId, Recording, ReplayStore, SetupError, Trust};
@@ -53,7 +53,8 @@ impl RedisReplayStore {
         let address = Address::parse(url)?;
         let connector = || Connector::new(ClientConfig::builder().trust(trust.clone()), &[]);
         let tls = address.is_tls.then(connector).transpose()?;
-        let link = Arc::new(Link { address, tls, status: watch::Sender::default() });
+        let (status, witness) = Default::default();
+        let link = Arc::new(Link { address, tls, status, witness });
         Ok(Self { link, capacity: Self::DEFAULT_CAPACITY, task: OnceLock::new() })
     }
 
@@ -74,7 +75,8 @@ impl RedisReplayStore {
         let _ = tokio::time::timeout(START_PATIENCE, tried).await;
     }
 
-    /// Whether the store passed its last check, of which there are four a second.
+    /// Whether the store passed its last check, of which there are four a second. It is false while
+    /// the task that checks is not running.
     pub fn is_up(&self) -> bool {
         matches!(&self.link.status.borrow().health, Health::Up(queue) if !queue.is_closed())
     }
@@ -90,8 +92,8 @@ impl ReplayStore for RedisReplayStore {
         if let (Health::Up(queue), Some(identity)) = (&status.health, status.identity) {
             // A first use is then always under an epoch that `identity` has already given, so
             // libssl's second look at the window cannot miss a loss.
-            let epoch = identity.epoch;
-            let question = Question { epoch, hello, expires_at, capacity: self.capacity };
+            let entry = Entry { store: identity, hello, expires_at };
+            let question = Question { entry, capacity: self.capacity };
             let (answer, verdict) = oneshot::channel();
             if queue.try_send((question, answer)).is_ok() {
                 return Box::pin(async { verdict.await.unwrap_or(Verdict::Unavailable) });

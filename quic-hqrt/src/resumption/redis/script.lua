@@ -5,9 +5,13 @@
 --
 -- Being in the same key, the header is lost whenever the hellos are.
 --
---   poll   DATABASE NODE_MILLISECONDS SPARE_EPOCH       gives {name, epoch, start}
---   record EPOCH HELLO EXPIRES_AT CAPACITY              gives a verdict
-local key = KEYS[1]
+--   poll   WITNESS DATABASE NODE_MILLISECONDS SPARE_EPOCH     gives {name, epoch, start}
+--   record WITNESS EPOCH HELLO EXPIRES_AT CAPACITY            gives a verdict
+--
+-- WITNESS is the last hello that the node has recorded, its score, and the start of its epoch.
+local key, operation = KEYS[1], ARGV[1]
+local witness, witness_score, witness_start = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+local arguments = {unpack(ARGV, 5)}
 
 -- Seconds by which a node's clock may differ from the store's.
 local MAX_SKEW = 2
@@ -47,7 +51,7 @@ local function write_header()
   if header then
     redis.call('ZREM', key, header)
   end
-  header = string.format('%s %s %d %d', history, epoch, start, forgotten)
+  header = string.format('%s %s %d %d', written_in, epoch, start, forgotten)
   redis.call('ZADD', key, -1, header)
 end
 
@@ -69,26 +73,35 @@ local function trim(most)
   redis.call('ZREM', key, unpack(hellos))
 end
 
+-- A hello that is neither here nor trimmed was lost, as when an old copy of the key is put back. That
+-- ends the epoch, unless a later one has begun since. If the write is refused, so is all that follows.
+if written_in == history and witness_score > forgotten and start <= witness_start
+    and redis.pcall('ZADD', key, 'NX', witness_score, witness) == 1 then
+  written_in = 'rolled-back'
+  write_header()
+end
+
 -- The header is a member too.
 local hellos = redis.call('ZCARD', key) - 1
 
-if ARGV[1] == 'record' then
-  local expires_at = tonumber(ARGV[4])
-  if written_in ~= history or epoch ~= ARGV[2] then
+if operation == 'record' then
+  local expires_at = tonumber(arguments[3])
+  if written_in ~= history or epoch ~= arguments[1] then
     return 'other-epoch'
   -- The upper bound is what lets a later epoch know when all hellos of this one are stale.
   elseif expires_at <= forgotten or expires_at > now + FRESH_FOR + MAX_SKEW then
     return 'out-of-window'
   end
   local verdict = 'full'
-  if hellos < tonumber(ARGV[5]) then
-    verdict = redis.call('ZADD', key, 'NX', expires_at, ARGV[3]) == 1 and 'first-use' or 'duplicate'
+  if hellos < tonumber(arguments[4]) then
+    local added = redis.call('ZADD', key, 'NX', expires_at, arguments[2])
+    verdict = added == 1 and 'first-use' or 'duplicate'
   end
   trim(8)
   return verdict
 end
 
-local node_now = tonumber(ARGV[3]) / 1000
+local node_now = tonumber(arguments[2]) / 1000
 local skew = node_now - (now + tonumber(time[2]) / 1000000)
 if math.abs(skew) > MAX_SKEW then
   return refuse(string.format(
@@ -98,9 +111,9 @@ end
 
 -- With `forgotten` in the future the clocks have gone back, and would refuse every hello for as long.
 if written_in ~= history or forgotten > now then
-  epoch = ARGV[4]
+  epoch = arguments[3]
   start = math.max(math.max(now, math.floor(node_now), forgotten) + MAX_SKEW, start)
-  forgotten = 0
+  written_in, forgotten = history, 0
   write_header()
 end
 
@@ -114,5 +127,5 @@ end
 
 -- No other process has this name: not a promoted replica, nor one that loaded our snapshot. Either
 -- could run beside this one, and nothing would stop a flight from being accepted by both.
-local name = string.sub(redis.sha1hex(table.concat({run_id, ARGV[2], key}, ' ')), 1, 16)
+local name = string.sub(redis.sha1hex(table.concat({run_id, arguments[1], key}, ' ')), 1, 16)
 return {name, epoch, start}

@@ -1,0 +1,80 @@
+//! What a host asks of the handshake behind a request.
+
+use std::sync::OnceLock;
+
+use boring::x509::X509;
+use boringssl_patches::Settings;
+
+use super::certificate_names::CertificateNames;
+use super::groups::{self, Group, is_post_quantum};
+use super::trust::Authorities;
+use super::{ClientAuth, ClientCertificate, EarlyData, Handshake, Host, TlsOptions};
+use crate::{Policy, SetupError, clock};
+
+#[derive(Debug)]
+pub(super) struct Demands {
+    hqrt: Settings,
+    groups: Vec<&'static Group>,
+    early_data: bool,
+    needs_certificate: bool,
+    client_trust: Authorities,
+    certificate: X509,
+    /// Read on first use, because many hosts may each have the certificate that names them all.
+    names: OnceLock<CertificateNames>,
+}
+
+impl Demands {
+    pub(super) fn new(
+        host: &Host,
+        options: &TlsOptions,
+        client_trust: Authorities,
+    ) -> Result<Self, SetupError> {
+        Ok(Self {
+            hqrt: options.hqrt.clone(),
+            groups: groups::parse(&options.groups, options.hqrt.policy)?,
+            early_data: options.early_data,
+            needs_certificate: matches!(host.client_auth, ClientAuth::Required(_)),
+            client_trust,
+            certificate: host.identity.leaf.clone(),
+            names: OnceLock::new(),
+        })
+    }
+
+    /// What every request needs, because a reload may have made the host stricter.
+    pub(super) fn are_met_by(&self, handshake: &Handshake) -> bool {
+        let is_strong_enough = match self.hqrt.policy {
+            Policy::Off | Policy::Prefer => true,
+            Policy::RequirePq => handshake.hqrt.is_some() || is_post_quantum(handshake.group),
+            Policy::Require => handshake.hqrt.is_some(),
+        };
+        // A connection can outlast the chain, and the trust in its root.
+        let still_holds = |certificate: &ClientCertificate| {
+            certificate.verified_under.is_subset(&self.client_trust)
+                && clock::wall() <= certificate.chain_expires
+        };
+        is_strong_enough
+            && handshake.client_certificate.as_deref().map_or(!self.needs_certificate, still_holds)
+    }
+
+    /// What a request for `name` needs besides, if the handshake was with the host `greeted`: this
+    /// host could have made the same one (RFC 9110 §4.3.3).
+    pub(super) fn allow_sharing(&self, greeted: &Self, handshake: &Handshake, name: &str) -> bool {
+        let has_keys = match handshake.inherited_group {
+            Some(code) => {
+                self.groups.iter().any(|group| group.code == code)
+                    && self.hqrt.compact_hops >= greeted.hqrt.compact_hops
+            }
+            None => self.groups.iter().any(|group| group.name == handshake.group),
+        };
+        let takes_early_data = handshake.early_data != EarlyData::Accepted
+            || (self.early_data
+                && (self.hqrt.classical_early_data || handshake.has_post_quantum_early_data()));
+        // A client that was never asked for its certificate must not pass for one that has none.
+        let was_asked = handshake.client_certificate.is_some()
+            || self.client_trust.is_subset(&greeted.client_trust);
+        has_keys
+            && takes_early_data
+            && was_asked
+            && greeted.names.get_or_init(|| CertificateNames::of(&greeted.certificate)).cover(name)
+    }
+}
