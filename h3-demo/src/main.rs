@@ -3,6 +3,7 @@
 mod access_log;
 mod cert;
 mod completions;
+mod core_dumps;
 mod demo;
 mod dgram;
 mod dns;
@@ -63,6 +64,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    core_dumps::prevent();
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => return terminal::usage_error(&error),

@@ -106,7 +106,7 @@ impl Settings {
                     return development::throwaway(fixed.listen.ip());
                 }
                 let (identity, ca) = development::identity(&fixed.state_dir, fixed.listen.ip())?;
-                development_ca = Some(ca);
+                development_ca = ca;
                 Ok(identity)
             },
         };
