@@ -9,7 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cryptography import x509
@@ -49,15 +49,21 @@ def _trust(database: Path, ca: Path) -> None:
 
 
 def chromium(
-    home: Path, port: int, site: Certificates, *flags: str, is_told_of_http3: bool
+    home: Path,
+    port: int,
+    site: Certificates,
+    *flags: str,
+    is_told_of_http3: bool,
+    hosts: Sequence[str] = ("localhost",),
 ) -> contextlib.AbstractContextManager[None]:
-    """Opens https://localhost:PORT/."""
+    """Opens the first of `hosts`, which are all at 127.0.0.1:PORT."""
     assert CHROMIUM
     key = x509.load_pem_x509_certificate(site.cert.read_bytes()).public_key()
     digest = hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo))
     # Chromium allows QUIC under a local CA only for a host in this list. With another port in it,
     # the host is allowed and nothing is forced.
-    forced = f"localhost:{port if is_told_of_http3 else 1}"
+    forced = ",".join(f"{host}:{port if is_told_of_http3 else 1}" for host in hosts)
+    addresses = "".join(f"MAP {host} 127.0.0.1, " for host in hosts)
     return _running(
         home,
         CHROMIUM,
@@ -65,12 +71,12 @@ def chromium(
         *("--headless", "--disable-gpu", "--no-first-run", "--disable-sync", "--no-proxy-server"),
         *("--disable-background-networking", "--disable-component-update"),
         *("--remote-debugging-port=0", f"--user-data-dir={home / 'profile'}"),
-        "--host-resolver-rules=MAP localhost 127.0.0.1, MAP * ~NOTFOUND",
+        f"--host-resolver-rules={addresses}MAP * ~NOTFOUND",
         f"--ignore-certificate-errors-spki-list={base64.b64encode(digest.digest()).decode()}",
         *("--enable-quic", f"--origin-to-force-quic-on={forced}", "--force-fieldtrials=QUIC/T"),
         f"--force-fieldtrial-params=QUIC.T:idle_connection_timeout_seconds/{IDLE_TIMEOUT}",
         *flags,
-        f"https://localhost:{port}/",
+        f"https://{hosts[0]}:{port}/",
     )
 
 

@@ -30,7 +30,7 @@ pub struct Body {
 
 pub(super) enum Source {
     /// The flag is raised if the body fails.
-    Request(h3::server::RequestStream<Receiver, Bytes>, Arc<AtomicBool>, Expectation),
+    Request(super::unread::Lent, Arc<AtomicBool>, Expectation),
     /// `h3` closes the connection when the session goes.
     Response(h3::client::RequestStream<Receiver, Bytes>, #[expect(dead_code)] Arc<Session>),
 }

@@ -19,6 +19,7 @@ mod request;
 mod response;
 mod server;
 mod target;
+mod unread;
 
 pub use body::Body;
 pub use client::{Client, ClientBuilder};

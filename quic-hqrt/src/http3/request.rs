@@ -18,7 +18,7 @@ use super::adapter::{Sender, Transport};
 use super::body::Source;
 use super::heads::{Expectation, Heads};
 use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
-use super::{Body, BoxError, EARLY_DATA, Error, RequestContext, fields, target};
+use super::{Body, BoxError, EARLY_DATA, Error, RequestContext, fields, target, unread};
 use crate::{Connection, Handshake};
 
 #[derive(Clone)]
@@ -86,6 +86,7 @@ impl Peer {
         );
         let heads = context.heads.clone();
         request.extensions_mut().insert(context);
+        let (receive, unread) = unread::lend(receive, &request);
         let body = Body::new(
             Source::Request(receive, body_failed, Expectation::of(request.headers(), &heads)),
             connection.clone(),
@@ -102,7 +103,9 @@ impl Peer {
             }
         }
         match answer.take_output().expect("`next_before` has awaited it") {
-            Ok(response) => self.respond(send, &method, &heads, response).await,
+            Ok(response) => {
+                unread.discard_beside(pin!(self.respond(send, &method, &heads, response))).await
+            }
             Err(error) => {
                 tracing::error!("the service failed: {error}");
                 let response = status_only(StatusCode::INTERNAL_SERVER_ERROR);

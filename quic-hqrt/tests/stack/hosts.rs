@@ -206,3 +206,31 @@ async fn a_connection_speaks_only_for_the_names_in_its_certificate() {
     let answered = asked.map(|name| config.hosts().for_request(&handshake, Some(name)));
     assert_eq!(answered, [Some(1), Some(2), None, None, None]);
 }
+
+/// Chromium would wait for the idle timeout after a 421, or any other early answer.
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_is_answered_unread_is_stopped_unless_it_is_a_browsers() {
+    use futures_util::StreamExt;
+    for is_from_browser in [true, false] {
+        let world = World::new();
+        let refuse = axum::routing::post(async || ::http::StatusCode::GONE);
+        world.serve_router(world.server(), axum::Router::new().route("/", refuse));
+        let taken = Journal::default();
+        let journal = taken.clone();
+        let pieces = futures_util::stream::iter(0..100).then(move |piece| {
+            journal.push(piece);
+            async {
+                sleep(RTT).await;
+                Ok::<_, std::io::Error>(vec![0; 4000])
+            }
+        });
+        let body = http3::RequestBody::streaming(axum::body::Body::from_stream(pieces));
+        let field = if is_from_browser { "sec-fetch-mode" } else { "x-mode" };
+        let request = ::http::Request::post(url("/")).header(field, "cors").body(body).unwrap();
+        let client = world.client();
+        let response = client.send(request).await.unwrap();
+        assert_eq!(response.status(), 410);
+        sleep(110 * RTT).await;
+        assert_eq!(taken.take().len() == 100, is_from_browser);
+    }
+}
