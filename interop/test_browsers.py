@@ -70,45 +70,49 @@ def test_finds_http3_through_alt_svc(browser, serve, origin, certificates, tmp_p
     assert "HTTP/3" in {line["protocol"] for line in later}
 
 
-UPLOAD_TO_WWW = """<link rel=icon href="data:,"><script>
-    const url = `https://www.${location.host}/upload`;
-    const body = "x".repeat(400_000);
-    fetch(url, { method: "POST", mode: "no-cors", credentials: "include", body })
-        .then(() => fetch("/done"), error => fetch(`/failed?${error}`));
+UPLOADS_TO_WWW = """<link rel=icon href="data:,"><script type=module>
+    const upload = { method: "POST", mode: "no-cors", credentials: "include" };
+    for (const body = "x".repeat(400_000); ; await new Promise(next => setTimeout(next, 100))) {
+        await (await fetch("/next")).text();
+        // Until then, the other host could get the first QUIC connection.
+        if (!performance.getEntries().some(entry => entry.nextHopProtocol == "ALPN")) continue;
+        await fetch(`https://www.${location.host}/upload`, { ...upload, body });
+    }
 </script>"""
 
 
 @pytest.mark.skipif(not browsers.CHROMIUM, reason="there is no chromium")
 @pytest.mark.parametrize("protocol", ["HTTP/3", "HTTP/2"])
-@pytest.mark.parametrize(
-    ("setting", "statuses"),
-    [("", [200]), ('groups = "X25519"', [421, 200])],
-    ids=["alike", "strict"],
-)
+@pytest.mark.parametrize("is_strict", [False, True], ids=["alike", "strict"])
 def test_chromium_uses_one_connection_for_hosts_that_share_a_certificate(
-    serve, config, origin, tmp_path, protocol, setting, statuses
+    serve, config, origin, tmp_path, protocol, is_strict
 ):
     hosts = ["example.test", "www.example.test"]
     site = Certificates.issue(tmp_path / "site", *hosts)
     common = f'cert = "{site.cert}"\nkey = "{site.key}"\nproxy = "{origin.url}"\n'
     tables = "".join(f'[[host]]\nnames = ["{host}"]\n{common}' for host in hosts)
-    origin.pages.update({"/": UPLOAD_TO_WWW, "/upload": "ok"})
-    server = serve("--config", config(tables + setting))
-    over_quic = protocol == "HTTP/3"
-    flags = [] if over_quic else ["--disable-quic"]
+    script = UPLOADS_TO_WWW.replace("ALPN", f"h{protocol[-1]}")
+    origin.pages.update({"/": script, "/next": "ok", "/upload": "ok"})
+    server = serve("--config", config(tables + ('groups = "X25519"' if is_strict else "")))
+
+    def shared_upload_and_next():
+        """The statuses of the first upload on the other host's connection, and of the next."""
+        lines, ports = server.logged(1), set()
+        for place, line in enumerate(lines):
+            if (line["host"], line["protocol"]) == (hosts[0], protocol):
+                ports.add(line["client_port"])
+            elif line["protocol"] == protocol and line["client_port"] in ports:
+                statuses = [later["status"] for later in lines[place:] if later["host"] == hosts[1]]
+                return statuses[1:] and statuses[:2]
+        return None
+
+    flags = [] if protocol == "HTTP/3" else ["--disable-quic"]
     with browsers.chromium(
-        tmp_path, server.port, site, *flags, is_told_of_http3=over_quic, hosts=hosts
+        tmp_path, server.port, site, *flags, is_told_of_http3=False, hosts=hosts
     ):
-        eventually(lambda: origin.seen[-1:] and origin.seen[-1].path.startswith(("/done", "/fail")))
-    assert [(request.path, len(request.body)) for request in origin.seen] == [
-        ("/", 0),
-        ("/upload", 400_000),
-        ("/done", 0),
-    ]
-    first, *uploads, last = server.logged(2 + len(statuses))
-    assert [line["status"] for line in uploads] == statuses
-    assert (uploads[0]["protocol"], uploads[0]["client_port"]) == (protocol, first["client_port"])
-    assert last["status"] == 200
+        assert eventually(shared_upload_and_next) == [421 if is_strict else 200, 200]
+    uploads = [seen for seen in origin.seen if seen.path == "/upload" and seen.is_complete]
+    assert {len(upload.body) for upload in uploads} == {400_000}
 
 
 @pytest.mark.skipif(not browsers.CHROMIUM, reason="there is no chromium")

@@ -207,18 +207,22 @@ def restarts(serve, tmp_path, tickets, root, certificates):
     return Restarts(serve, tmp_path / "state", tickets, ["--root", root, *certificates.flags])
 
 
-def test_a_server_cut_off_while_it_writes_its_keys_starts_again_with_them(restarts):
+def test_a_server_that_cannot_finish_writing_its_keys_leaves_them_whole(restarts):
     # Only a rotation writes the file.
     stored = json.loads(restarts.keys.read_text())
     stored["keys"][0]["seals_until"] = stored["keys"][0]["seals_from"]
-    before = json.dumps(stored, separators=(",", ":")).encode()
-    restarts.keys.write_bytes(before)
-    for size in (1, len(before) // 2, len(before) - 2):
-        cut_off(size, *restarts.command)
-        assert restarts.keys.read_bytes() == before
-        assert [path.read_bytes() for path in leftovers(restarts.state)] == [before[:size]]
+    restarts.keys.write_text(before := json.dumps(stored))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before), len(before)))
+
+    command = [HQRT, *restarts.command]
+    with subprocess.Popen(command, preexec_fn=limit, stderr=subprocess.PIPE, text=True) as server:
+        warning = server.stderr.readline()
+        server.kill()
+    assert "ticket-keys.json: File too large" in warning
+    assert (restarts.keys.read_text(), leftovers(restarts.state)) == (before, [])
     assert restarts.next_handshake() == "resumed"
-    assert leftovers(restarts.state) == []
 
 
 def test_a_server_killed_at_any_moment_starts_again_with_its_keys(restarts):
