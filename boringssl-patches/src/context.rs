@@ -9,7 +9,7 @@ use boring::error::ErrorStack;
 use boring::ex_data::Index;
 use boring::ssl::{SslContext, SslContextBuilder};
 
-use crate::{ReplayHook, Settings, TicketKeySource, ffi, replay, ticket_keys};
+use crate::{Settings, StoreHook, TicketKeySource, ffi, store, ticket_keys};
 
 /// HQRT, and the early-data settings that [`boring`] leaves out.
 pub trait ContextExt: sealed::Sealed {
@@ -19,8 +19,8 @@ pub trait ContextExt: sealed::Sealed {
     /// Sets a server's ticket keys. Without this, libssl makes and rotates its own.
     fn set_ticket_keys<S: TicketKeySource>(&mut self, source: S) -> Result<(), ErrorStack>;
 
-    /// Sets a server's replay store. Without one it accepts no early data.
-    fn set_replay_hook<H: ReplayHook>(&mut self, hook: H) -> Result<(), ErrorStack>;
+    /// Sets a server's store of ticket secrets. Without one, tickets get neither early data nor hops.
+    fn set_store_hook<H: StoreHook>(&mut self, hook: H) -> Result<(), ErrorStack>;
 
     /// Lets a client offer, and a server accept, early data.
     fn set_early_data_enabled(&mut self, enabled: bool);
@@ -57,11 +57,11 @@ impl ContextExt for SslContextBuilder {
         Ok(())
     }
 
-    fn set_replay_hook<H: ReplayHook>(&mut self, hook: H) -> Result<(), ErrorStack> {
+    fn set_store_hook<H: StoreHook>(&mut self, hook: H) -> Result<(), ErrorStack> {
         static SLOT: Slot = LazyLock::new(SslContext::new_ex_index);
         let hook = keep(self, &SLOT, hook)?;
         // SAFETY: the method is static, and the context owns `hook`, whose type is the method's.
-        unsafe { ffi::SSL_CTX_set_hqrt_replay_method(self.as_ptr(), replay::method::<H>(), hook) };
+        unsafe { ffi::SSL_CTX_set_hqrt_secret_store(self.as_ptr(), store::method::<H>(), hook) };
         Ok(())
     }
 

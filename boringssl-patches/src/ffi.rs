@@ -27,16 +27,9 @@ pub(crate) struct SSL_HQRT_TICKET_KEY {
 }
 
 #[repr(C)]
-pub(crate) struct SSL_HQRT_STORE {
-    pub name: [u8; 8],
-    pub epoch: [u8; 8],
-    pub epoch_start: u64,
-}
-
-#[repr(C)]
-pub(crate) struct SSL_HQRT_REPLAY_METHOD {
-    pub identify: unsafe extern "C" fn(*mut c_void, *mut SSL_HQRT_STORE) -> c_int,
-    pub record: unsafe extern "C" fn(*mut c_void, *mut SSL, *const u8, usize, u64) -> c_int,
+pub(crate) struct SSL_HQRT_SECRET_STORE {
+    pub put: unsafe extern "C" fn(*mut c_void, *mut [u8; 12], *const [u8; 32], u64) -> c_int,
+    pub take: unsafe extern "C" fn(*mut c_void, *mut SSL, *mut [u8; 32], *const [u8; 12]) -> c_int,
 }
 
 #[repr(C)]
@@ -71,9 +64,9 @@ unsafe extern "C" {
         callback: unsafe extern "C" fn(*mut c_void, *mut SSL_HQRT_TICKET_KEY, c_int) -> c_int,
         arg: *mut c_void,
     );
-    pub(crate) fn SSL_CTX_set_hqrt_replay_method(
+    pub(crate) fn SSL_CTX_set_hqrt_secret_store(
         ctx: *mut SSL_CTX,
-        method: *const SSL_HQRT_REPLAY_METHOD,
+        store: *const SSL_HQRT_SECRET_STORE,
         arg: *mut c_void,
     );
     pub(crate) fn SSL_get_hqrt_status(ssl: *const SSL, out: *mut SSL_HQRT_STATUS);

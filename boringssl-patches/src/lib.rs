@@ -28,10 +28,10 @@ mod dtls;
 mod ffi;
 #[cfg(feature = "benchmark-algorithms")]
 mod message_sizes;
-mod replay;
 mod settings;
 mod signing;
 mod status;
+mod store;
 #[cfg(feature = "test-hooks")]
 pub mod test_hooks;
 mod ticket_keys;
@@ -44,10 +44,10 @@ pub use context::{Clock, ContextExt};
 pub use dtls::{CookieMode, DtlsExt};
 #[cfg(feature = "benchmark-algorithms")]
 pub use message_sizes::{record_messages, watch_messages};
-pub use replay::{ReplayHook, StoreIdentity, Verdict};
 pub use settings::{Policy, Settings, UnknownPolicy};
 pub use signing::{MlDsa, generate_ml_dsa, sign_without_digest};
 pub use status::{EarlyDataReason, Failure, Mode, Origin, Status, TicketInfo};
+pub use store::{SecretId, StoreHook, TicketSecret, Verdict};
 pub use ticket_keys::{KeyName, TicketKey, TicketKeySource};
 
 /// The ML-KEM code that liboqs runs on this processor: `avx2`, `neon` or `portable`.

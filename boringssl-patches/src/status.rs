@@ -114,15 +114,15 @@ vocabulary! {
         SettingsChanged = "settings-changed",
         /// The ticket's age is more than 10 s from what the server expects (H16).
         Stale = "stale",
-        /// The server has seen this ClientHello before (H16).
+        /// The ticket has been used before (H16).
         Replay = "replay",
-        /// The replay store has no room.
+        /// The replay store has evicted the ticket's secret.
         StoreFull = "store-full",
-        /// There is no replay store, or it did not answer in time.
+        /// The replay store failed, or did not answer in time.
         StoreUnavailable = "store-unavailable",
-        /// Another replay store guards the ticket.
+        /// The ticket's secret is in another replay store, or went with an earlier run of this one.
         OtherStore = "other-store",
-        /// The replay store may have lost entries within the last 22 s.
+        /// The replay store has lost the ticket's secret.
         StoreRestarted = "store-restarted",
         /// The TLS version or an extension rules early data out.
         Unsupported = "unsupported",

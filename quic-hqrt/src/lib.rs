@@ -44,12 +44,12 @@ mod tls;
 mod transport;
 
 pub use boringssl_patches::{
-    EarlyDataReason, Mode, Origin, Policy, StoreIdentity, UnknownPolicy, Verdict,
+    EarlyDataReason, Mode, Origin, Policy, SecretId, TicketSecret, UnknownPolicy, Verdict,
 };
 pub use quic_version::QuicVersion;
 #[cfg(feature = "redis")]
 pub use resumption::RedisReplayStore;
-pub use resumption::{HelloId, MemoryReplayStore, Recording, ReplayStore, TicketCache, TicketKeys};
+pub use resumption::{MemoryReplayStore, ReplayStore, StoreStats, Taking, TicketCache, TicketKeys};
 pub use resumption::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
 pub use setup_error::SetupError;
 #[cfg(feature = "benchmark-algorithms")]

@@ -8,10 +8,10 @@
 #define OPENSSL_HEADER_SSL_HQRT_INTERNAL_H
 
 #include <openssl/hqrt.h>
+#include <openssl/mem.h>
 #include <openssl/span.h>
 #include <openssl/ssl.h>
 
-#include <array>
 #include <optional>
 
 #include "../crypto/mem_internal.h"
@@ -77,7 +77,7 @@ UniquePtr<SSLKeyShare> hqrt_create_key_share(SSL_HANDSHAKE *hs,
 
 // State.
 
-// HQRTTicketInfo is what a session records (H7, H15, H16).
+// HQRTTicketInfo is what a session records (H7, H15).
 struct HQRTTicketInfo {
   ssl_hqrt_origin_t origin = ssl_hqrt_origin_classical;
   uint16_t root_group = 0;
@@ -85,17 +85,22 @@ struct HQRTTicketInfo {
   uint64_t compact_deadline = 0;
   // When the peer's verified chain expires, or zero if none is recorded.
   uint64_t chain_expires = 0;
-  // The replay store that guards the ticket. Only servers have these.
-  bool has_store = false;
-  std::array<uint8_t, 8> store_name = {}, store_epoch = {};
 };
 
 // HQRTCallbacks belongs to the `SSL_CTX` that issues tickets.
 struct HQRTCallbacks {
   int (*ticket_key)(void *arg, SSL_HQRT_TICKET_KEY *key, int seal) = nullptr;
   void *ticket_key_arg = nullptr;
-  const SSL_HQRT_REPLAY_METHOD *replay = nullptr;
-  void *replay_arg = nullptr;
+  const SSL_HQRT_SECRET_STORE *store = nullptr;
+  void *store_arg = nullptr;
+};
+
+// HQRTTicketSecret is a single-use ticket's own key (H16).
+struct HQRTTicketSecret {
+  ~HQRTTicketSecret() { OPENSSL_cleanse(secret, sizeof(secret)); }
+
+  uint8_t id[SSL_HQRT_SECRET_ID_LENGTH] = {};
+  uint8_t secret[SSL_HQRT_SECRET_LENGTH] = {};
 };
 
 // HQRTHandshake is needed only until the handshake ends.
@@ -114,6 +119,12 @@ struct HQRTHandshake {
   uint16_t selected_group = 0;
   Array<uint8_t> encapsulation_key;
   int64_t expected_arrival = 0;
+
+  // On a server, about the offered ticket: whether the store has yet to answer,
+  // has given its secret, or is left for the hello behind a DTLS cookie.
+  bool store_pending = false, took_secret = false, ticket_deferred = false;
+  // deposit is the secret of the ticket that is about to be sealed.
+  std::optional<HQRTTicketSecret> deposit;
 };
 
 // HQRTConnection outlives the handshake, because tickets arrive after it.
@@ -252,16 +263,20 @@ bool hqrt_add_ticket_extension(SSL_HANDSHAKE *hs, CBB *out,
                                Span<const uint8_t> ciphertext);
 
 
-// Replay (hqrt_replay.cc).
+// Single-use tickets (hqrt_store.cc).
 
-// hqrt_name_store notes in a new ticket which store guards it.
-void hqrt_name_store(const SSL_HANDSHAKE *hs, HQRTTicketInfo *ticket);
+// hqrt_deposit_secret stores a secret for a new ticket that is to allow early
+// data or hops. If there is no store for it, it takes both away.
+bool hqrt_deposit_secret(SSL_HANDSHAKE *hs, SSLSession *session,
+                         bool *early_data);
+
+// hqrt_take_secret fills in the secret of `secret->id`, and has the store erase
+// it. If it returns false, `hs` records why.
+bool hqrt_take_secret(SSL_HANDSHAKE *hs, HQRTTicketSecret *secret);
 
 // hqrt_guard_early_data applies H9 and H16 once the binder is verified, and
-// withdraws the acceptance of early data if they forbid it. It returns false if
-// the store's answer is pending.
-bool hqrt_guard_early_data(SSL_HANDSHAKE *hs,
-                           const SSL_CLIENT_HELLO *client_hello);
+// withdraws the acceptance of early data if they forbid it.
+void hqrt_guard_early_data(SSL_HANDSHAKE *hs);
 
 
 // The peer's chain (hqrt_chain.cc).
@@ -290,7 +305,8 @@ bool hqrt_parse_info(CBS *in, CBS_ASN1_TAG tag, HQRTTicketInfo *out);
 // hqrt_seal_ticket writes nothing if there is no key to seal with.
 bool hqrt_seal_ticket(SSL_HANDSHAKE *hs, CBB *out, const SSLSession *session);
 
-// hqrt_open_ticket returns null for a ticket that is to be ignored.
+// hqrt_open_ticket returns null for a ticket that is to be ignored, and while
+// `store_pending` is set.
 UniquePtr<SSLSession> hqrt_open_ticket(SSL_HANDSHAKE *hs,
                                        Span<const uint8_t> ticket);
 

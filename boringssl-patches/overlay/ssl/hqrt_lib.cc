@@ -63,11 +63,11 @@ void SSL_CTX_set_hqrt_ticket_key_cb(
   FromOpaque(ctx)->hqrt_callbacks.ticket_key_arg = arg;
 }
 
-void SSL_CTX_set_hqrt_replay_method(SSL_CTX *ctx,
-                                    const SSL_HQRT_REPLAY_METHOD *method,
-                                    void *arg) {
-  FromOpaque(ctx)->hqrt_callbacks.replay = method;
-  FromOpaque(ctx)->hqrt_callbacks.replay_arg = arg;
+void SSL_CTX_set_hqrt_secret_store(SSL_CTX *ctx,
+                                   const SSL_HQRT_SECRET_STORE *store,
+                                   void *arg) {
+  FromOpaque(ctx)->hqrt_callbacks.store = store;
+  FromOpaque(ctx)->hqrt_callbacks.store_arg = arg;
 }
 
 void SSL_get_hqrt_status(const SSL *ssl, SSL_HQRT_STATUS *out) {

@@ -7,8 +7,17 @@
 //     uint8 version = 1;
 //     opaque key_name[8];
 //     opaque nonce[12];
-//     opaque sealed_session[];  // AES-256-GCM-SIV, with `BuildAD`
-//   } Ticket;
+//     opaque sealed_session[];  // under the ticket key, with `BuildAD`
+//   } StatelessTicket;
+//
+//   struct {
+//     uint8 version = 2;
+//     opaque key_name[8];
+//     opaque sealed_id[28];     // under the ticket key, with the version
+//     opaque sealed_session[];  // under `MixInSecret`, with `BuildAD`
+//   } SingleUseTicket;
+//
+// All is sealed with AES-256-GCM-SIV.
 
 #include <openssl/aead.h>
 #include <openssl/bytestring.h>
@@ -25,11 +34,20 @@
 BSSL_NAMESPACE_BEGIN
 namespace {
 
-constexpr uint8_t kTicketVersion = 1;
+constexpr uint8_t kStateless = 1, kSingleUse = 2;
 constexpr uint8_t kInfoVersion = 1;
 constexpr size_t kNonceLen = 12;
 constexpr size_t kDigestLen = 16;
 constexpr std::string_view kDefaultKeyLabel = "HQRT ticket key";
+constexpr std::string_view kSingleUseLabel = "HQRT single-use ticket";
+
+// A single-use ticket needs no nonce: its ID never repeats, and GCM-SIV then
+// reveals nothing. The key of its session seals nothing else.
+constexpr uint8_t kNoNonce[kNonceLen] = {};
+constexpr size_t kTagLen = 16;
+
+// Tickets of the first release name a replay store after their label.
+constexpr size_t kOldStoreLen = 16;
 
 struct WipedKey : SSL_HQRT_TICKET_KEY {
   WipedKey() : SSL_HQRT_TICKET_KEY() {}
@@ -79,15 +97,62 @@ struct WipedAEAD : ScopedEVP_AEAD_CTX {
   }
 };
 
+bool Seal(CBB *out, const WipedKey &key, const uint8_t nonce[kNonceLen],
+          Span<const uint8_t> plaintext, Span<const uint8_t> ad) {
+  WipedAEAD aead;
+  uint8_t *sealed;
+  size_t len = plaintext.size() + kTagLen;
+  return InitAEAD(aead.get(), key) && CBB_reserve(out, &sealed, len) &&
+         EVP_AEAD_CTX_seal(aead.get(), sealed, &len, len, nonce, kNonceLen,
+                           plaintext.data(), plaintext.size(), ad.data(),
+                           ad.size()) &&
+         CBB_did_write(out, len);
+}
+
+// Open takes as many bytes from `in` as fill `out`.
+bool Open(Span<uint8_t> out, const WipedKey &key,
+          const uint8_t nonce[kNonceLen], CBS *in, Span<const uint8_t> ad) {
+  WipedAEAD aead;
+  CBS sealed;
+  size_t unused_len;
+  return CBS_get_bytes(in, &sealed, out.size() + kTagLen) &&
+         InitAEAD(aead.get(), key) &&
+         EVP_AEAD_CTX_open(aead.get(), out.data(), &unused_len, out.size(),
+                           nonce, kNonceLen, CBS_data(&sealed),
+                           CBS_len(&sealed), ad.data(), ad.size());
+}
+
+// MixInSecret turns the ticket key into the key of one single-use ticket.
+bool MixInSecret(WipedKey *key, const HQRTTicketSecret &own) {
+  uint8_t both[sizeof(key->secret) + sizeof(own.secret)];
+  OPENSSL_memcpy(both, key->secret, sizeof(key->secret));
+  OPENSSL_memcpy(both + sizeof(key->secret), own.secret, sizeof(own.secret));
+  const Span<const uint8_t> label = StringAsBytes(kSingleUseLabel);
+  const bool ok = HKDF(key->secret, sizeof(key->secret), EVP_sha256(), both,
+                       sizeof(both), nullptr, 0, label.data(), label.size());
+  OPENSSL_cleanse(both, sizeof(both));
+  return ok;
+}
+
+// Unlock reads the rest of a single-use ticket's header, and spends the ticket.
+// The ID is not bound to the host, so that a ticket which was sent to the wrong
+// one is spent too.
+bool Unlock(SSL_HANDSHAKE *hs, WipedKey *key, CBS *ticket) {
+  HQRTTicketSecret own;
+  return ssl_protocol_version(hs->ssl) >= TLS1_3_VERSION &&
+         Open(own.id, *key, kNoNonce, ticket, Span(&kSingleUse, 1)) &&
+         hqrt_take_secret(hs, &own) && MixInSecret(key, own);
+}
+
 // BuildAD binds a ticket to the transport, the client-authentication setting
 // and the host name, at no cost in bytes.
-bool BuildAD(const SSL_HANDSHAKE *hs, Array<uint8_t> *out) {
+bool BuildAD(const SSL_HANDSHAKE *hs, Array<uint8_t> *out, uint8_t version) {
   const SSLImpl *const ssl = hs->ssl;
   const uint8_t transport = SSL_is_quic(ssl) ? 1 : SSL_is_dtls(ssl) ? 2 : 0;
   const Span<const uint8_t> context = ssl_handshake_session_id_context(hs);
   ScopedCBB cbb;
   CBB child;
-  if (!CBB_init(cbb.get(), 64) || !CBB_add_u8(cbb.get(), kTicketVersion) ||
+  if (!CBB_init(cbb.get(), 64) || !CBB_add_u8(cbb.get(), version) ||
       !CBB_add_u8(cbb.get(), transport) ||
       !CBB_add_u8(cbb.get(), hs->config->verify_mode) ||
       !CBB_add_u8_length_prefixed(cbb.get(), &child) ||
@@ -155,7 +220,6 @@ bool SerializeForTicket(SSL_HANDSHAKE *hs, Array<uint8_t> *out,
   }
   copy->ticket_age_add_valid = session->ticket_age_add_valid;
   copy->sid_ctx.clear();  // It is in the associated data.
-  hqrt_name_store(hs, &copy->hqrt);
   ShortenChain(copy->certs.get());
 
   uint8_t *bytes;
@@ -168,7 +232,7 @@ bool SerializeForTicket(SSL_HANDSHAKE *hs, Array<uint8_t> *out,
 }
 
 bool SerializeLabel(CBB *out, CBS_ASN1_TAG tag, const HQRTTicketInfo &info) {
-  if (info.origin == ssl_hqrt_origin_classical && !info.has_store) {
+  if (info.origin == ssl_hqrt_origin_classical) {
     return true;
   }
   CBB child, body;
@@ -178,12 +242,6 @@ bool SerializeLabel(CBB *out, CBS_ASN1_TAG tag, const HQRTTicketInfo &info) {
       !CBB_add_u16(&body, info.root_group) ||
       !CBB_add_u16(&body, info.hops_left) ||
       !CBB_add_u64(&body, info.compact_deadline)) {
-    return false;
-  }
-  if (info.has_store &&
-      (!CBB_add_bytes(&body, info.store_name.data(), info.store_name.size()) ||
-       !CBB_add_bytes(&body, info.store_epoch.data(),
-                      info.store_epoch.size()))) {
     return false;
   }
   return CBB_flush(out);
@@ -207,12 +265,7 @@ bool ParseLabel(CBS *in, CBS_ASN1_TAG tag, HQRTTicketInfo *out) {
     return false;
   }
   out->origin = static_cast<ssl_hqrt_origin_t>(origin);
-  out->has_store = CBS_len(&body) != 0;
-  return !out->has_store || (CBS_copy_bytes(&body, out->store_name.data(),
-                                            out->store_name.size()) &&
-                             CBS_copy_bytes(&body, out->store_epoch.data(),
-                                            out->store_epoch.size()) &&
-                             CBS_len(&body) == 0);
+  return CBS_len(&body) == 0 || CBS_len(&body) == kOldStoreLen;
 }
 
 }  // namespace
@@ -232,54 +285,57 @@ bool hqrt_parse_info(CBS *in, CBS_ASN1_TAG tag, HQRTTicketInfo *out) {
 }
 
 bool hqrt_seal_ticket(SSL_HANDSHAKE *hs, CBB *out, const SSLSession *session) {
+  const std::optional<HQRTTicketSecret> own = hs->hqrt.deposit;
+  hs->hqrt.deposit.reset();
   WipedKey key;
   if (!FindKey(hs->ssl->session_ctx.get(), &key, /*seal=*/true)) {
     return true;
   }
+  const uint8_t version = own ? kSingleUse : kStateless;
   Array<uint8_t> plaintext, ad;
-  if (!SerializeForTicket(hs, &plaintext, session) || !BuildAD(hs, &ad)) {
+  if (!SerializeForTicket(hs, &plaintext, session) ||
+      !BuildAD(hs, &ad, version)) {
     return false;
   }
-  const size_t max_len = plaintext.size() + EVP_AEAD_MAX_OVERHEAD;
-  if (1 + sizeof(key.name) + kNonceLen + max_len > 0xffff) {
+  if (1 + sizeof(key.name) + kNonceLen + 2 * kTagLen + plaintext.size() >
+      0xffff) {
     return true;  // The client's certificate chain does not fit in a ticket.
   }
 
-  uint8_t nonce[kNonceLen], *sealed;
-  size_t sealed_len;
-  WipedAEAD aead;
-  return RAND_bytes(nonce, sizeof(nonce)) && InitAEAD(aead.get(), key) &&
-         CBB_add_u8(out, kTicketVersion) &&
-         CBB_add_bytes(out, key.name, sizeof(key.name)) &&
+  if (!CBB_add_u8(out, version) ||
+      !CBB_add_bytes(out, key.name, sizeof(key.name))) {
+    return false;
+  }
+  if (own) {
+    return Seal(out, key, kNoNonce, own->id, Span(&kSingleUse, 1)) &&
+           MixInSecret(&key, *own) && Seal(out, key, kNoNonce, plaintext, ad);
+  }
+  uint8_t nonce[kNonceLen];
+  return RAND_bytes(nonce, sizeof(nonce)) &&
          CBB_add_bytes(out, nonce, sizeof(nonce)) &&
-         CBB_reserve(out, &sealed, max_len) &&
-         EVP_AEAD_CTX_seal(aead.get(), sealed, &sealed_len, max_len, nonce,
-                           sizeof(nonce), plaintext.data(), plaintext.size(),
-                           ad.data(), ad.size()) &&
-         CBB_did_write(out, sealed_len);
+         Seal(out, key, nonce, plaintext, ad);
 }
 
 UniquePtr<SSLSession> hqrt_open_ticket(SSL_HANDSHAKE *hs,
                                        Span<const uint8_t> ticket) {
   SSLImpl *const ssl = hs->ssl;
-  CBS sealed = ticket, nonce;
-  uint8_t version;
+  hs->hqrt.store_pending = false;
+  CBS sealed = ticket;
+  uint8_t version = 0, nonce[kNonceLen] = {};
   WipedKey key;
-  WipedAEAD aead;
   Array<uint8_t> plaintext, ad;
-  size_t len;
   UniquePtr<SSLSession> session;
-  if (CBS_get_u8(&sealed, &version) && version == kTicketVersion &&
+  if (CBS_get_u8(&sealed, &version) &&
+      (version == kStateless || version == kSingleUse) &&
       CBS_copy_bytes(&sealed, key.name, sizeof(key.name)) &&
-      CBS_get_bytes(&sealed, &nonce, kNonceLen) &&
       FindKey(ssl->session_ctx.get(), &key, /*seal=*/false) &&
-      InitAEAD(aead.get(), key) && BuildAD(hs, &ad) &&
-      plaintext.InitForOverwrite(CBS_len(&sealed)) &&
-      EVP_AEAD_CTX_open(aead.get(), plaintext.data(), &len, plaintext.size(),
-                        CBS_data(&nonce), CBS_len(&nonce), CBS_data(&sealed),
-                        CBS_len(&sealed), ad.data(), ad.size())) {
-    session.reset(FromOpaque(
-        SSL_SESSION_from_bytes(plaintext.data(), len, ssl->ctx.get())));
+      (version == kSingleUse ? Unlock(hs, &key, &sealed)
+                             : CBS_copy_bytes(&sealed, nonce, kNonceLen)) &&
+      BuildAD(hs, &ad, version) && CBS_len(&sealed) > kTagLen &&
+      plaintext.InitForOverwrite(CBS_len(&sealed) - kTagLen) &&
+      Open(Span(plaintext), key, nonce, &sealed, ad)) {
+    session.reset(FromOpaque(SSL_SESSION_from_bytes(
+        plaintext.data(), plaintext.size(), ssl->ctx.get())));
   }
   if (session == nullptr || hqrt_has_expired_chain(ssl, session.get()) ||
       !session->sid_ctx.TryCopyFrom(ssl_handshake_session_id_context(hs)) ||
@@ -288,6 +344,10 @@ UniquePtr<SSLSession> hqrt_open_ticket(SSL_HANDSHAKE *hs,
                hs->config->quic_early_data_context)) {
     ERR_clear_error();
     return nullptr;
+  }
+  if (version == kStateless) {
+    // H11.2. The ticket key alone would open a compact resumption.
+    session->hqrt.hops_left = 0;
   }
   return session;
 }

@@ -94,7 +94,7 @@ async fn route(hub: Arc<Hub>) {
             biased;
             _ = maintenance.tick() => {
                 hellos.forget_old();
-                hub.config.ticket_keys().maintain();
+                hub.config.maintain();
             }
             result = poll_fn(|cx| hub.socket.poll_receive(cx, &mut received)) => {
                 if let Err(error) = result {

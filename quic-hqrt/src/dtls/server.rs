@@ -18,7 +18,7 @@ use super::listener::Registration;
 use super::records::{plain_alert, records};
 use crate::tls::{ReplayCheck, poll_replay_check};
 use crate::transport::{HandshakeSlot, Server, address_octets, canonical_address};
-use crate::{ConnectionError, Handshake, Retry, Transmit};
+use crate::{ConnectionError, EarlyDataReason, Handshake, Retry, Transmit};
 
 /// TLS has no alert for a server that is full.
 const INTERNAL_ERROR: u8 = 80;
@@ -68,6 +68,13 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
         occupancy.count_failure(error);
     } else if side.driver.session.ssl().sent_cookie() {
         occupancy.count_retry();
+        // A copied flight gets a cookie, which it never returns.
+        let hello = Handshake::of(side.driver.session.ssl());
+        if let (Some(observe), Some(EarlyDataReason::Replay)) =
+            (&config.observer, hello.early_data_reason)
+        {
+            observe(&hello, canonical_address(peer));
+        }
     } else {
         let Some((connection, handshake)) = occupancy.admit(limits, peer.ip()) else {
             return refuse();

@@ -4,12 +4,15 @@ mod cache_file;
 mod fleet_keys;
 #[cfg(test)]
 mod fuzzing;
+mod handover;
 mod key_file;
+mod memory_store;
 mod node;
 mod path_memory;
 #[cfg(feature = "redis")]
 mod redis;
 mod replay;
+mod server_store;
 mod stored;
 mod ticket_cache;
 mod ticket_keys;
@@ -17,9 +20,11 @@ mod ticket_keys;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisReplayStore;
 pub use key_file::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
+pub use memory_store::MemoryReplayStore;
 pub(crate) use node::Node;
 pub(crate) use path_memory::KnownPath;
-pub use replay::{HelloId, MemoryReplayStore, Recording, ReplayStore};
+pub use replay::{ReplayStore, StoreStats, Taking};
+pub(crate) use server_store::ServerStore;
 pub(crate) use stored::Blob;
 pub use ticket_cache::TicketCache;
 pub(crate) use ticket_cache::{Server, Ticket};
@@ -37,5 +42,5 @@ fn warn(message: std::fmt::Arguments<'_>) {
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| tracing::warn!("{message}")));
 }
 
-/// How late an idle server may be in erasing an expired ticket key.
+/// How late an idle server may be in erasing an expired ticket key or secret.
 pub(crate) const KEY_MAINTENANCE_PERIOD: std::time::Duration = std::time::Duration::from_secs(60);

@@ -106,6 +106,10 @@ impl TicketKeys {
         }
     }
 
+    pub(crate) fn is_for_fleet(&self) -> bool {
+        matches!(self.0, Keys::Fleet(_))
+    }
+
     pub(crate) fn source(&self) -> impl TicketKeySource {
         self.0.clone()
     }

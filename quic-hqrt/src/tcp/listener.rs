@@ -63,7 +63,7 @@ impl Listener {
             tokio::select! {
                 biased;
                 () = sleep_until(self.next_maintenance) => {
-                    self.config.ticket_keys().maintain();
+                    self.config.maintain();
                     self.next_maintenance = Instant::now() + KEY_MAINTENANCE_PERIOD;
                 }
                 Some(finished) = self.handshakes.join_next() => {

@@ -1,4 +1,4 @@
-//! Joins libssl's replay hook to a store whose answer is a future.
+//! Joins libssl's store hook to a store whose answer is a future.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -7,36 +7,38 @@ use std::time::{Duration, Instant, SystemTime};
 
 use boring::ex_data::Index;
 use boring::ssl::{Ssl, SslRef};
-use boringssl_patches::{ReplayHook, StoreIdentity, Verdict};
+use boringssl_patches::{SecretId, TicketSecret, Verdict};
 
 use crate::sync::lock;
-use crate::{Recording, ReplayStore, clock};
+use crate::{ReplayStore, Taking, clock};
 
 pub(super) struct StoreHook(pub(super) Arc<dyn ReplayStore>);
 
 /// Kept with a connection whose store did not answer at once.
 enum Check {
-    Waiting { answer: Recording, since: Instant },
+    Waiting { answer: Taking, since: Instant },
     Answered(Verdict),
 }
 
 static CHECK: LazyLock<Index<Ssl, Mutex<Check>>> =
     LazyLock::new(|| Ssl::new_ex_index().expect("fails only when memory runs out"));
 
-impl ReplayHook for StoreHook {
-    fn identity(&self) -> Option<StoreIdentity> {
-        shielded(|| self.0.identity()).flatten()
+impl boringssl_patches::StoreHook for StoreHook {
+    fn put(&self, secret: &TicketSecret, expires_at: SystemTime) -> Option<SecretId> {
+        shielded(|| self.0.put(secret, expires_at)).flatten()
     }
 
-    fn record(&self, ssl: &mut SslRef, binder: &[u8], expires_at: SystemTime) -> Poll<Verdict> {
+    fn take(&self, ssl: &mut SslRef, id: SecretId) -> Poll<Verdict> {
         if let Some(check) = ssl.ex_data(*CHECK) {
-            return match *lock(check) {
+            return match &mut *lock(check) {
                 Check::Waiting { .. } => Poll::Pending,
-                Check::Answered(verdict) => Poll::Ready(verdict),
+                // The secret must not stay for as long as the connection.
+                Check::Answered(verdict) => {
+                    Poll::Ready(std::mem::replace(verdict, Verdict::Unavailable))
+                }
             };
         }
-        let Some(hello) = binder.first_chunk() else { return Poll::Ready(Verdict::Unavailable) };
-        let Some(mut answer) = shielded(|| self.0.record(*hello, expires_at)) else {
+        let Some(mut answer) = shielded(|| self.0.take(id)) else {
             return Poll::Ready(Verdict::Unavailable);
         };
         let verdict = poll(&mut answer, &mut Context::from_waker(Waker::noop()));
@@ -52,7 +54,7 @@ fn shielded<T>(call: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(call)).ok()
 }
 
-fn poll(answer: &mut Recording, cx: &mut Context<'_>) -> Poll<Verdict> {
+fn poll(answer: &mut Taking, cx: &mut Context<'_>) -> Poll<Verdict> {
     shielded(|| answer.as_mut().poll(cx)).unwrap_or(Poll::Ready(Verdict::Unavailable))
 }
 

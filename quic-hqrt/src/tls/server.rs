@@ -28,7 +28,7 @@ pub(crate) struct ServerTls {
 pub(crate) struct ServerParts<'a> {
     pub(crate) key_log: Option<&'a KeyLog>,
     pub(crate) keys: &'a TicketKeys,
-    pub(crate) store: &'a Arc<dyn ReplayStore>,
+    pub(crate) store: Option<&'a Arc<dyn ReplayStore>>,
     /// Only QUIC has versions.
     pub(crate) negotiate_version: Option<Negotiation>,
 }
@@ -92,7 +92,9 @@ impl ServerParts<'_> {
         context.set_session_cache_mode(SslSessionCacheMode::OFF);
         context.set_ticket_lifetime(TICKET_LIFETIME);
         context.set_ticket_keys(self.keys.source()).map_err(SetupError::tls)?;
-        context.set_replay_hook(StoreHook(self.store.clone())).map_err(SetupError::tls)?;
+        if let Some(store) = self.store {
+            context.set_store_hook(StoreHook(store.clone())).map_err(SetupError::tls)?;
+        }
 
         if let Some(negotiate) = self.negotiate_version {
             version_binding::install(&mut context, negotiate);

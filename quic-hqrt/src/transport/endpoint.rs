@@ -294,7 +294,7 @@ async fn route(socket: Arc<dyn Socket>, hub: Weak<Hub>, mut acceptor: Option<Acc
         let result = tokio::select! {
             biased;
             _ = maintenance.tick(), if acceptor.is_some() => {
-                acceptor.iter().for_each(|acceptor| acceptor.config.ticket_keys().maintain());
+                acceptor.iter().for_each(|acceptor| acceptor.config.maintain());
                 continue;
             }
             result = poll_fn(|cx| socket.poll_receive(cx, &mut received)) => result,

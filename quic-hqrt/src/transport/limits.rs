@@ -68,7 +68,10 @@ pub struct Limits {
     /// answer a Retry. At the limit, the oldest of the address that has the most makes room, if it has
     /// had half a second or that address has twice as many. Otherwise the newcomer is refused.
     pub handshakes: usize,
-    /// How long a handshake waits for the replay store before it refuses early data: 100 ms.
+    /// Unspent tickets whose secrets a server's own replay store keeps: 1,000,000, which take up to
+    /// 72 MB. The oldest is evicted, and its client makes a full handshake.
+    pub tickets: usize,
+    /// How long a handshake waits for the replay store before it ignores the ticket: 100 ms.
     pub replay_store_timeout: Duration,
     /// Packets sent before a key update starts: 4,194,304, which is half of AES-GCM's limit.
     pub packets_per_key: u64,
@@ -104,6 +107,7 @@ impl Default for Limits {
             memory: None,
             descriptors: None,
             handshakes: 4096,
+            tickets: crate::MemoryReplayStore::DEFAULT_CAPACITY,
             replay_store_timeout: Duration::from_millis(100),
             packets_per_key: 1 << 22,
             head_timeout: Some(Duration::from_secs(10)),
@@ -210,6 +214,7 @@ impl Limits {
             ("memory", self.memory.unwrap_or(1 << 20).into(), 1 << 20, 1 << 50),
             ("descriptors", self.descriptors.unwrap_or(1).into(), 1, 1 << 32),
             ("handshakes", self.handshakes as u128, 1, 1 << 28),
+            ("tickets", self.tickets as u128, 1, 1 << 28),
             ("packets_per_key", self.packets_per_key.into(), 16, 1 << 22),
         ];
         match ranges.iter().find(|(_, value, least, most)| {

@@ -12,12 +12,12 @@ use super::config::{Common, Transport, common_setters};
 use super::occupancy::{Load, Occupancy};
 use super::serving::negotiate_version;
 use super::{Limits, Logs};
-use crate::resumption::Node;
+use crate::resumption::{Node, ServerStore};
 use crate::sync::lock;
 use crate::tls::{KeyLog, ServerParts, ServerTls, TlsOptions};
 use crate::{
-    Handshake, Host, Hosts, Identity, MemoryReplayStore, Policy, QuicVersion, ReplayStore,
-    SetupError, TicketKeys, secret_file,
+    Handshake, Host, Hosts, Identity, Policy, QuicVersion, ReplayStore, SetupError, StoreStats,
+    TicketKeys, secret_file,
 };
 
 const DEFAULT_VERSIONS: &[QuicVersion] = &[QuicVersion::V1, QuicVersion::V2];
@@ -45,7 +45,7 @@ pub(crate) struct Server {
 pub(crate) struct Lasting {
     pub(super) node: Node,
     pub(crate) keys: TicketKeys,
-    store: Arc<dyn ReplayStore>,
+    store: ServerStore,
     pub(super) address_tokens: AddressTokens,
     pub(super) quic: Occupancy,
     pub(crate) tcp: Occupancy,
@@ -107,6 +107,7 @@ impl ServerConfig {
     pub fn reload(&self, settings: ServerConfigBuilder) -> Result<(), SetupError> {
         let next = settings
             .finish(settings.common.transport(DEFAULT_VERSIONS)?, self.current().lasting.clone())?;
+        next.lasting.store.set_capacity(next.transport.limits.tickets);
         *lock(&self.0) = next;
         Ok(())
     }
@@ -119,6 +120,26 @@ impl ServerConfig {
     /// The keys that seal tickets and address tokens.
     pub fn ticket_keys(&self) -> TicketKeys {
         self.current().lasting.keys.clone()
+    }
+
+    /// The figures of the replay store, unless these are a fleet's keys without one.
+    pub fn store_stats(&self) -> Option<StoreStats> {
+        self.current().lasting.store.store.as_ref().map(|store| store.stats())
+    }
+
+    /// Leaves the secrets of unspent tickets in the [state directory](ServerConfigBuilder::state_dir),
+    /// for the next start. This server then neither issues nor resumes such tickets.
+    ///
+    /// Dropping the last clone and the last connection does the same. Call it if a program exits first.
+    pub fn hand_over(&self) {
+        self.current().lasting.store.hand_over();
+    }
+
+    /// Erases the keys and secrets that have expired.
+    pub(crate) fn maintain(&self) {
+        let lasting = &self.current().lasting;
+        lasting.keys.maintain();
+        lasting.store.store.iter().for_each(|store| store.maintain());
     }
 
     /// What the QUIC endpoints with these settings hold.
@@ -156,8 +177,9 @@ impl ServerConfigBuilder {
         self
     }
 
-    /// Keeps the ticket keys in a folder, so that tickets outlive a restart. Each client's first visit
-    /// after it resumes without early data (H16). A folder that cannot be written costs a warning.
+    /// Keeps the ticket keys in a folder, and [the tickets' secrets](ServerConfig::hand_over) from a clean
+    /// stop to the next start, so that early data works at once. A folder that cannot be written costs
+    /// a warning.
     pub fn state_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.state_dir = Some(folder.into());
         self
@@ -169,7 +191,8 @@ impl ServerConfigBuilder {
         self
     }
 
-    /// Uses this replay store.
+    /// Uses this replay store. The default is one in memory, of [`Limits::tickets`]. A fleet's keys have
+    /// no default, and without a store their tickets get neither early data nor hops.
     pub fn replay_store(mut self, store: Arc<dyn ReplayStore>) -> Self {
         self.replay_store = Some(store);
         self
@@ -219,9 +242,8 @@ impl ServerConfigBuilder {
             (None, Some(folder)) => TicketKeys::in_file(folder.join("ticket-keys.json"))?,
             (None, None) => TicketKeys::in_memory(),
         };
-        let store = (self.replay_store.clone()).unwrap_or_else(|| {
-            Arc::new(MemoryReplayStore::new(MemoryReplayStore::DEFAULT_CAPACITY))
-        });
+        let store =
+            ServerStore::open(self.replay_store.clone(), &keys, folder, self.common.limits.tickets);
         let address_tokens = AddressTokens::new(keys.clone());
         let [quic, tcp, dtls] = Occupancy::for_each_transport();
         Ok(Lasting { node, keys, store, address_tokens, quic, tcp, dtls })
@@ -237,16 +259,18 @@ impl ServerConfigBuilder {
         let parts = ServerParts {
             key_log: key_log.as_ref(),
             keys: &lasting.keys,
-            store: &lasting.store,
+            store: lasting.store.store.as_ref(),
             negotiate_version: None,
         };
         let for_quic = ServerParts { negotiate_version: Some(negotiate_version), ..parts };
+        // TCP has no early data, and its tickets are too many to spend the store on.
+        let without_store = ServerParts { store: None, ..parts };
         let for_tcp =
             |options| TlsOptions { alpn: self.tcp_alpn.clone(), early_data: false, ..options };
         Ok(Arc::new(Server {
             transport,
             tls: ServerTls::new(tls, |options| options, &self.hosts, &for_quic)?,
-            tcp_tls: ServerTls::new(tls, for_tcp, &self.hosts, &parts)?,
+            tcp_tls: ServerTls::new(tls, for_tcp, &self.hosts, &without_store)?,
             dtls_tls: ServerTls::new(tls, TlsOptions::for_dtls, &self.hosts, &parts)?,
             retry: self.retry,
             early_data_context: limits.early_data_context(),

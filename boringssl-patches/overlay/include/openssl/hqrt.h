@@ -16,8 +16,8 @@ extern "C" {
 // The rule numbers (H1 to H16) refer to docs/protocol.md. A context on which
 // `SSL_CTX_set_hqrt` was never called behaves as it does without this header.
 //
-// A client needs only `SSL_CTX_set_hqrt`. A server that wants early data also
-// needs `SSL_CTX_set_hqrt_replay_method`; without one it accepts none.
+// A client needs only `SSL_CTX_set_hqrt`. A server that wants early data or
+// compact resumptions also needs `SSL_CTX_set_hqrt_secret_store`.
 
 #define TLSEXT_TYPE_hqrt 0xffab
 
@@ -68,7 +68,7 @@ typedef struct ssl_hqrt_config_st {
 OPENSSL_EXPORT void SSL_HQRT_CONFIG_init(SSL_HQRT_CONFIG *config);
 
 // SSL_CTX_set_hqrt applies `config` to connections later made from `ctx`, or
-// moved to it with `SSL_set_SSL_CTX`. Ticket keys and the replay store stay
+// moved to it with `SSL_set_SSL_CTX`. Ticket keys and the secret store stay
 // those of a connection's first context. It returns one on success, and zero if
 // a field is out of range.
 OPENSSL_EXPORT int SSL_CTX_set_hqrt(SSL_CTX *ctx,
@@ -105,48 +105,52 @@ OPENSSL_EXPORT void SSL_CTX_set_hqrt_ticket_key_cb(
     void *arg);
 
 
-// Replay protection (H16).
+// Single-use tickets (H16).
+//
+// A ticket that allows early data or a compact hello opens only with the ticket
+// key and a random secret of its own, which a store gives out once. That refuses
+// replays, and leaves nothing that decrypts the connection later.
 
-// An SSL_HQRT_STORE identifies a replay store.
-typedef struct ssl_hqrt_store_st {
-  // name is the same for all servers that share the store, and for no others.
-  uint8_t name[8];
-  // epoch is random, and is renewed whenever the store may have lost entries.
-  uint8_t epoch[8];
-  // epoch_start is the POSIX time of that renewal.
-  uint64_t epoch_start;
-} SSL_HQRT_STORE;
+#define SSL_HQRT_SECRET_LENGTH 32
+#define SSL_HQRT_SECRET_ID_LENGTH 12
 
-enum ssl_hqrt_replay_result_t BORINGSSL_ENUM_INT {
-  ssl_hqrt_replay_first_use = 0,
-  ssl_hqrt_replay_duplicate = 1,
-  ssl_hqrt_replay_store_full = 2,
-  ssl_hqrt_replay_store_unavailable = 3,
-  // The handshake pauses with `SSL_ERROR_PENDING_TICKET`, and `record` is
-  // called again when it is resumed. The caller must bound the wait.
-  ssl_hqrt_replay_pending = 4,
+// After any final result but the first, the ticket is ignored.
+enum ssl_hqrt_take_result_t BORINGSSL_ENUM_INT {
+  ssl_hqrt_take_first_use = 0,
+  // The secret was taken before.
+  ssl_hqrt_take_duplicate = 1,
+  // It had to make room for newer ones.
+  ssl_hqrt_take_evicted = 2,
+  ssl_hqrt_take_unavailable = 3,
+  // It was put in another store, or in an earlier run of this one.
+  ssl_hqrt_take_other_store = 4,
+  // The store does not have it, and cannot say why.
+  ssl_hqrt_take_lost = 5,
+  // The handshake pauses with `SSL_ERROR_PENDING_TICKET`, and `take` is called
+  // again when it is resumed. The caller must bound the wait.
+  ssl_hqrt_take_pending = 6,
 };
 
-typedef struct ssl_hqrt_replay_method_st {
-  // identify fills in `out` and returns one, or returns zero if the store's
-  // epoch is not known at present. It must not block.
-  int (*identify)(void *arg, SSL_HQRT_STORE *out);
+typedef struct ssl_hqrt_secret_store_st {
+  // put keeps `secret` until the POSIX time `expires_at`, writes a new ID for it
+  // to `out_id`, and returns one. It must not block. If it returns zero, the
+  // ticket is issued with neither early data nor hops. Tickets carry the ID
+  // encrypted, so it may be a counter.
+  int (*put)(void *arg, uint8_t out_id[SSL_HQRT_SECRET_ID_LENGTH],
+             const uint8_t secret[SSL_HQRT_SECRET_LENGTH], uint64_t expires_at);
 
-  // record atomically inserts `binder` if it is absent, and keeps it until the
-  // POSIX time `expires_at`, which is the same for every copy of a ClientHello.
-  // It is called only for a verified binder whose early data would otherwise be
-  // accepted. Any final result but `ssl_hqrt_replay_first_use` refuses the
-  // early data and lets the resumption go on.
-  enum ssl_hqrt_replay_result_t (*record)(void *arg, SSL *ssl,
-                                          const uint8_t *binder,
-                                          size_t binder_len,
-                                          uint64_t expires_at);
-} SSL_HQRT_REPLAY_METHOD;
+  // take atomically erases the secret of `id` and writes it to `out_secret`. It
+  // must never give one secret out twice, so a store that may have gone back in
+  // time, or been copied, forgets all that it holds.
+  enum ssl_hqrt_take_result_t (*take)(
+      void *arg, SSL *ssl, uint8_t out_secret[SSL_HQRT_SECRET_LENGTH],
+      const uint8_t id[SSL_HQRT_SECRET_ID_LENGTH]);
+} SSL_HQRT_SECRET_STORE;
 
-// SSL_CTX_set_hqrt_replay_method sets the replay store. `method` and `arg` must
-// outlive `ctx`.
-OPENSSL_EXPORT void SSL_CTX_set_hqrt_replay_method(
-    SSL_CTX *ctx, const SSL_HQRT_REPLAY_METHOD *method, void *arg);
+// SSL_CTX_set_hqrt_secret_store sets the store. `store` and `arg` must outlive
+// `ctx`. Without one, tickets allow neither early data nor compact hellos.
+OPENSSL_EXPORT void SSL_CTX_set_hqrt_secret_store(
+    SSL_CTX *ctx, const SSL_HQRT_SECRET_STORE *store, void *arg);
 
 
 // Results.
