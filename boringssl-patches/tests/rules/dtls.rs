@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
+use std::task::Poll;
 
 use boring::ssl::{SslContext, SslMethod, SslStream};
 use fastrand::Rng;
 use foreign_types::ForeignTypeRef;
 
 use crate::harness::*;
+use crate::store::Store;
 
 const COOKIE_KEY: [u8; 32] = [5; 32];
 /// A cookie over SHA-256. It ends the HelloRetryRequest.
@@ -37,13 +39,17 @@ impl Write for Datagrams {
 }
 
 fn context() -> SslContext {
+    context_with(&Store::new(1))
+}
+
+fn context_with(store: &Store) -> SslContext {
     context_for(SslMethod::dtls(), |context| {
         let version = boring_sys::DTLS1_3_VERSION as u16;
         unsafe {
             boring_sys::SSL_CTX_set_max_proto_version(context.as_ptr(), version);
             boring_sys::SSL_CTX_set_min_proto_version(context.as_ptr(), version);
         }
-        context.set_replay_hook(Store::new(1, 1)).unwrap();
+        context.set_store_hook(store.clone()).unwrap();
         context.set_hqrt(&Settings::default()).unwrap();
     })
 }
@@ -102,6 +108,88 @@ fn ticket(context: &SslContext) -> Vec<u8> {
     let finished = client.answer(server.answer([hello]));
     client.answer(server.answer(finished));
     record_of(client.stream.ssl()).tickets[0].to_der().unwrap()
+}
+
+/// A client that comes back with the store's first ticket, and its hello and early data.
+fn returning(context: &SslContext) -> (End, Vec<Vec<u8>>) {
+    let mut client = End::client(context);
+    client.stream.ssl_mut().offer_ticket(&ticket(context)).unwrap();
+    client.stream.ssl_write(b"early").unwrap();
+    let flight = client.answer([]);
+    (client, flight)
+}
+
+/// Brings the cookie of `request` back to a new connection, and returns that once it is complete.
+#[track_caller]
+fn after_cookie(context: &SslContext, client: &mut End, request: Vec<Vec<u8>>) -> Status {
+    let mut server = End::server(context, CookieMode::Expected, &COOKIE_KEY);
+    let mut flight = request;
+    for _ in 0..3 {
+        flight = server.answer(client.answer(flight));
+    }
+    assert!(client.stream.ssl().is_init_finished() && server.stream.ssl().is_init_finished());
+    assert!(server.read.is_empty());
+    server.stream.ssl().hqrt_status()
+}
+
+#[test]
+fn h16_a_hello_that_must_get_a_cookie_leaves_its_ticket_for_the_second() {
+    let store = Store::new(1);
+    let context = context_with(&store);
+    let (mut client, flight) = returning(&context);
+    let ask = || End::server(&context, CookieMode::Always, &COOKIE_KEY).answer(flight.clone());
+    // The first answer is lost.
+    let [_, request] = [ask(), ask()];
+    assert_eq!(store.state().takes, 0);
+
+    let status = after_cookie(&context, &mut client, request);
+    assert_eq!((status.mode, status.ticket_origin), REKEYED);
+    assert_eq!(status.early_data_reason, Some(EarlyDataReason::HelloRetryRequest));
+    assert!(!store.holds(0));
+}
+
+#[test]
+fn h16_a_hello_that_needs_no_cookie_spends_its_ticket_and_its_copy_gets_a_cookie() {
+    let store = Store::new(1);
+    let context = context_with(&store);
+    let (mut client, flight) = returning(&context);
+    let new_server = || End::server(&context, CookieMode::UnlessResumed, &COOKIE_KEY);
+    let (mut server, mut twin) = (new_server(), new_server());
+    server.answer(flight.clone());
+    assert_eq!(server.stream.ssl().hqrt_status().mode, Some(Mode::Inherit));
+    assert!(server.read == [b"early"] && !store.holds(0));
+
+    let request = twin.answer(flight);
+    assert!(twin.stream.ssl().sent_cookie() && twin.read.is_empty());
+    let status = after_cookie(&context, &mut client, request);
+    assert_eq!((status.mode, status.ticket_origin), FULL);
+    assert_eq!(status.early_data_reason, Some(EarlyDataReason::Replay));
+}
+
+#[test]
+fn h16_a_store_that_has_refused_is_not_asked_again_after_the_cookie() {
+    let store = Store::new(1);
+    let context = context_with(&store);
+    let (mut client, flight) = returning(&context);
+    store.state().answer = Some(Poll::Ready(Verdict::Unavailable));
+    let request = End::server(&context, CookieMode::UnlessResumed, &COOKIE_KEY).answer(flight);
+    let status = after_cookie(&context, &mut client, request);
+    assert_eq!((status.mode, status.ticket_origin), FULL);
+    assert_eq!(status.early_data_reason, Some(EarlyDataReason::StoreUnavailable));
+    assert_eq!(store.state().takes, 1);
+}
+
+#[test]
+fn h16_a_hello_that_spends_its_ticket_but_needs_another_share_gets_a_full_handshake() {
+    let context = context();
+    let (mut client, flight) = returning(&context);
+    let mut server = End::server(&context, CookieMode::UnlessResumed, &COOKIE_KEY);
+    let mut settings = Settings::default();
+    settings.compact_hops = 0;
+    server.stream.ssl_mut().set_hqrt(&settings).unwrap();
+    let status = after_cookie(&context, &mut client, server.answer(flight));
+    assert_eq!((status.mode, status.ticket_origin), FULL);
+    assert_eq!(status.early_data_reason, Some(EarlyDataReason::HelloRetryRequest), "no replay");
 }
 
 #[test]

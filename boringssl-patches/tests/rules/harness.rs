@@ -1,11 +1,10 @@
-//! A client and a server in one thread, with a clock and a replay store that the test controls.
+//! A client and a server in one thread, with a clock that the test controls.
 
 use std::cell::Cell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::io::{self, Read, Write};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
-use std::task::Poll;
+use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use boring::asn1::Asn1Time;
@@ -15,7 +14,7 @@ use boring::pkey::{PKey, Private};
 use boring::rsa::Rsa;
 use boring::ssl::{
     AlpnError, Ssl, SslContext, SslContextBuilder, SslMethod, SslRef, SslSession,
-    SslSessionCacheMode, SslStream, select_next_proto,
+    SslSessionCacheMode, SslSessionRef, SslStream, select_next_proto,
 };
 use boring::x509::X509;
 pub(crate) use boringssl_patches::*;
@@ -23,6 +22,7 @@ use foreign_types::ForeignTypeRef;
 
 use crate::messages::*;
 use crate::quic_method::{self, Flight};
+use crate::store::Store;
 
 pub(crate) const ILLEGAL_PARAMETER: Option<u8> = Some(47);
 pub(crate) const DECODE_ERROR: Option<u8> = Some(50);
@@ -30,6 +30,11 @@ pub(crate) const DECRYPT_ERROR: Option<u8> = Some(51);
 pub(crate) const INSUFFICIENT_SECURITY: Option<u8> = Some(71);
 pub(crate) const MISSING_EXTENSION: Option<u8> = Some(109);
 pub(crate) const UNSUPPORTED_EXTENSION: Option<u8> = Some(110);
+
+pub(crate) const INHERITED: (Option<Mode>, Option<Origin>) =
+    (Some(Mode::Inherit), Some(Origin::Hqrt));
+pub(crate) const REKEYED: (Option<Mode>, Option<Origin>) = (Some(Mode::Kem), Some(Origin::Hqrt));
+pub(crate) const FULL: (Option<Mode>, Option<Origin>) = (Some(Mode::Kem), None);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Transport {
@@ -50,48 +55,6 @@ impl Clock for TestClock {
 
 pub(crate) fn advance(seconds: i64) {
     SECONDS.set(SECONDS.get().checked_add_signed(seconds).unwrap());
-}
-
-pub(crate) struct StoreState {
-    pub(crate) identity: Option<StoreIdentity>,
-    pub(crate) seen: HashMap<Vec<u8>, SystemTime>,
-    /// Overrides the honest answer.
-    pub(crate) answer: Option<Poll<Verdict>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Store(Arc<Mutex<StoreState>>);
-
-impl Store {
-    pub(crate) fn new(name: u8, epoch: u8) -> Self {
-        let identity =
-            StoreIdentity { name: [name; 8], epoch: [epoch; 8], epoch_start: TestClock::now() };
-        Self(Arc::new(Mutex::new(StoreState {
-            identity: Some(identity),
-            seen: HashMap::new(),
-            answer: None,
-        })))
-    }
-
-    pub(crate) fn state(&self) -> MutexGuard<'_, StoreState> {
-        self.0.lock().unwrap()
-    }
-}
-
-impl ReplayHook for Store {
-    fn identity(&self) -> Option<StoreIdentity> {
-        self.state().identity
-    }
-
-    fn record(&self, _: &mut SslRef, binder: &[u8], expires_at: SystemTime) -> Poll<Verdict> {
-        let mut state = self.state();
-        // Forgets as early as it may, so that too short a promise shows.
-        state.seen.retain(|_, expiry| *expiry > TestClock::now());
-        state.answer.unwrap_or_else(|| match state.seen.insert(binder.to_vec(), expires_at) {
-            None => Poll::Ready(Verdict::FirstUse),
-            Some(_) => Poll::Ready(Verdict::Duplicate),
-        })
-    }
 }
 
 /// One ticket key, whose name and secret are this byte repeated.
@@ -151,12 +114,12 @@ pub(crate) fn classical() -> SslContext {
     stock_with(|context| context.set_curves_list("X25519").unwrap())
 }
 
-/// A context for either role with HQRT, ticket key 1 and a new store of name 1 and epoch 1.
+/// A context for either role with HQRT, ticket key 1 and [the lenient store](Store::lenient).
 pub(crate) fn hqrt_with(adjust: impl FnOnce(&mut Settings, &mut SslContextBuilder)) -> SslContext {
     stock_with(|context| {
         let mut settings = Settings::default();
         context.set_ticket_keys(Key(1)).unwrap();
-        context.set_replay_hook(Store::new(1, 1)).unwrap();
+        context.set_store_hook(Store::lenient()).unwrap();
         adjust(&mut settings, context);
         context.set_hqrt(&settings).unwrap();
     })
@@ -164,6 +127,10 @@ pub(crate) fn hqrt_with(adjust: impl FnOnce(&mut Settings, &mut SslContextBuilde
 
 pub(crate) fn hqrt() -> SslContext {
     hqrt_with(|_, _| ())
+}
+
+pub(crate) fn with_store(store: &Store) -> SslContext {
+    hqrt_with(|_, context| context.set_store_hook(store.clone()).unwrap())
 }
 
 pub(crate) fn with_policy(policy: Policy) -> SslContext {
@@ -381,6 +348,24 @@ impl Visit {
         self
     }
 
+    /// A visit that will offer this one's first session, with `ticket` in place of its own.
+    pub(crate) fn next_with(
+        &self,
+        ticket: &[u8],
+        client: &SslContext,
+        server: &SslContext,
+    ) -> Self {
+        let session = self.tickets().remove(0);
+        unsafe {
+            boring_sys::SSL_SESSION_set_ticket(
+                SslSessionRef::as_ptr(&session),
+                ticket.as_ptr(),
+                ticket.len(),
+            )
+        };
+        Self::new(self.client.transport, client, server).offering(&session)
+    }
+
     /// Alters each message of `kind` on its way. QUIC only.
     pub(crate) fn tampering(
         mut self,
@@ -423,6 +408,11 @@ impl Visit {
 
     pub(crate) fn tickets(&self) -> Vec<SslSession> {
         record_of(self.client.stream.ssl()).tickets.clone()
+    }
+
+    /// The first ticket, as the server sealed it.
+    pub(crate) fn sealed_ticket(&self) -> Vec<u8> {
+        self.server.sent(NEW_SESSION_TICKET)[0].ticket().to_vec()
     }
 
     pub(crate) fn hello(&self) -> Message {

@@ -14,5 +14,7 @@ mod properties;
 mod quic_method;
 mod replay;
 mod resumption;
+mod sealing;
+mod store;
 mod tickets;
 mod wire_format;

@@ -201,5 +201,5 @@ fn h8_a_context_chosen_by_host_name_brings_its_rules() {
     // The store is the first context's, and that has none.
     let server = front(hqrt());
     let second = revisit(&visit(Tcp, &hqrt(), &server), &hqrt(), &server);
-    assert_eq!(second.server.status().early_data_reason, Some(EarlyDataReason::StoreUnavailable));
+    assert_eq!((second.outcome(), second.early_data_arrived()), (REKEYED, false));
 }

@@ -3,12 +3,12 @@
 
 use std::collections::HashSet;
 
-use boring::aead::{AeadCtx, Algorithm};
 use fastrand::Rng;
-use foreign_types::ForeignType;
 
 use crate::harness::*;
 use crate::messages::*;
+use crate::sealing::*;
+use crate::store::Store;
 
 const CASES: usize = 200;
 const MLKEM768: u16 = 0x0201;
@@ -122,15 +122,17 @@ fn der(tag: &[u8], body: &[u8]) -> Vec<u8> {
     [tag, &length, body].concat()
 }
 
-/// Damages the field `[127]` of `session`, which is its last and has `size` bytes. Returns the
+/// Damages the field `[127]` of `session`, which is its last and has 14 bytes. Returns the
 /// session, and what the field says unless it is malformed.
-fn relabel(rng: &mut Rng, session: &[u8], size: usize) -> (Vec<u8>, Option<Label>) {
-    let (rest, field) = session.split_at(session.len() - size);
+fn relabel(rng: &mut Rng, session: &[u8]) -> (Vec<u8>, Option<Label>) {
+    let (rest, field) = session.split_at(session.len() - 14);
     let others = &rest[2 + usize::from(session[1] & 0x7f)..rest.len() - 5];
     let mut field = field.to_vec();
     field[1] = rng.u8(..3);
     let root = rng.choice([X25519_MLKEM768, MLKEM768, X25519]).unwrap();
     field[2..4].copy_from_slice(&root.to_be_bytes());
+    // Tickets of the first release name a replay store here.
+    field.resize(rng.choice([14, 30]).unwrap(), 9);
     let field = damage(rng, field, 4);
 
     let label = match field[..] {
@@ -157,7 +159,7 @@ fn h7_h9_a_client_uses_a_stored_session_only_as_far_as_its_label_holds() {
     let context = with_groups(GROUPS);
     let stored = visit(Quic, &context, &context).tickets()[0].to_der().unwrap();
     for_all(4, |rng| {
-        let (session, label) = relabel(rng, &stored, 14);
+        let (session, label) = relabel(rng, &stored);
         let mut visit = Visit::new(Quic, &context, &context);
         assert_eq!(visit.client.ssl().offer_ticket(&session).is_ok(), label.is_some());
         visit.client.step();
@@ -172,23 +174,17 @@ fn h7_h9_a_client_uses_a_stored_session_only_as_far_as_its_label_holds() {
 fn h7_h15_a_server_resumes_a_ticket_only_as_far_as_its_label_holds() {
     let context = with_groups(GROUPS);
     let first = visit(Quic, &context, &context);
-    let ticket = first.server.sent(NEW_SESSION_TICKET)[0].ticket().to_vec();
-    let (header, sealed) = ticket.split_at(21);
-    let (plaintext, tag) = sealed.split_at(sealed.len() - 16);
-    let (mut plaintext, bindings) = (plaintext.to_vec(), b"\x01\x01\x00\x00a.test");
-    let siv = unsafe { Algorithm::from_ptr(boring_sys::EVP_aead_aes_256_gcm_siv()) };
-    let mut aead = AeadCtx::new_default_tag(&siv, &[1; 32]).unwrap();
-    aead.open_in_place_mut(&header[9..], &mut plaintext, tag, bindings).unwrap();
+    let (ticket, key) = (first.sealed_ticket(), mix(&TICKET_KEY, &Store::lenient().secret(0)));
+    let plaintext = open_single_use(&ticket, &key).unwrap();
 
     for_all(4, |rng| {
-        let (mut session, label) = relabel(rng, &plaintext, 30);
-        let mut tag = [0; 16];
-        aead.seal_in_place_mut(&header[9..], &mut session, &mut tag, bindings).unwrap();
-        let (ticket, stored) = ([header, &session, &tag].concat(), first.tickets().remove(0));
-        unsafe {
-            boring_sys::SSL_SESSION_set_ticket(stored.as_ptr(), ticket.as_ptr(), ticket.len())
+        let (session, label) = relabel(rng, &plaintext);
+        let ticket = if rng.bool() {
+            reseal_single_use(&ticket, &key, &session)
+        } else {
+            seal_stateless(&session)
         };
-        let done = Visit::new(Quic, &context, &context).offering(&stored).run();
+        let done = first.next_with(&ticket, &context, &context).run();
         assert!(done.completed());
         let resumed = done.server.stream.ssl().session_reused();
         assert_eq!(resumed, label == Some(Label::PostQuantum), "{label:?}");

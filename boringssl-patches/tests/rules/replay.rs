@@ -1,27 +1,35 @@
 //! H16.
 
+use std::collections::HashSet;
 use std::task::Poll;
-use std::time::SystemTime;
+use std::time::Duration;
 
-use boring::ssl::{ErrorCode, SslContext, SslRef};
+use boring::ssl::{ErrorCode, SslContext, SslVersion};
 
 use crate::harness::*;
 use crate::messages::*;
+use crate::sealing::*;
+use crate::store::Store;
 
-fn guarded_by(store: &Store) -> SslContext {
-    hqrt_with(|_, context| context.set_replay_hook(store.clone()).unwrap())
+/// A server on a new store, and a first visit to it.
+fn after_a_visit(transport: Transport) -> (Store, SslContext, Visit) {
+    let store = Store::new(1);
+    let server = with_store(&store);
+    let first = visit(transport, &hqrt(), &server);
+    (store, server, first)
 }
 
-/// The first flight of a return visit to `server`.
-fn recorded_flight(transport: Transport, server: &SslContext) -> Output {
-    visit(transport, &hqrt(), server).next(&hqrt(), server).client.step()
+fn without_store() -> SslContext {
+    stock_with(|context| {
+        context.set_hqrt(&Settings::default()).unwrap();
+        context.set_ticket_keys(Key(1)).unwrap();
+    })
 }
 
-/// Why `server` refuses the flight's early data. It must resume in any case.
+/// Why `server` refuses the flight's early data.
 #[track_caller]
 fn refusal(transport: Transport, flight: &Output, server: &SslContext) -> Option<EarlyDataReason> {
     let status = play(transport, flight, server).status();
-    assert_eq!(status.ticket_origin, Some(Origin::Hqrt));
     assert_eq!(status.early_data_accepted, status.early_data_reason.is_none());
     status.early_data_reason
 }
@@ -29,22 +37,61 @@ fn refusal(transport: Transport, flight: &Output, server: &SslContext) -> Option
 #[test]
 fn h16_a_flight_is_accepted_once() {
     for transport in [Tcp, Quic] {
-        let store = Store::new(1, 1);
-        let server = guarded_by(&store);
-        let flight = recorded_flight(transport, &server);
-        assert_eq!(refusal(transport, &flight, &server), None);
-        assert_eq!(refusal(transport, &flight, &server), Some(EarlyDataReason::Replay));
-        store.state().seen.clear();
-        assert_eq!(
-            refusal(transport, &flight, &server),
-            None,
-            "control: only the store stopped it"
-        );
+        for policy in [Policy::Prefer, Policy::Off] {
+            for (never_erases, second) in [(false, Some(EarlyDataReason::Replay)), (true, None)] {
+                let store = Store::new(1);
+                store.state().never_erases = never_erases;
+                let (client, server) = (with_policy(policy), with_store(&store));
+                let flight =
+                    visit(transport, &client, &server).next(&client, &server).client.step();
+                assert_eq!([(); 2].map(|()| refusal(transport, &flight, &server)), [None, second]);
+            }
+        }
     }
 }
 
 #[test]
-fn h16_the_entry_lasts_for_as_long_as_the_hello_is_fresh() {
+fn h16_each_ticket_has_a_secret_of_its_own_until_it_expires() {
+    let (store, lifetime) = (Store::new(1), Duration::from_secs(600));
+    let server = hqrt_with(|_, context| {
+        context.set_store_hook(store.clone()).unwrap();
+        context.set_ticket_lifetime(lifetime);
+    });
+    for _ in 0..2 {
+        visit(Quic, &hqrt(), &server);
+    }
+    assert_eq!((0..4).map(|number| store.secret(number)).collect::<HashSet<_>>().len(), 4);
+    assert_eq!(store.state().expiries, [TestClock::now() + lifetime; 4]);
+}
+
+#[test]
+fn h16_only_a_ticket_with_early_data_or_hops_gets_a_secret() {
+    let tls12 =
+        hqrt_with(|_, context| context.set_max_proto_version(Some(SslVersion::TLS1_2)).unwrap());
+    for (client, early_data, hops, secrets) in [
+        (hqrt(), true, 0, 2),
+        (hqrt(), false, 1, 2),
+        (hqrt(), false, 0, 0),
+        (with_policy(Policy::Off), true, 1, 2),
+        (with_policy(Policy::Off), false, 1, 0),
+        (with_groups("X25519"), true, 1, 0),
+        (tls12, true, 1, 0),
+    ] {
+        let store = Store::new(1);
+        let server = hqrt_with(|settings, context| {
+            settings.compact_hops = hops;
+            context.set_early_data_enabled(early_data);
+            context.set_store_hook(store.clone()).unwrap();
+        });
+        let first = visit(Tcp, &client, &server);
+        assert_eq!(store.state().secrets.len(), secrets);
+        let resumes = || revisit(&first, &client, &server).server.stream.ssl().session_reused();
+        assert_eq!([resumes(), resumes()], [true, secrets == 0]);
+    }
+}
+
+#[test]
+fn h16_a_hello_is_fresh_for_ten_seconds_either_way() {
     let server = hqrt();
     let first = visit(Quic, &hqrt(), &server);
     advance(100);
@@ -55,98 +102,137 @@ fn h16_the_entry_lasts_for_as_long_as_the_hello_is_fresh() {
         refusals.push(refusal(Quic, &flight, &server));
         advance(1);
     }
-    let (stale, replay) = (Some(EarlyDataReason::Stale), Some(EarlyDataReason::Replay));
-    assert_eq!(refusals, [&[stale, None][..], &[replay; 20], &[stale]].concat());
+    let stale = [Some(EarlyDataReason::Stale)];
+    assert_eq!(refusals, [&stale[..], &[None; 21], &stale].concat());
+}
+
+/// Its client has sent early data, or may have, which nobody must read later.
+#[test]
+fn h16_a_ticket_is_spent_even_if_its_hello_is_refused() {
+    let spends = |spoil: fn(Visit) -> Visit| {
+        let (store, server, first) = after_a_visit(Quic);
+        let done = spoil(first.next(&hqrt(), &server)).run();
+        assert!(!done.early_data_arrived());
+        assert_eq!([store.holds(0), store.holds(1)], [false, true]);
+        done
+    };
+    let bad_binder =
+        spends(|visit| visit.tampering(CLIENT_HELLO, |hello| *hello.0.last_mut().unwrap() ^= 1));
+    assert_eq!(bad_binder.server.alert(), DECRYPT_ERROR);
+    let other_host = spends(|mut visit| {
+        visit.client.ssl().set_hostname("b.test").unwrap();
+        visit
+    });
+    assert_eq!(other_host.outcome(), FULL);
+    let stale = spends(|mut visit| {
+        let flight = visit.client.step();
+        advance(11);
+        visit.server.receive(flight);
+        visit
+    });
+    assert_eq!(stale.server.status().early_data_reason, Some(EarlyDataReason::Stale));
+    assert_eq!(stale.outcome(), INHERITED);
 }
 
 #[test]
-fn h16_a_bad_binder_does_not_use_up_the_early_data() {
-    let store = Store::new(1, 1);
-    let server = guarded_by(&store);
-    let first = visit(Quic, &hqrt(), &server);
-    // Once the true binder on another hello, and once a false one.
-    for byte in [|_| 10, |len| len - 1] {
-        let flip = move |hello: &mut Message| {
-            let at = byte(hello.0.len());
-            hello.0[at] ^= 1;
-        };
-        let forged = first.next(&hqrt(), &server).tampering(CLIENT_HELLO, flip).run();
-        assert_eq!(forged.server.alert(), DECRYPT_ERROR);
-        assert!(store.state().seen.is_empty());
-    }
-    assert!(revisit(&first, &hqrt(), &server).early_data_arrived());
-    assert_eq!(store.state().seen.len(), 1);
-}
-
-#[test]
-fn h16_the_store_is_asked_only_if_early_data_would_be_accepted() {
-    let store = Store::new(1, 1);
-    let server = guarded_by(&store);
-    let patient = hqrt_with(|_, context| context.set_early_data_enabled(false));
-    let done = revisit(&visit(Tcp, &patient, &server), &patient, &server);
-    assert_eq!(done.server.status().early_data_reason, Some(EarlyDataReason::NotRequested));
-    assert!(store.state().seen.is_empty());
-}
-
-#[test]
-fn h16_a_full_failed_or_missing_store_costs_only_the_early_data() {
+fn h16_a_hello_retry_request_spends_the_ticket_once_and_still_resumes() {
     for transport in [Tcp, Quic] {
-        let first = visit(transport, &hqrt(), &hqrt());
-        let with = |change: fn(&mut StoreState)| {
-            let store = Store::new(1, 1);
-            change(&mut store.state());
-            guarded_by(&store)
-        };
-        let no_store = stock_with(|context| {
-            context.set_hqrt(&Settings::default()).unwrap();
-            context.set_ticket_keys(Key(1)).unwrap();
+        let (store, _, first) = after_a_visit(transport);
+        let no_hops = hqrt_with(|settings, context| {
+            settings.compact_hops = 0;
+            context.set_store_hook(store.clone()).unwrap();
         });
+        let mut visit = first.next(&hqrt(), &no_hops);
+        visit.client_speaks();
+        visit.server_speaks();
+        assert!(!store.holds(0), "before the second hello");
+        let done = visit.run();
+        assert_eq!((done.outcome(), done.retried(), store.state().takes), (REKEYED, true, 1));
+    }
+}
+
+#[test]
+fn h16_tls_1_2_neither_resumes_nor_spends_a_single_use_ticket() {
+    let (store, server, first) = after_a_visit(Tcp);
+    let tls12 =
+        hqrt_with(|_, context| context.set_max_proto_version(Some(SslVersion::TLS1_2)).unwrap());
+    let done = visit(Tcp, &tls12, &server).next_with(&first.sealed_ticket(), &tls12, &server).run();
+    assert_eq!((done.outcome(), store.state().takes), ((None, None), 0));
+}
+
+#[test]
+fn h16_without_its_secret_a_ticket_gives_a_full_kem_handshake() {
+    for transport in [Tcp, Quic] {
+        let (_, server, first) = after_a_visit(transport);
+        assert_eq!(revisit(&first, &hqrt(), &server).outcome(), INHERITED, "control");
+        let answering = |verdict| {
+            let store = Store::new(1);
+            store.state().answer = Some(Poll::Ready(verdict));
+            with_store(&store)
+        };
         for (server, reason) in [
-            (
-                with(|store| store.answer = Some(Poll::Ready(Verdict::Full))),
-                EarlyDataReason::StoreFull,
-            ),
-            (
-                with(|store| store.answer = Some(Poll::Ready(Verdict::Unavailable))),
-                EarlyDataReason::StoreUnavailable,
-            ),
-            (with(|store| store.identity = None), EarlyDataReason::StoreUnavailable),
-            (no_store, EarlyDataReason::StoreUnavailable),
-            (guarded_by(&Store::new(2, 1)), EarlyDataReason::OtherStore),
+            (server, EarlyDataReason::Replay),
+            (answering(Verdict::Evicted), EarlyDataReason::StoreFull),
+            (answering(Verdict::Lost), EarlyDataReason::StoreRestarted),
+            (answering(Verdict::Unavailable), EarlyDataReason::StoreUnavailable),
+            (with_store(&Store::new(2)), EarlyDataReason::OtherStore),
+            (without_store(), EarlyDataReason::OtherStore),
         ] {
             let done = revisit(&first, &hqrt(), &server);
-            assert_eq!(done.outcome(), (Some(Mode::Inherit), Some(Origin::Hqrt)));
-            assert!(!done.early_data_arrived());
+            assert_eq!((done.outcome(), done.early_data_arrived()), (FULL, false));
             assert_eq!(done.server.status().early_data_reason, Some(reason));
-            assert_eq!(done.client.status().early_data_reason, Some(EarlyDataReason::Declined));
         }
     }
 }
 
 #[test]
-fn h16_after_a_restart_old_tickets_wait_until_no_old_hello_is_fresh() {
-    let first = visit(Quic, &hqrt(), &hqrt());
-    // A hello that claims to be from 10 s ahead stays fresh the longest.
-    advance(10);
-    let flight = first.next(&hqrt(), &hqrt()).client.step();
-    advance(-10);
-    assert_eq!(refusal(Quic, &flight, &hqrt()), None);
-
-    let restarted = guarded_by(&Store::new(1, 2));
-    assert!(revisit(&visit(Quic, &hqrt(), &restarted), &hqrt(), &restarted).early_data_arrived());
-    for second in 0..30 {
-        assert!(refusal(Quic, &flight, &restarted).is_some());
-        let honest = revisit(&first, &hqrt(), &restarted).server.status().early_data_reason;
-        assert_eq!(honest, (second < 22).then_some(EarlyDataReason::StoreRestarted));
-        advance(1);
+fn h16_with_nowhere_to_put_its_secret_a_ticket_has_neither_early_data_nor_hops() {
+    let store = Store::new(1);
+    store.state().refuses_secrets = true;
+    for transport in [Tcp, Quic] {
+        let terms = |done: &Visit| {
+            let ticket = done.server.sent(NEW_SESSION_TICKET).remove(0);
+            (ticket.extension(EARLY_DATA).is_some(), ticket.ticket_terms().0)
+        };
+        assert_eq!(terms(&visit(transport, &hqrt(), &hqrt())), (true, 32), "control");
+        for server in [with_store(&store), without_store()] {
+            let first = visit(transport, &hqrt(), &server);
+            assert_eq!(terms(&first), (false, 0));
+            // Any server with the key resumes it.
+            let second = revisit(&first, &hqrt(), &with_store(&Store::new(2)));
+            assert_eq!((second.outcome(), second.retried()), (REKEYED, false));
+        }
     }
+}
+
+/// Offers a stateless ticket that claims early data and hops, as those of the first release do.
+fn with_stateless_ticket(client: &SslContext) -> Visit {
+    let (store, server, first) = after_a_visit(Quic);
+    let key = mix(&TICKET_KEY, &store.secret(0));
+    let session = open_single_use(&first.sealed_ticket(), &key).unwrap();
+    assert!(revisit(&first, client, &server).early_data_arrived(), "control");
+    first.next_with(&seal_stateless(&session), client, &server).run()
+}
+
+#[test]
+fn h11_a_stateless_ticket_is_never_resumed_in_mode_inherit() {
+    let done = with_stateless_ticket(&hqrt());
+    assert_eq!(done.hello().share_groups(), [X25519]);
+    assert_eq!(done.outcome(), REKEYED);
+}
+
+#[test]
+fn h16_a_stateless_ticket_never_carries_early_data() {
+    let done = with_stateless_ticket(&hqrt_with(|settings, _| settings.compact_hops = 0));
+    assert_eq!((done.outcome(), done.retried()), (REKEYED, false));
+    assert!(done.server.status().early_data_offered && !done.early_data_arrived());
+    assert_eq!(done.server.status().early_data_reason, Some(EarlyDataReason::OtherStore));
 }
 
 /// Pauses a return visit on the store, does `meanwhile`, and lets the store answer.
 fn after_a_pause(transport: Transport, meanwhile: impl FnOnce(&Store)) -> Visit {
-    let store = Store::new(1, 1);
-    let server = guarded_by(&store);
-    let mut visit = visit(transport, &hqrt(), &server).next(&hqrt(), &server);
+    let (store, server, first) = after_a_visit(transport);
+    let mut visit = first.next(&hqrt(), &server);
     store.state().answer = Some(Poll::Pending);
     visit.client_speaks();
     for _ in 0..2 {
@@ -161,62 +247,22 @@ fn after_a_pause(transport: Transport, meanwhile: impl FnOnce(&Store)) -> Visit 
     }
     store.state().answer = None;
     meanwhile(&store);
-    let done = visit.run();
-    assert_eq!(done.outcome(), (Some(Mode::Inherit), Some(Origin::Hqrt)));
-    done
+    visit.run()
 }
 
 #[test]
 fn h16_a_pending_answer_pauses_the_handshake() {
     for transport in [Tcp, Quic] {
-        assert!(after_a_pause(transport, |_| ()).early_data_arrived());
-        let duplicate = after_a_pause(transport, |store| {
-            store.state().answer = Some(Poll::Ready(Verdict::Duplicate))
-        });
-        assert!(!duplicate.early_data_arrived());
+        let given = after_a_pause(transport, |_| ());
+        assert_eq!((given.outcome(), given.early_data_arrived()), (INHERITED, true));
+        let spent = after_a_pause(transport, |store| store.state().secrets[0] = None);
+        assert_eq!((spent.outcome(), spent.early_data_arrived()), (FULL, false));
     }
 }
 
 #[test]
-fn h16_an_answer_counts_only_if_the_hello_is_still_fresh_and_the_epoch_the_same() {
-    let reason = |done: Visit| done.server.status().early_data_reason;
-    assert_eq!(reason(after_a_pause(Quic, |_| advance(11))), Some(EarlyDataReason::Stale));
-    let flushed = after_a_pause(Quic, |store| store.state().identity = Store::new(1, 2).identity());
-    assert_eq!(reason(flushed), Some(EarlyDataReason::StoreRestarted));
-}
-
-/// A store that does not pause the handshake, though things happen before it answers.
-struct Blocking(Store, fn(&Store));
-
-impl ReplayHook for Blocking {
-    fn identity(&self) -> Option<StoreIdentity> {
-        self.0.identity()
-    }
-
-    fn record(&self, ssl: &mut SslRef, binder: &[u8], expires_at: SystemTime) -> Poll<Verdict> {
-        self.1(&self.0);
-        self.0.record(ssl, binder, expires_at)
-    }
-}
-
-#[test]
-fn h16_the_answer_of_a_store_that_blocks_is_checked_in_the_same_way() {
-    let reason = |meanwhile: fn(&Store)| {
-        let store = Blocking(Store::new(1, 1), meanwhile);
-        let server = hqrt_with(|_, context| context.set_replay_hook(store).unwrap());
-        refusal(Quic, &recorded_flight(Quic, &server), &server)
-    };
-    assert_eq!(reason(|_| advance(10)), None, "control");
-    assert_eq!(reason(|_| advance(11)), Some(EarlyDataReason::Stale));
-    let flushed = reason(|store| store.state().identity = Store::new(1, 2).identity());
-    assert_eq!(flushed, Some(EarlyDataReason::StoreRestarted));
-}
-
-#[test]
-fn h16_a_twin_of_the_store_is_not_taken_for_an_earlier_epoch() {
-    let (one, twin) = (guarded_by(&Store::new(1, 1)), guarded_by(&Store::new(1, 2)));
-    advance(60);
-    let flight = recorded_flight(Quic, &one);
-    assert_eq!(refusal(Quic, &flight, &one), None);
-    assert_eq!(refusal(Quic, &flight, &twin), Some(EarlyDataReason::OtherStore));
+fn h16_a_hello_must_still_be_fresh_when_the_store_answers() {
+    let reason =
+        |seconds| after_a_pause(Quic, |_| advance(seconds)).server.status().early_data_reason;
+    assert_eq!([reason(10), reason(11)], [None, Some(EarlyDataReason::Stale)]);
 }

@@ -6,10 +6,7 @@ use foreign_types::ForeignTypeRef;
 use crate::harness::*;
 use crate::messages::*;
 use crate::policy::tickets_of;
-
-const INHERITED: (Option<Mode>, Option<Origin>) = (Some(Mode::Inherit), Some(Origin::Hqrt));
-const REKEYED: (Option<Mode>, Option<Origin>) = (Some(Mode::Kem), Some(Origin::Hqrt));
-const FULL: (Option<Mode>, Option<Origin>) = (Some(Mode::Kem), None);
+use crate::store::Store;
 
 fn with_hops(hops: u16) -> SslContext {
     hqrt_with(|settings, _| settings.compact_hops = hops)
@@ -66,8 +63,10 @@ fn h10_h14_the_deadline_is_passed_on_and_ends_compact_hellos() {
 #[test]
 fn h10_with_real_ech_the_client_rekeys_in_the_inner_hello() {
     let mut config_list = Vec::new();
+    let store = Store::new(1);
     let server = hqrt_with(|_, context| unsafe {
         use boring_sys::*;
+        context.set_store_hook(store.clone()).unwrap();
         let (key, keys) = (EVP_HPKE_KEY_new(), SSL_ECH_KEYS_new());
         EVP_HPKE_KEY_generate(key, EVP_hpke_x25519_hkdf_sha256());
         let (mut config, mut len) = (std::ptr::null_mut(), 0);
@@ -87,6 +86,7 @@ fn h10_with_real_ech_the_client_rekeys_in_the_inner_hello() {
     assert_eq!(second.hello().extension(HQRT), Some(vec![]), "the outer hello has it too");
     assert_eq!(second.outcome(), REKEYED);
     assert!(second.early_data_arrived());
+    assert!(!store.holds(0), "the inner hello spent its ticket");
 }
 
 #[test]

@@ -1,27 +1,52 @@
 //! H15.
 
-use boring::aead::{AeadCtx, Algorithm};
 use boring::ssl::{SslContext, SslVerifyMode, SslVersion};
 
 use crate::harness::*;
-use crate::messages::*;
+use crate::sealing::*;
+use crate::store::Store;
 
-#[test]
-fn h15_a_ticket_is_sealed_with_aes_256_gcm_siv_under_a_named_key() {
-    let done = visit(Quic, &hqrt(), &hqrt());
-    let message = done.server.sent(NEW_SESSION_TICKET).remove(0);
-    let ticket = message.ticket();
-    assert_eq!(ticket[..9], [1; 9], "version, then the key's name");
-
-    let siv = unsafe { Algorithm::from_ptr(boring_sys::EVP_aead_aes_256_gcm_siv()) };
-    let (mut session, tag) = (ticket[21..ticket.len() - 16].to_vec(), &ticket[ticket.len() - 16..]);
-    let bindings = b"\x01\x01\x00\x00a.test";
-    let mut aead = AeadCtx::new_default_tag(&siv, &[1; 32]).unwrap();
-    aead.open_in_place_mut(&ticket[9..21], &mut session, tag, bindings).unwrap();
-
+fn has_psk(session: &[u8], done: &Visit) -> bool {
     let mut psk = [0; 32];
     done.tickets()[0].master_key(&mut psk);
-    assert!(session.windows(32).any(|bytes| bytes == psk));
+    session.windows(32).any(|bytes| bytes == psk)
+}
+
+#[test]
+fn h15_a_stateless_ticket_is_sealed_with_aes_256_gcm_siv_under_a_named_key() {
+    let store = Store::new(1);
+    store.state().refuses_secrets = true;
+    let done = visit(Quic, &hqrt(), &with_store(&store));
+    let ticket = done.sealed_ticket();
+    assert_eq!(ticket[..9], [1; 9], "version, then the key's name");
+    assert!(has_psk(&open_stateless(&ticket).unwrap(), &done));
+}
+
+#[test]
+fn h15_a_single_use_ticket_opens_with_the_key_and_its_secret_and_with_neither_alone() {
+    let store = Store::new(3);
+    let done = visit(Quic, &hqrt(), &with_store(&store));
+    let (ticket, secret) = (done.sealed_ticket(), store.secret(0));
+    assert_eq!(ticket[..9], [2, 1, 1, 1, 1, 1, 1, 1, 1], "version, then the key's name");
+    assert_eq!(open_id(&ticket).unwrap(), [&[3; 4][..], &[0; 8]].concat());
+    assert!(has_psk(&open_single_use(&ticket, &mix(&TICKET_KEY, &secret)).unwrap(), &done));
+
+    let of_sibling = mix(&TICKET_KEY, &store.secret(1));
+    for key in [TICKET_KEY, mix(&TICKET_KEY, &[0; 32]), of_sibling, secret, mix(&[0; 32], &secret)]
+    {
+        assert_eq!(open_single_use(&ticket, &key), None);
+    }
+}
+
+#[test]
+fn h15_a_server_with_only_the_key_or_only_the_secret_resumes_nothing() {
+    let store = Store::lenient();
+    let first = visit(Quic, &hqrt(), &hqrt());
+    let other_key = hqrt_with(|_, context| context.set_ticket_keys(Key(2)).unwrap());
+    assert_eq!(revisit(&first, &hqrt(), &other_key).outcome(), FULL);
+    assert_eq!(revisit(&first, &hqrt(), &hqrt()).outcome(), INHERITED, "control");
+    store.state().secrets.swap(0, 1);
+    assert_eq!(revisit(&first, &hqrt(), &hqrt()).outcome(), FULL);
 }
 
 #[test]
@@ -39,9 +64,14 @@ fn h15_a_ticket_has_at_most_240_bytes_whatever_the_settings() {
         visit.run()
     };
     let first = run(Visit::new(Quic, &context, &context));
-    let size = first.server.sent(NEW_SESSION_TICKET)[0].ticket().len();
-    assert!(size <= 240, "{size} bytes");
-    assert!(run(first.next(&context, &context)).early_data_arrived());
+    let second = run(first.next(&context, &context));
+    assert!(second.early_data_arrived());
+    Store::lenient().state().refuses_secrets = true;
+    let stateless = run(Visit::new(Quic, &context, &context));
+    for (done, version) in [(first, 2), (second, 2), (stateless, 1)] {
+        let ticket = done.sealed_ticket();
+        assert!(ticket[0] == version && ticket.len() <= 240, "{} bytes", ticket.len());
+    }
 }
 
 fn resumed_at(name: &str, first: &Visit, client: &SslContext, server: &SslContext) -> bool {
@@ -68,18 +98,14 @@ fn h15_a_ticket_for_one_host_name_is_not_resumed_at_another() {
 #[test]
 fn h15_a_ticket_is_bound_to_its_transport() {
     // The client itself would not offer it, so move the ticket into a session of the other kind.
-    let ticket_in = |done: &Visit| done.server.sent(NEW_SESSION_TICKET)[0].ticket().to_vec();
-    let from_tcp = ticket_in(&visit(Tcp, &hqrt(), &hqrt()));
     let over_quic = visit(Quic, &hqrt(), &hqrt());
-    let alert_for = |ticket: Vec<u8>| {
-        let session = over_quic.tickets().remove(0);
-        let pointer = foreign_types::ForeignType::as_ptr(&session);
-        unsafe { boring_sys::SSL_SESSION_set_ticket(pointer, ticket.as_ptr(), ticket.len()) };
-        Visit::new(Quic, &hqrt(), &hqrt()).offering(&session).run().server.alert()
+    let alert_for = |transport| {
+        let ticket = visit(transport, &hqrt(), &hqrt()).sealed_ticket();
+        over_quic.next_with(&ticket, &hqrt(), &hqrt()).run().server.alert()
     };
     // A ticket that opens is caught out by its binder; one that does not is ignored.
-    assert_eq!(alert_for(from_tcp), None);
-    assert_eq!(alert_for(ticket_in(&visit(Quic, &hqrt(), &hqrt()))), DECRYPT_ERROR, "control");
+    assert_eq!(alert_for(Tcp), None);
+    assert_eq!(alert_for(Quic), DECRYPT_ERROR, "control");
 }
 
 #[test]
@@ -125,7 +151,7 @@ fn h15_the_digest_of_a_long_value_does_not_pass_for_that_value() {
 #[test]
 fn h15_without_a_key_source_libssl_rotates_its_own_keys_with_overlap() {
     let server = stock_with(|context| context.set_hqrt(&Settings::default()).unwrap());
-    let key_name = |done: &Visit| done.server.sent(NEW_SESSION_TICKET)[0].ticket()[1..9].to_vec();
+    let key_name = |done: &Visit| done.sealed_ticket()[1..9].to_vec();
     visit(Tcp, &hqrt(), &server);
     advance(2 * 86_400 - 60);
     let first = visit(Tcp, &hqrt(), &server);
@@ -137,19 +163,18 @@ fn h15_without_a_key_source_libssl_rotates_its_own_keys_with_overlap() {
 
 #[test]
 fn a_damaged_ticket_is_ignored() {
-    let first = visit(Quic, &hqrt(), &hqrt());
-    let ticket = first.server.sent(NEW_SESSION_TICKET)[0].ticket().to_vec();
-    for at in 0..ticket.len() {
-        let mut flipped = ticket.clone();
-        flipped[at] ^= 1;
-        for damaged in [&flipped[..], &ticket[..at.max(1)]] {
-            let session = first.tickets().remove(0);
-            let pointer = foreign_types::ForeignType::as_ptr(&session);
-            unsafe { boring_sys::SSL_SESSION_set_ticket(pointer, damaged.as_ptr(), damaged.len()) };
-            assert_eq!(
-                Visit::new(Quic, &hqrt(), &hqrt()).offering(&session).run().outcome().1,
-                None
-            );
+    let context = hqrt();
+    for is_stateless in [false, true] {
+        Store::lenient().state().refuses_secrets = is_stateless;
+        let first = visit(Quic, &context, &context);
+        let outcome = |ticket: &[u8]| first.next_with(ticket, &context, &context).run().outcome();
+        let ticket = first.sealed_ticket();
+        assert_ne!(outcome(&ticket), FULL, "control");
+        for at in 0..ticket.len() {
+            let mut flipped = ticket.clone();
+            // In the first byte, this gives the other version.
+            flipped[at] ^= 3;
+            assert_eq!([outcome(&flipped), outcome(&ticket[..at.max(1)])], [FULL; 2]);
         }
     }
 }
