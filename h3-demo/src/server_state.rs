@@ -19,7 +19,8 @@ pub(crate) fn default_state_dir() -> anyhow::Result<PathBuf> {
 }
 
 pub(crate) fn fleet_store(url: &str, ca: Option<Trust>) -> Result<RedisReplayStore, SetupError> {
-    let is_plain = url.trim_start().to_ascii_lowercase().starts_with("redis:");
+    let url_in_lowercase = url.trim_start().to_ascii_lowercase();
+    let is_plain = ["redis:", "redis+"].iter().any(|start| url_in_lowercase.starts_with(start));
     if is_plain && ca.is_some() {
         tracing::warn!("the replay store's CA has no effect: only a rediss:// URL is encrypted");
     }

@@ -4,15 +4,17 @@ use std::net::SocketAddr;
 pub(crate) use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, Once};
-pub(crate) use std::time::Duration;
+pub(crate) use std::time::{Duration, SystemTime};
 
+pub(crate) use futures_util::future::join_all;
 pub(crate) use quic_hqrt::EarlyDataReason::*;
+pub(crate) use quic_hqrt::HandshakeKind::{Full, Resumed};
 pub(crate) use quic_hqrt::*;
 use tokio::net::UdpSocket;
 pub(crate) use tokio::time::sleep;
 use tokio::time::timeout;
 
-pub(crate) use crate::valkey::{KEY, Valkey};
+pub(crate) use crate::valkey::Valkey;
 
 /// Only ends a hang, so it is generous enough for a busy machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -35,9 +37,44 @@ pub(crate) async fn connected(store: RedisReplayStore) -> Arc<RedisReplayStore> 
     Arc::new(store)
 }
 
-/// Records a hello that is on time.
-pub(crate) async fn record(store: &RedisReplayStore, hello: u128) -> Verdict {
-    store.record(hello.to_be_bytes(), clock::wall() + Duration::from_secs(11)).await
+pub(crate) fn parse(url: &str) -> RedisReplayStore {
+    RedisReplayStore::new(url, &Trust::system()).unwrap()
+}
+
+pub(crate) const SHARDS: usize = 16;
+
+pub(crate) fn in_an_hour() -> SystemTime {
+    clock::wall() + Duration::from_secs(3600)
+}
+
+pub(crate) fn secret(byte: u8) -> TicketSecret {
+    TicketSecret::new([byte; 32])
+}
+
+pub(crate) fn first_use(byte: u8) -> Verdict {
+    Verdict::FirstUse(secret(byte))
+}
+
+pub(crate) fn put(store: &RedisReplayStore, byte: u8) -> SecretId {
+    store.put(&secret(byte), in_an_hour()).unwrap()
+}
+
+/// Puts a secret in each shard, and waits until the store has them.
+pub(crate) async fn put_everywhere(store: &RedisReplayStore, byte: u8) -> [SecretId; SHARDS] {
+    let ids = [(); SHARDS].map(|()| put(store, byte));
+    settle(store).await;
+    ids
+}
+
+/// Returns when the store has run all that this node has queued.
+pub(crate) async fn settle(store: &RedisReplayStore) {
+    join_all((0..SHARDS as u8).map(|shard| store.take([shard; 12]))).await;
+}
+
+pub(crate) async fn take_all(store: &RedisReplayStore, ids: &[SecretId]) -> Vec<Verdict> {
+    let mut verdicts = join_all(ids.iter().map(|id| store.take(*id))).await;
+    verdicts.dedup();
+    verdicts
 }
 
 pub(crate) struct Fleet {
@@ -64,16 +101,24 @@ impl Fleet {
 
     /// Starts a node that echoes each stream.
     pub(crate) fn node(&self, store: Arc<impl ReplayStore>) -> Node {
+        self.start_node(|config| config.replay_store(store))
+    }
+
+    pub(crate) fn node_without_a_store(&self) -> Node {
+        self.start_node(|config| config)
+    }
+
+    fn start_node(&self, finish: impl FnOnce(ServerConfigBuilder) -> ServerConfigBuilder) -> Node {
         let hellos = Arc::<Mutex<Vec<Handshake>>>::default();
         let seen = hellos.clone();
         let mut limits = Limits::default();
         limits.replay_store_timeout = Duration::from_secs(5);
         let config = ServerConfig::builder(self.certificates.identity().unwrap())
             .ticket_keys(self.keys.clone())
-            .replay_store(store)
             .limits(limits)
             .on_hello(move |hello, _| seen.lock().unwrap().push(hello.clone()));
-        let endpoint = Endpoint::server(config.build().unwrap(), ([127, 0, 0, 1], 0).into());
+        let endpoint =
+            Endpoint::server(finish(config).build().unwrap(), ([127, 0, 0, 1], 0).into());
         let (endpoint, early_runs) = (endpoint.unwrap(), self.early_runs.clone());
         let address = endpoint.local_address();
         tokio::spawn(async move {
@@ -99,18 +144,27 @@ impl Fleet {
             let (connection, mut answer) = self.send_request(node.address).await;
             assert_eq!(answer.read_to_end(100).await.unwrap(), b"request");
             assert!(connection.wait_for_tickets().await);
+            let seen = connection.established().await.unwrap();
             connection.close(0, b"");
+            seen
         };
-        timeout(PATIENCE, visit).await.unwrap();
+        let seen = timeout(PATIENCE, visit).await.unwrap();
+        assert!(seen.kind == Resumed || is_post_quantum(&seen), "{seen:?}");
         self.early_runs.store(0, Ordering::SeqCst);
         node.next_hello().await
     }
 
-    /// A visit with the newest ticket, which must resume.
+    /// A visit with the newest ticket, which has a secret in the store.
     pub(crate) async fn revisit(&self, node: &Node) -> Option<EarlyDataReason> {
+        verdict_on(&self.handshake(node).await)
+    }
+
+    /// A visit with the newest ticket, which must be like an ordinary one of hybrid TLS.
+    pub(crate) async fn assert_plain_resumption(&self, node: &Node) {
         let hello = self.handshake(node).await;
-        assert_eq!(hello.kind, HandshakeKind::Resumed);
-        hello.early_data_reason
+        assert_eq!((hello.kind, hello.early_data), (Resumed, EarlyData::NotOffered));
+        assert_ne!(hello.hqrt, Some(Mode::Inherit));
+        assert!(is_post_quantum(&hello), "{hello:?}");
     }
 
     /// Spends a ticket on a flight that reaches no node yet.
@@ -133,6 +187,16 @@ impl Fleet {
     }
 }
 
+fn is_post_quantum(hello: &Handshake) -> bool {
+    hello.hqrt == Some(Mode::Kem) || hello.group.contains("MLKEM")
+}
+
+/// A ticket whose secret the store does not give is not resumed.
+fn verdict_on(hello: &Handshake) -> Option<EarlyDataReason> {
+    assert_eq!(hello.kind == Resumed, hello.early_data_reason == ACCEPTED, "{hello:?}");
+    hello.early_data_reason
+}
+
 async fn echo(connection: Connection, early_runs: Arc<AtomicUsize>) {
     while let Ok(streams) = connection.accept_bi().await {
         let (is_early, (mut send, mut receive)) =
@@ -150,9 +214,7 @@ impl Node {
         for datagram in &flight.0 {
             socket.send_to(datagram, self.address).await.unwrap();
         }
-        let hello = self.next_hello().await;
-        assert_eq!(hello.kind, HandshakeKind::Resumed);
-        hello.early_data_reason
+        verdict_on(&self.next_hello().await)
     }
 
     async fn next_hello(&self) -> Handshake {

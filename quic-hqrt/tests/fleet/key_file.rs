@@ -4,7 +4,6 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use HandshakeKind::{Full, Resumed};
 use TicketKeyState::*;
 use serde_json::Value;
 
@@ -31,7 +30,7 @@ impl Setting {
     /// A node that follows `path`. Its keys become `fleet.keys`.
     fn node_at(&mut self, path: &Path) -> Node {
         self.fleet.keys = TicketKeys::from_fleet_file(path).unwrap();
-        self.fleet.node(Arc::new(MemoryReplayStore::new(100)))
+        self.fleet.node_without_a_store()
     }
 
     fn node(&mut self) -> Node {
@@ -62,6 +61,16 @@ impl Setting {
 
     fn states(&self) -> Vec<TicketKeyState> {
         self.file.list().unwrap().iter().map(|key| key.state).collect()
+    }
+}
+
+#[tokio::test]
+async fn nodes_that_share_only_the_keys_resume_with_neither_hops_nor_early_data() {
+    let mut setting = Setting::new();
+    let nodes = [setting.node(), setting.node()];
+    assert_eq!(setting.visit(&nodes[0]).await, Full);
+    for node in [1, 0, 0, 1] {
+        setting.fleet.assert_plain_resumption(&nodes[node]).await;
     }
 }
 
@@ -186,7 +195,8 @@ async fn a_servers_own_file_can_start_a_fleet_and_is_merged_on_reload() {
     let from_own = setting.node_at(&own);
     let stranger = setting.node();
     setting.fleet.keys = own_keys;
-    let server = setting.fleet.node(Arc::new(MemoryReplayStore::new(100)));
+    // With no room for secrets, its tickets need nothing but the keys.
+    let server = setting.fleet.node(Arc::new(MemoryReplayStore::new(0)));
     assert_eq!([setting.visit(&server).await, setting.visit(&from_own).await], [Full, Resumed]);
 
     assert_eq!(setting.visit(&stranger).await, Full);

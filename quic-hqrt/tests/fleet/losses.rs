@@ -1,189 +1,132 @@
-//! H16 with a store that loses entries.
-
-use std::time::UNIX_EPOCH;
+//! H16 with a store that loses secrets, or gets spent ones back.
 
 use crate::harness::*;
 
-/// A fleet whose first node has accepted a flight.
-async fn after_a_flight(store: &Arc<RedisReplayStore>) -> (Fleet, Node, Flight) {
+/// A fleet whose node has accepted a flight. `keep` runs while the flight's secret is in the store.
+async fn after_a_flight(
+    store: &Arc<RedisReplayStore>,
+    keep: impl AsyncFnOnce(),
+) -> (Fleet, Node, Flight) {
     let fleet = Fleet::new();
     let node = fleet.node(store.clone());
     fleet.handshake(&node).await;
     assert_eq!(fleet.revisit(&node).await, ACCEPTED);
     let flight = fleet.flight().await;
+    settle(store).await;
+    keep().await;
     assert_eq!(node.receive(&flight).await, ACCEPTED);
     (fleet, node, flight)
 }
 
-async fn until_renewed(store: &RedisReplayStore, before: Option<StoreIdentity>) {
-    until("there is a new epoch", || store.is_up() && store.identity() != before).await;
+/// The flight does not run again, and after a full handshake the client has early data.
+async fn assert_recovers(fleet: &Fleet, store: Arc<RedisReplayStore>, flight: &Flight) {
+    let node = fleet.node(store);
+    assert_eq!(node.receive(flight).await, Some(StoreRestarted));
+    fleet.assert_early_runs(1).await;
+    assert_eq!(fleet.handshake(&node).await.kind, Full);
+    assert_eq!(fleet.revisit(&node).await, ACCEPTED);
 }
 
-/// An old ticket resumes without early data, and the one that it brings has it.
-async fn assert_recovers(fleet: &Fleet, node: &Node, refusal: EarlyDataReason) {
-    fleet.assert_early_runs(1).await;
-    assert_eq!([fleet.revisit(node).await, fleet.revisit(node).await], [Some(refusal), ACCEPTED]);
+fn for_each_shard(valkey: &Valkey, command: &str) {
+    valkey.shards().iter().for_each(|key| valkey.tell(&command.replace("KEY", key)));
 }
 
 #[tokio::test]
-async fn control_with_the_entry_gone_and_the_epoch_kept_the_replay_runs() {
+async fn control_with_a_spent_secret_put_back_beside_its_tombstone_the_replay_runs() {
     let valkey = Valkey::start().await;
     let store = valkey.store().await;
-    let (fleet, _, flight) = after_a_flight(&store).await;
-    // A node looks only for the last hello that it has recorded.
-    let later = clock::wall() + Duration::from_secs(20);
-    assert_eq!(store.record([0; 16], later).await, Verdict::FirstUse);
-    valkey.tell(&format!("ZREMRANGEBYRANK {KEY} 1 -2"));
+    let keep = async || for_each_shard(&valkey, "ZRANGESTORE old:KEY KEY 1 -1");
+    let (fleet, _, flight) = after_a_flight(&store, keep).await;
+    for_each_shard(&valkey, "ZUNIONSTORE KEY 2 KEY old:KEY AGGREGATE MAX");
     assert_eq!(fleet.node(store).receive(&flight).await, ACCEPTED);
     fleet.assert_early_runs(2).await;
 }
 
 #[tokio::test]
-async fn h16_a_key_that_goes_back_in_time_in_a_running_store_ends_the_epoch() {
-    let copy = format!("COPY {KEY} {KEY} DB 1");
-    let cases = [
-        ("PING", format!("ZREMRANGEBYSCORE {KEY} 0 +inf")),
-        (&copy, "SWAPDB 0 1".into()),
-        ("SAVE", "DEBUG RELOAD NOSAVE".into()),
-    ];
-    for (keep, put_back) in cases {
+async fn h16_a_shard_that_goes_back_in_time_in_a_running_store_is_erased() {
+    for (keep, put_back) in [("PING", "SWAPDB 0 1"), ("SAVE", "DEBUG RELOAD NOSAVE")] {
         let valkey = Valkey::with(&["--enable-debug-command", "yes"]).await;
         let (store, other) = (valkey.store().await, valkey.store().await);
+        let warnings = Warnings::about(valkey.url());
+        let [asked, unasked] = [put(&store, 1), put(&store, 2)];
+        settle(&store).await;
+        for_each_shard(&valkey, "COPY KEY KEY DB 1");
         valkey.tell(keep);
-        let (fleet, node, flight) = after_a_flight(&store).await;
-        let before = store.identity();
-        // This blocks the only thread, so no poll comes between the loss and the record.
-        valkey.tell(&put_back);
-        assert_eq!(record(&store, 1).await, Verdict::Unavailable, "{put_back}");
-        until_renewed(&store, before).await;
-        until_renewed(&other, before).await;
-        assert_eq!(fleet.node(other).receive(&flight).await, Some(StoreRestarted));
-        assert_recovers(&fleet, &node, StoreRestarted).await;
+        assert_eq!(take_all(&store, &[asked, unasked]).await, [first_use(1), first_use(2)]);
+        // This blocks the only thread, so no poll comes between the rollback and the take.
+        valkey.tell(put_back);
+        assert_eq!(valkey.secrets().len(), 2);
+        assert_eq!(store.take(asked).await, Verdict::Lost, "{put_back}");
+        until("a poll has noticed", || valkey.secrets().is_empty()).await;
+        assert_eq!(other.take(unasked).await, Verdict::Lost);
+        warnings.wait_for("lost entries").await;
+
+        // The witnesses of what was erased erase nothing more.
+        let ids = put_everywhere(&store, 3).await;
+        assert_eq!(take_all(&store, &ids).await, [first_use(3)]);
     }
 }
 
 #[tokio::test]
-async fn h16_a_node_that_has_not_yet_seen_the_loss_gets_no_first_use() {
-    let valkey = Valkey::start().await;
-    let store = valkey.store().await;
-    for (hello, loss) in [(1, "FLUSHALL"), (2, "FLUSHDB ASYNC"), (3, &format!("DEL {KEY}"))] {
-        let before = store.identity();
-        assert_eq!(record(&store, hello).await, Verdict::FirstUse);
-        // This blocks the only thread, so no poll comes between the loss and the record.
-        valkey.tell(loss);
-        assert_eq!(record(&store, hello).await, Verdict::Unavailable);
-        until_renewed(&store, before).await;
-        assert_eq!(store.identity().unwrap().name, before.unwrap().name);
-    }
-}
-
-#[tokio::test]
-async fn h16_after_a_flush_old_tickets_wait_until_the_flight_is_stale() {
-    let valkey = Valkey::start().await;
-    let store = valkey.store().await;
-    let (patient, patients_node, _) = after_a_flight(&store).await;
-    let (fleet, node, flight) = after_a_flight(&store).await;
-    let before = store.identity();
-    valkey.tell("FLUSHALL");
-    until_renewed(&store, before).await;
-
-    let quarantine_end = store.identity().unwrap().epoch_start + Duration::from_secs(22);
-    let mut verdicts = Vec::new();
-    while clock::wall() < quarantine_end {
-        verdicts.push(fleet.node(store.clone()).receive(&flight).await);
-        sleep(Duration::from_secs(1)).await;
-    }
-    verdicts.dedup();
-    assert_eq!(verdicts, [Some(StoreRestarted), Some(Stale)]);
-    fleet.assert_early_runs(1).await;
-    assert_eq!(fleet.revisit(&node).await, ACCEPTED);
-    assert_eq!(patient.revisit(&patients_node).await, ACCEPTED);
-}
-
-#[tokio::test]
-async fn h16_eviction_takes_the_epoch_along() {
-    for policy in ["allkeys-lru", "allkeys-lfu", "allkeys-random"] {
-        let valkey = Valkey::with(&["--maxmemory-policy", policy]).await;
+async fn h16_a_flush_or_an_eviction_costs_a_full_handshake() {
+    for loss in ["FLUSHALL", "CONFIG SET maxmemory 1"] {
+        let valkey = Valkey::with(&["--maxmemory-policy", "allkeys-lru"]).await;
         let store = valkey.store().await;
-        let (fleet, node, flight) = after_a_flight(&store).await;
-        let before = store.identity();
-        valkey.tell("CONFIG SET maxmemory 1");
-        until("the key is evicted", || valkey.ask::<usize>("DBSIZE") == 0).await;
+        let (fleet, _, flight) = after_a_flight(&store, async || {}).await;
+        settle(&store).await;
+        valkey.tell(loss);
+        while !valkey.shards().is_empty() {}
         valkey.tell("CONFIG SET maxmemory 0");
-        until_renewed(&store, before).await;
-        assert_eq!(fleet.node(store).receive(&flight).await, Some(StoreRestarted));
-        assert_recovers(&fleet, &node, StoreRestarted).await;
+        assert_recovers(&fleet, store, &flight).await;
     }
 }
 
 #[tokio::test]
-async fn h16_a_restart_from_an_old_snapshot_is_another_store() {
+async fn h16_a_restart_from_a_snapshot_erases_every_secret() {
     let mut valkey = Valkey::start().await;
-    let store = valkey.store().await;
-    valkey.tell("SAVE");
-    let (fleet, node, flight) = after_a_flight(&store).await;
-    let before = store.identity();
+    let (store, warnings) = (valkey.store().await, Warnings::about(valkey.url()));
+    let (fleet, _, flight) = after_a_flight(&store, async || valkey.tell("SAVE")).await;
     valkey.kill();
     valkey.run(&[]).await;
-    assert!(valkey.ask::<String>("INFO persistence").contains("rdb_last_load_keys_loaded:1"));
-    until_renewed(&store, before).await;
-    assert_eq!(fleet.node(store).receive(&flight).await, Some(OtherStore));
-    assert_recovers(&fleet, &node, OtherStore).await;
+    assert!(valkey.ask::<String>("INFO persistence").contains("rdb_last_load_keys_loaded:16"));
+    warnings.wait_for("has restarted").await;
+    until("the store is back", || store.is_up()).await;
+    assert_eq!((valkey.secrets(), warnings.count("has restarted")), (vec![], 1));
+    // A node that is new has no witness to go by.
+    drop(store);
+    assert_recovers(&fleet, valkey.store().await, &flight).await;
 }
 
 #[tokio::test]
-async fn h16_a_replica_promoted_beside_its_primary_never_takes_the_primarys_tickets() {
+async fn h16_a_replica_promoted_beside_its_primary_never_gives_the_primarys_secrets() {
     let (primary, replica) = (Valkey::start().await, Valkey::start().await);
     replica.follow(&primary).await;
     let (store, warnings) = (primary.store().await, Warnings::about(replica.url()));
-    let promoted = Arc::new(RedisReplayStore::new(&replica.url(), &Trust::system()).unwrap());
+    let promoted = Arc::new(parse(&replica.url()));
     promoted.start().await;
     warnings.wait_for("it is a replica").await;
-    until("the epoch is copied", || replica.ask(&format!("EXISTS {KEY}"))).await;
-    replica.tell("REPLICAOF NO ONE");
+    let promote = async || {
+        until("all is copied", || replica.secrets().len() == primary.secrets().len()).await;
+        replica.tell("REPLICAOF NO ONE");
+    };
+    let (fleet, _, flight) = after_a_flight(&store, promote).await;
     until("the replica serves", || promoted.is_up()).await;
-
-    // With another name, no quarantine ever ends in its favour.
-    assert_ne!(promoted.identity().unwrap().name, store.identity().unwrap().name);
-    let (fleet, _, flight) = after_a_flight(&store).await;
-    assert_eq!(fleet.node(promoted.clone()).receive(&flight).await, Some(OtherStore));
-    assert_recovers(&fleet, &fleet.node(promoted), OtherStore).await;
+    assert_recovers(&fleet, promoted, &flight).await;
 }
 
 #[tokio::test]
-async fn h16_a_primary_that_gets_its_own_old_key_back_from_a_replica_renews_its_epoch() {
+async fn h16_a_primary_that_gets_its_own_old_secrets_back_from_a_replica_erases_them() {
     let (primary, replica) = (Valkey::start().await, Valkey::start().await);
     replica.follow(&primary).await;
     let store = primary.store().await;
-    until("the epoch is copied", || replica.ask(&format!("EXISTS {KEY}"))).await;
+    let ids = put_everywhere(&store, 1).await;
+    until("all is copied", || replica.secrets().len() == SHARDS).await;
     replica.tell("REPLICAOF NO ONE");
-    let (fleet, node, flight) = after_a_flight(&store).await;
-    let before = store.identity();
+    assert_eq!(take_all(&store, &ids).await, [first_use(1)]);
+    // With it goes the witness.
+    drop(store);
     primary.follow(&replica).await;
-    assert_eq!(primary.hellos(), 0);
     primary.tell("REPLICAOF NO ONE");
-    until_renewed(&store, before).await;
-    assert_eq!(fleet.node(store).receive(&flight).await, Some(StoreRestarted));
-    assert_recovers(&fleet, &node, StoreRestarted).await;
-}
-
-#[tokio::test]
-async fn h16_clocks_that_went_back_cost_old_tickets_until_they_have_caught_up() {
-    let valkey = Valkey::start().await;
-    let store = valkey.store().await;
-    let (fleet, node, flight) = after_a_flight(&store).await;
-    let (before, ahead) = (store.identity(), clock::wall() + Duration::from_secs(3600));
-
-    // The key as it would be after an hour, with the flight's entry trimmed.
-    let header = valkey.ask::<Vec<String>>(&format!("ZRANGE {KEY} 0 0")).remove(0);
-    let seconds = ahead.duration_since(UNIX_EPOCH).unwrap().as_secs();
-    let header = format!("{} {seconds}", header.rsplit_once(' ').unwrap().0);
-    let mut connection = redis::Client::open(valkey.url()).unwrap().get_connection().unwrap();
-    let mut edit = redis::pipe();
-    edit.atomic().del(KEY).zadd(KEY, header, -1).exec(&mut connection).unwrap();
-
-    until_renewed(&store, before).await;
-    assert!(store.identity().unwrap().epoch_start > ahead);
-    assert_eq!(fleet.node(store).receive(&flight).await, Some(StoreRestarted));
-    assert_recovers(&fleet, &node, StoreRestarted).await;
+    assert_eq!(primary.secrets().len(), SHARDS);
+    assert_eq!(take_all(&*primary.store().await, &ids).await, [Verdict::Lost]);
 }

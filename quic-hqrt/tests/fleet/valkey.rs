@@ -10,8 +10,6 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-pub(crate) const KEY: &str = "hqrt:replay:v1";
-
 static PROGRAM: LazyLock<OsString> = LazyLock::new(|| {
     let names = match std::env::var_os("VALKEY").filter(|name| !name.is_empty()) {
         Some(name) => vec![name],
@@ -47,18 +45,36 @@ impl Valkey {
         Self { port: free_port(), process: None, folder: tempfile::tempdir().unwrap() }
     }
 
+    /// Watches `primary`, under the name `main`.
+    pub(crate) async fn sentinel(primary: &Self, more_settings: &str) -> Self {
+        let mut server = Self::stopped();
+        let settings = format!(
+            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000\n\
+             sentinel failover-timeout main 2000\n{more_settings}\n",
+            primary.port
+        );
+        std::fs::write(server.folder.path().join("sentinel.conf"), settings).unwrap();
+        server.spawn(&["sentinel.conf", "--sentinel"], "+monitor").await;
+        server
+    }
+
     /// Loads the snapshot, if `SAVE` has made one.
     pub(crate) async fn run(&mut self, flags: &[&str]) {
+        let usual = ["--save", "", "--repl-diskless-sync-delay", "0", "--rdbcompression", "no"];
+        self.spawn(&[&usual, flags].concat(), "Ready to accept").await;
+    }
+
+    async fn spawn(&mut self, arguments: &[&str], ready: &str) {
         let log = self.folder.path().join("log");
         let mut command = Command::new(&*PROGRAM);
-        command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""]);
-        command.args(["--repl-diskless-sync-delay", "0"]).args(flags).current_dir(&self.folder);
+        command.args(arguments).args(["--bind", "127.0.0.1", "--port", &self.port.to_string()]);
+        command.current_dir(&self.folder);
         command.stdin(Stdio::null()).stdout(std::fs::File::create(&log).unwrap());
         let process = self.process.insert(command.spawn().unwrap());
         until("the store has started", || {
             let log = std::fs::read_to_string(&log).unwrap();
             assert!(process.try_wait().unwrap().is_none(), "the store has ended:\n{log}");
-            log.contains("Ready to accept") && TcpStream::connect(("127.0.0.1", self.port)).is_ok()
+            log.contains(ready) && TcpStream::connect(("127.0.0.1", self.port)).is_ok()
         })
         .await;
     }
@@ -81,7 +97,7 @@ impl Valkey {
 
     /// A node's connection, which is up.
     pub(crate) async fn store(&self) -> Arc<RedisReplayStore> {
-        connected(RedisReplayStore::new(&self.url(), &Trust::system()).unwrap()).await
+        connected(parse(&self.url())).await
     }
 
     pub(crate) fn try_ask<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
@@ -98,12 +114,37 @@ impl Valkey {
         self.ask::<redis::Value>(command);
     }
 
-    pub(crate) fn hellos(&self) -> usize {
-        self.ask(&format!("ZCOUNT {KEY} 0 +inf"))
+    pub(crate) fn shards(&self) -> Vec<String> {
+        self.ask("KEYS hqrt:replay:v2:*")
+    }
+
+    /// The ID and the secret of each unspent ticket.
+    pub(crate) fn secrets(&self) -> Vec<(SecretId, TicketSecret)> {
+        let members =
+            |key| self.ask::<Vec<Vec<u8>>>(&format!("ZRANGE {key} {} +inf BYSCORE", 1u64 << 42));
+        let split = |member: Vec<u8>| {
+            (*member.first_chunk().unwrap(), TicketSecret::new(*member.last_chunk().unwrap()))
+        };
+        self.shards().into_iter().flat_map(members).map(split).collect()
+    }
+
+    /// Whether a thief who copies all of the store gets this secret.
+    pub(crate) fn dump_has(&self, secret: &TicketSecret) -> bool {
+        self.tell("SAVE");
+        let dump = std::fs::read(self.folder.path().join("dump.rdb")).unwrap();
+        dump.windows(32).any(|bytes| bytes == secret.expose())
+    }
+
+    pub(crate) fn is_primary(&self) -> bool {
+        self.ask::<String>("INFO replication").contains("role:master")
     }
 
     pub(crate) async fn follow(&self, primary: &Self) {
         self.tell(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
+        self.until_copied().await;
+    }
+
+    pub(crate) async fn until_copied(&self) {
         let has_copied = || {
             let info = self.try_ask::<String>("INFO replication");
             info.is_ok_and(|info| info.contains("master_link_status:up"))

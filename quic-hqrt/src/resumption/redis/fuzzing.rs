@@ -4,8 +4,12 @@ use fuzz_harness::{parser, reached};
 
 use super::address::Address;
 
-const SEEDS: [&str; 3] =
-    ["redis://store.test", "rediss://me:hunter2%40@[2001:db8::1]:7000/3", "redis://:hunter2@a:1/"];
+const SEEDS: [&str; 4] = [
+    "redis://store.test",
+    "rediss://me:hunter2%40@[2001:db8::1]:7000/3",
+    "redis://:hunter2@a:1/",
+    "redis+sentinel://:hunter2@a,b:1/main/2",
+];
 
 parser!(store_address {
     seeds: || SEEDS.map(Vec::from).into(),
@@ -25,7 +29,11 @@ fn check(input: &[u8]) {
     };
     reached("parsed");
     let shown = Address::parse(&address.to_string()).unwrap();
-    assert!(shown.user.is_none() && shown.password.is_none() && !shown.host.is_empty());
-    let place = |one: Address| (one.is_tls, one.host, one.port, one.database);
+    assert!(
+        shown.user.is_none()
+            && shown.password.is_none()
+            && shown.servers.iter().all(|server| !server.host.is_empty())
+    );
+    let place = |one: Address| (one.is_tls, one.servers, one.primary_name, one.database);
     assert_eq!(place(shown), place(address));
 }
