@@ -28,10 +28,14 @@ struct Visit {
     first_flight: Vec<Captured>,
     kem_operations: Option<u32>,
     requests_run: usize,
+    /// Ticket secrets that the server erased meanwhile.
+    secrets_erased: u64,
 }
 
 struct Stage {
     client: Client,
+    server: ServerConfig,
+    secrets_erased: u64,
     relay: Relay,
     requests_run: Arc<AtomicUsize>,
     /// What the server negotiated with each connection.
@@ -59,6 +63,10 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         replay.handshake.early_data == EarlyData::Refused && replay.requests_run == 0,
         "the replay was accepted"
     );
+    ensure!(
+        second.secrets_erased == 1 && replay.handshake.ticket_origin.is_none(),
+        "the used ticket still opens"
+    );
     writeln!(
         out,
         "\nThe return visit's request went as early data, under a key that descends from ML-KEM."
@@ -66,6 +74,10 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     writeln!(
         out,
         "A copy of that flight was then sent again. The replay was refused, and nothing ran twice."
+    )?;
+    writeln!(
+        out,
+        "The ticket's secret was erased at its use, so not even the server can read that flight now."
     )?;
     Ok(())
 }
@@ -86,7 +98,7 @@ impl Stage {
             .logs(Logs::from_env())
             .on_hello(move |handshake, _| drop(observed.try_send(handshake.clone())))
             .build()?;
-        let endpoint = Endpoint::server(config, SocketAddr::from(([127, 0, 0, 1], 0)))?;
+        let endpoint = Endpoint::server(config.clone(), SocketAddr::from(([127, 0, 0, 1], 0)))?;
         let relay = Relay::start(endpoint.local_address(), Path::with_round_trip(ROUND_TRIP))
             .context("cannot start the link")?;
 
@@ -106,7 +118,7 @@ impl Stage {
             [relay.address()],
         );
         let client = client.quic(|quic| quic.logs(Logs::from_env())).build()?;
-        Ok(Self { client, relay, requests_run, handshakes })
+        Ok(Self { client, server: config, secrets_erased: 0, relay, requests_run, handshakes })
     }
 
     async fn visit(&mut self, name: &'static str) -> anyhow::Result<Visit> {
@@ -140,9 +152,12 @@ impl Stage {
         kem_operations: Option<u32>,
     ) -> anyhow::Result<Visit> {
         let captured = self.relay.captured().into_iter();
+        let handshake = self.handshakes.recv().await.context("the server stopped")?;
+        let erased = self.server.store_stats().context("the server has no store")?.taken;
         Ok(Visit {
             name,
-            handshake: self.handshakes.recv().await.context("the server stopped")?,
+            handshake,
+            secrets_erased: erased - std::mem::replace(&mut self.secrets_erased, erased),
             first_byte,
             first_flight: captured
                 .take_while(|datagram| datagram.direction == Direction::ToServer)
@@ -155,7 +170,7 @@ impl Stage {
 
 fn write_table(out: &mut impl Write, visits: &[&Visit]) -> std::io::Result<()> {
     type Cell = fn(&Visit) -> Option<String>;
-    let rows: [(&str, Cell); 10] = [
+    let rows: [(&str, Cell); 12] = [
         ("", |visit| Some(visit.name.into())),
         ("round trips", |visit| {
             Some(format!("{:.1}", visit.first_byte?.div_duration_f64(ROUND_TRIP)))
@@ -168,6 +183,12 @@ fn write_table(out: &mut impl Write, visits: &[&Visit]) -> std::io::Result<()> {
         ("HQRT mode", |visit| Some(visit.handshake.hqrt?.to_string())),
         ("client's KEM operations", |visit| Some(visit.kem_operations?.to_string())),
         ("ticket origin", |visit| Some(visit.handshake.ticket_origin?.to_string())),
+        ("server opens the ticket", |visit| {
+            let was_offered = visit.handshake.early_data != EarlyData::NotOffered;
+            let word = visit.handshake.ticket_origin.map_or("no: secret gone", |_| "yes");
+            was_offered.then(|| word.into())
+        }),
+        ("ticket secrets erased", |visit| Some(visit.secrets_erased.to_string())),
         ("early data", |visit| {
             let Handshake { early_data, early_data_reason, .. } = &visit.handshake;
             let reason = early_data_reason.filter(|_| *early_data == EarlyData::Refused);

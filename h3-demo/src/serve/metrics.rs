@@ -131,6 +131,21 @@ pub(super) fn render(
             gauge!("hqrt_budget_limit", "resource" => resource).set(limit as f64);
         }
         counter!("hqrt_shed_connections_total").absolute(usage.shed);
+        if let Some(stats) = config.store_stats() {
+            describe_gauge!(
+                "hqrt_ticket_secrets",
+                "Secrets of unspent tickets in the replay store"
+            );
+            describe_gauge!("hqrt_ticket_secrets_limit", "The most that it holds");
+            describe_counter!("hqrt_ticket_secrets_erased_total", "Secrets that it has erased");
+            gauge!("hqrt_ticket_secrets").set(stats.held as f64);
+            gauge!("hqrt_ticket_secrets_limit").set(stats.capacity as f64);
+            for (reason, count) in
+                [("used", stats.taken), ("evicted", stats.evicted), ("expired", stats.expired)]
+            {
+                counter!("hqrt_ticket_secrets_erased_total", "reason" => reason).absolute(count);
+            }
+        }
         counter!("hqrt_retries_total").absolute(config.quic_load().retries);
         for (transport, load) in [("quic", config.quic_load()), ("tcp", config.tcp_load())] {
             gauge!("hqrt_connections", "transport" => transport).set(load.connections as f64);

@@ -50,7 +50,10 @@ pub(crate) fn run(options: Options) -> anyhow::Result<()> {
     let result = runtime.block_on(serve(options, settings));
     // Requests that outlasted the drain are logged as their tasks go. A hung disk must not hold us.
     runtime.shutdown_timeout(Duration::from_secs(1));
-    result.map(|server| server.log.flush())
+    result.map(|server| {
+        server.config.hand_over();
+        server.log.flush();
+    })
 }
 
 async fn serve(options: Options, settings: Settings) -> anyhow::Result<Arc<Running>> {

@@ -35,7 +35,9 @@ impl Running {
         if let Some(keys) = settings.fleet_keys.take() {
             server = server.ticket_keys(keys);
         }
-        let replay_store = settings.replay_store.take().map(Arc::new);
+        let capacity = settings.limits.transport.tickets;
+        let replay_store =
+            settings.replay_store.take().map(|store| Arc::new(store.with_capacity(capacity)));
         if let Some(store) = &replay_store {
             store.start().await;
             server = server.replay_store(store.clone());

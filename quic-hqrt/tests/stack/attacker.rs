@@ -85,16 +85,17 @@ fn derive_secret(secret: &[u8], label: &str, transcript: &[u8]) -> Vec<u8> {
     expand_label(secret, label, &Sha256::digest(transcript), 32)
 }
 
-/// Works out a full handshake's resumption secret from the packets and the X25519 secret.
-fn break_handshake(Recording { captured, x25519_secret, .. }: &Recording) -> Option<Vec<u8>> {
+fn hellos(captured: &[Captured]) -> Option<Vec<u8>> {
     let first_destination = &packets(captured, Direction::ToServer, Kind::Initial)[0].destination;
     let server_initials = packets(captured, Direction::ToClient, Kind::Initial);
-    let hellos = [
-        client_hello(captured),
-        crypto_stream(&server_initials, &initial_secret(first_destination, "server in"))?,
-    ]
-    .concat();
+    let server_hello =
+        crypto_stream(&server_initials, &initial_secret(first_destination, "server in"))?;
+    Some([client_hello(captured), server_hello].concat())
+}
 
+/// Works out a full handshake's resumption secret from the packets and the X25519 secret.
+fn break_handshake(Recording { captured, x25519_secret, .. }: &Recording) -> Option<Vec<u8>> {
+    let hellos = hellos(captured)?;
     handshake_guesses(x25519_secret, &hellos[6..38]).iter().find_map(|shared| {
         let handshake_secret =
             extract(&derive_secret(&extract(&[0; 32], &[0; 32]), "derived", &[]), shared);
@@ -119,19 +120,30 @@ fn break_handshake(Recording { captured, x25519_secret, .. }: &Recording) -> Opt
 
 /// Whether the message can be read in `resumed`'s 0-RTT packets, given the earlier connection's RMS.
 fn reads_early_data(resumed: &Recording, resumption_secret: &[u8]) -> bool {
+    (0..4u8).any(|nonce| {
+        psk_root_guesses(resumption_secret, nonce, &resumed.x25519_secret).iter().any(|root| {
+            psk_opens_early_data(resumed, &expand_label(root, "resumption", &[nonce], 32))
+        })
+    })
+}
+
+pub(crate) fn psk_opens_early_data(resumed: &Recording, psk: &[u8]) -> bool {
     let hello = client_hello(&resumed.captured);
     let early_packets = packets(&resumed.captured, Direction::ToServer, Kind::ZeroRtt);
     assert!(!early_packets.is_empty());
-    (0..4u8).any(|nonce| {
-        psk_root_guesses(resumption_secret, nonce, &resumed.x25519_secret).iter().any(|root| {
-            let psk = expand_label(root, "resumption", &[nonce], 32);
-            let secret = derive_secret(&extract(&[0; 32], &psk), "c e traffic", &hello);
-            let mut opened = early_packets.iter().filter_map(|packet| packet.open(&secret));
-            opened.any(|frames| {
-                frames.windows(SECRET_MESSAGE.len()).any(|bytes| bytes == SECRET_MESSAGE)
-            })
-        })
-    })
+    let secret = derive_secret(&extract(&[0; 32], psk), "c e traffic", &hello);
+    let mut opened = early_packets.iter().filter_map(|packet| packet.open(&secret));
+    opened.any(|frames| frames.windows(SECRET_MESSAGE.len()).any(|bytes| bytes == SECRET_MESSAGE))
+}
+
+/// Of a compact resumption. All of its later keys follow from the handshake secret.
+pub(crate) fn psk_opens_handshake(
+    Recording { captured, x25519_secret, .. }: &Recording,
+    psk: &[u8],
+) -> bool {
+    let secret = extract(&derive_secret(&extract(&[0; 32], psk), "derived", &[]), x25519_secret);
+    let key = derive_secret(&secret, "s hs traffic", &hellos(captured).unwrap());
+    packets(captured, Direction::ToClient, Kind::Handshake)[0].open(&key).is_some()
 }
 
 #[tokio::test(start_paused = true)]

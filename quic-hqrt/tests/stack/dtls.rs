@@ -198,7 +198,8 @@ async fn replies_beyond_that_limit_follow_the_handshake() {
 async fn a_server_that_wants_a_cookie_from_everyone_resumes_and_says_why_it_refused() {
     let (world, _, heard) = returning(|server| server.retry(Retry::Always)).await;
     let visit = world.wake(Dtls, world.client_config(), b"hello").await;
-    assert_eq!((visit.handshake.hqrt, visit.round_trips), (Some(Mode::Inherit), 3.0));
+    assert_eq!((visit.handshake.hqrt, visit.round_trips), (Some(Mode::Kem), 3.0));
+    assert_eq!(visit.handshake.kind, HandshakeKind::Resumed);
     for side in [visit.handshake, world.hellos.take().remove(0)] {
         assert_eq!(side.early_data, EarlyData::Refused);
         assert_eq!(side.early_data_reason, Some(EarlyDataReason::HelloRetryRequest));

@@ -118,15 +118,34 @@ fn break_handshake(Recording { captured, x25519_secret, .. }: &Recording) -> Opt
 }
 
 fn reads_early_data(resumed: &Recording, resumption_secret: &[u8]) -> bool {
-    let hello = &plain_messages(&resumed.captured, Direction::ToServer)[0];
-    let [early] = records(&resumed.captured, Direction::ToServer, 1)[..] else { panic!("not one") };
     (0..4).any(|nonce| {
-        psk_root_guesses(resumption_secret, nonce, &resumed.x25519_secret).iter().any(|root| {
-            let psk = expand(root, "resumption", &[nonce], 32);
-            let secret = derive_secret(&extract(&[0; 32], &psk), "c e traffic", hello);
-            open(early, &secret) == Some((SECRET_MESSAGE.to_vec(), 23))
-        })
+        psk_root_guesses(resumption_secret, nonce, &resumed.x25519_secret)
+            .iter()
+            .any(|root| psk_opens_early_data(resumed, &expand(root, "resumption", &[nonce], 32)))
     })
+}
+
+pub(crate) fn client_hello(resumed: &Recording) -> Vec<u8> {
+    plain_messages(&resumed.captured, Direction::ToServer).remove(0)
+}
+
+pub(crate) fn psk_opens_early_data(resumed: &Recording, psk: &[u8]) -> bool {
+    let [early] = records(&resumed.captured, Direction::ToServer, 1)[..] else { panic!("not one") };
+    let secret = derive_secret(&extract(&[0; 32], psk), "c e traffic", &client_hello(resumed));
+    open(early, &secret) == Some((SECRET_MESSAGE.to_vec(), 23))
+}
+
+/// Of a compact resumption. All of its later keys follow from the handshake secret.
+pub(crate) fn psk_opens_handshake(resumed: &Recording, psk: &[u8]) -> bool {
+    let Recording { captured, x25519_secret, .. } = resumed;
+    let hellos =
+        [client_hello(resumed), plain_messages(captured, Direction::ToClient).remove(0)].concat();
+    let secret = extract(&derive_secret(&extract(&[0; 32], psk), "derived", &[]), x25519_secret);
+    open(
+        records(captured, Direction::ToClient, 2)[0],
+        &derive_secret(&secret, "s hs traffic", &hellos),
+    )
+    .is_some()
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,5 @@
 //! H17 and RFC 8470.
 
-use std::sync::Arc;
-
 use ::http::{Request, StatusCode};
 use axum::Router;
 use axum::routing::any;
@@ -93,8 +91,9 @@ async fn h17_an_unsafe_request_runs_once_even_if_a_copy_of_its_flight_wins() {
 #[tokio::test(start_paused = true)]
 async fn a_refused_request_is_sent_again_once_and_whole() {
     let world = World::new();
-    world.serve(world.server().replay_store(Arc::new(MemoryReplayStore::new(0))));
+    world.serve(world.same_server());
     world.get_tickets().await;
+    world.serve(world.same_server().early_data(false));
     let visit = world
         .visit_with(&world.client(), Request::get(url("/echo")).body(pattern(3000)).unwrap())
         .await;

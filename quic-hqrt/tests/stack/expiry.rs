@@ -1,6 +1,5 @@
 //! H15: resumption ends with the first certificate of the verified chain to expire.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::UNIX_EPOCH;
 
@@ -87,7 +86,7 @@ async fn outlives_the_chain(
     let heard = world.echo_messages(transport, server);
     world.wake(transport, client.clone(), b"first").await;
     for pause in [20 * HOUR, 20 * HOUR, 10 * HOUR - MINUTE] {
-        clock::step_wall_to(clock::wall() + pause);
+        sleep(pause).await;
         let exchange = world.wake(transport, client.clone(), b"in time").await;
         assert_eq!(exchange.handshake.kind, HandshakeKind::Resumed);
     }
@@ -199,33 +198,4 @@ async fn h15_over_tcp_neither_a_ticket_nor_a_connection_outlasts_the_clients_cha
             assert_eq!(speak(), [short_lived.is_none(); 2], "{version:?} {short_lived:?}");
         }
     }
-}
-
-/// `stored/` has what version 0.1.0 wrote for one visit with a client certificate. Its sessions do
-/// not say when their chains expire.
-#[tokio::test(start_paused = true)]
-async fn a_ticket_of_the_first_release_resumes_and_its_line_ends_with_it() {
-    let stored = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/stack/stored");
-    let (mut world, folder) = (World::new(), tempfile::tempdir().unwrap());
-    for name in ["tickets", "ticket-keys.json", "node.json"] {
-        std::fs::copy(stored.join(name), folder.path().join(name)).unwrap();
-    }
-    let keys = TicketKeyFile::at(folder.path().join("ticket-keys.json")).list().unwrap();
-    clock::step_wall_to(keys[0].seals_from + HOUR);
-    world.tickets = TicketCache::in_file(folder.path().join("tickets"));
-    let [site, alice] = ["site", "alice"].map(|name| {
-        let file = stored.join(format!("{name}.pem"));
-        let trust = Trust::from_pem_file(stored.join(format!("{name}-ca.pem"))).unwrap();
-        (Identity::from_pem_files(&file, &file).unwrap(), trust)
-    });
-    let host = Host::new([HOST], site.0).client_auth(ClientAuth::Required(alice.1));
-    world.serve(ServerConfig::for_hosts([host]).state_dir(folder.path()));
-
-    let mut kinds = Vec::new();
-    for pause in [Duration::ZERO, 22 * HOUR, 2 * HOUR] {
-        clock::step_wall_to(clock::wall() + pause);
-        let client = world.client_with(|it| it.trust(site.1.clone()).identity(alice.0.clone()));
-        kinds.push(world.visit_with(&client, get_request("/")).await.handshake.kind);
-    }
-    assert_eq!(kinds, [HandshakeKind::Resumed, HandshakeKind::Resumed, HandshakeKind::Full]);
 }

@@ -63,6 +63,7 @@ pub(crate) struct World {
     pub(crate) network: Network,
     pub(crate) certificates: Certificates,
     pub(crate) tickets: TicketCache,
+    pub(crate) server_state: (TicketKeys, Arc<MemoryReplayStore>),
     /// What the server decided about each ClientHello.
     pub(crate) hellos: Journal<Handshake>,
     /// Each request that the application ran, as `GET /path`, with ` early` if it was.
@@ -107,6 +108,7 @@ impl World {
             network: Network::in_virtual_time(Path::with_round_trip(RTT)),
             certificates,
             tickets: TicketCache::in_memory(),
+            server_state: (TicketKeys::in_memory(), Arc::new(MemoryReplayStore::new(1000))),
             hellos: Journal::default(),
             runs: Journal::default(),
         }
@@ -116,6 +118,12 @@ impl World {
         let hellos = self.hellos.clone();
         ServerConfig::builder(self.certificates.identity().unwrap())
             .on_hello(move |hello, _| hellos.push(hello.clone()))
+    }
+
+    /// A server that has the ticket keys and the secrets of all others that this has made.
+    pub(crate) fn same_server(&self) -> ServerConfigBuilder {
+        let (keys, store) = self.server_state.clone();
+        self.server().ticket_keys(keys).replay_store(store)
     }
 
     /// Takes the place of any earlier server.

@@ -54,6 +54,7 @@ enum Refusal {
     EarlyData,
     ShrunkLimits,
     Retry,
+    LostSecret,
     LostKey,
 }
 
@@ -71,7 +72,8 @@ struct Trial {
 
 fn trials() -> impl Strategy<Value = Trial> {
     use Refusal::*;
-    let refusals = prop::sample::select(vec![None, EarlyData, ShrunkLimits, Retry, LostKey]);
+    let refusals =
+        prop::sample::select(vec![None, EarlyData, ShrunkLimits, Retry, LostSecret, LostKey]);
     let requests = prop::collection::vec((any::<bool>(), 0..15_000usize), 1..6);
     (any::<u64>(), 0.0..0.2, 0.0..0.3, 0.0..0.5, refusals, any::<bool>(), requests).prop_map(
         |(seed, loss, duplication, reordering, refusal, compact, requests)| Trial {
@@ -88,16 +90,16 @@ fn trials() -> impl Strategy<Value = Trial> {
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn run(trial: Trial) {
-    let (world, keys) = (World::new(), TicketKeys::in_memory());
+    let world = World::new();
     // The timeouts are not under test, and a run of bad luck can outlast the default.
     let patient = |limits: &mut Limits| {
         limits.handshake_timeout = Duration::from_secs(600);
         limits.idle_timeout = Duration::from_secs(600);
     };
     let hops = if trial.compact { 32 } else { 0 };
-    let server = || world.server().compact_hops(hops).limits(limits(patient));
+    let server = || world.same_server().compact_hops(hops).limits(limits(patient));
     let retry = if let Refusal::Retry = trial.refusal { Retry::Always } else { Retry::UnderLoad };
-    world.serve(server().ticket_keys(keys.clone()).retry(retry));
+    world.serve(server().retry(retry));
     world.get_tickets().await;
     let shrunk = limits(|limits| {
         patient(limits);
@@ -105,9 +107,12 @@ async fn run(trial: Trial) {
     });
     match trial.refusal {
         Refusal::None | Refusal::Retry => (),
-        Refusal::EarlyData => drop(world.serve(server().ticket_keys(keys))),
-        Refusal::ShrunkLimits => drop(world.serve(server().ticket_keys(keys).limits(shrunk))),
-        Refusal::LostKey => drop(world.serve(server())),
+        Refusal::EarlyData => drop(world.serve(server().early_data(false))),
+        Refusal::ShrunkLimits => drop(world.serve(server().limits(shrunk))),
+        Refusal::LostSecret => {
+            drop(world.serve(server().replay_store(crate::replay::Faulty::new(0, false))))
+        }
+        Refusal::LostKey => drop(world.serve(server().ticket_keys(TicketKeys::in_memory()))),
     }
     let mut path = Path::with_round_trip(RTT).each_way(|link| {
         (link.loss, link.duplication) = (trial.loss, trial.duplication);

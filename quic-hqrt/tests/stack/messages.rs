@@ -128,11 +128,11 @@ async fn a_rekey_keeps_the_sender_awake_for_two_round_trips() {
 
 #[tokio::test(start_paused = true)]
 async fn h16_a_replayed_flight_delivers_its_message_once() {
-    // A slow store is waited for. The control is a store that forgets.
-    for (delay_ms, forgets, deliveries) in [(0, false, 1), (20, false, 1), (0, true, 4)] {
+    // A slow store is waited for. The control is a store that erases nothing.
+    for (delay_ms, hoards, deliveries) in [(0, false, 1), (20, false, 1), (0, true, 4)] {
         for transport in TRANSPORTS {
             let world = World::new();
-            let store = Faulty::new(delay_ms, forgets);
+            let store = Faulty::new(delay_ms, hoards);
             let server = world.echo_messages(transport, world.server().replay_store(store));
             world.wake(transport, world.client_config(), b"first").await;
             server.take();
@@ -147,7 +147,7 @@ async fn h16_a_replayed_flight_delivers_its_message_once() {
                 vec![heard(b"open the door", true); deliveries],
                 "{transport}"
             );
-            assert_eq!(world.verdicts(), [(!forgets).then_some(EarlyDataReason::Replay); 3]);
+            assert_eq!(world.verdicts(), [(!hoards).then_some(EarlyDataReason::Replay); 3]);
         }
     }
 }

@@ -92,7 +92,6 @@ impl Scenario {
         let (world, logs) = (World::with_certificates(chain.issue().unwrap()), Qlogs::new());
         let mut path = Path::with_round_trip(Duration::from_millis(self.round_trip));
         world.network.set_path(path.clone());
-        let keys = TicketKeys::in_memory();
         let serve = |is_changed: bool| {
             let answer = get(async move || {
                 if let Fault::Sleep(ms) = fault {
@@ -104,9 +103,7 @@ impl Scenario {
                 Fault::Retry => world.server().retry(Retry::Always),
                 Fault::HelloRetry => world.server().groups("P-384"),
 
-                Fault::NoEarlyData => {
-                    world.server().ticket_keys(keys.clone()).early_data(!is_changed)
-                }
+                Fault::NoEarlyData => world.same_server().early_data(!is_changed),
                 _ => world.server(),
             };
             let routes = Router::new().route("/eager", answer.clone()).route("/patient", answer);

@@ -21,17 +21,16 @@ async fn after_retry_the_client_hello_is_the_same_and_the_early_data_goes_again_
 
 #[tokio::test(start_paused = true)]
 async fn refused_early_data_beyond_the_new_limits_is_sent_again_within_them() {
-    let (world, keys) = (World::new(), TicketKeys::in_memory());
+    let world = World::new();
     let shrunk: [fn(&mut Limits); 3] = [
         |limits| limits.connection_window = 500,
         |limits| limits.stream_window = 100,
         |limits| limits.bidirectional_streams = 1,
     ];
     for shrink in shrunk {
-        echo(world.listen(world.server().ticket_keys(keys.clone())));
+        echo(world.listen(world.same_server()));
         leave(world.connect(world.client_config()).await.unwrap()).await;
-        let seen =
-            echo(world.listen(world.server().ticket_keys(keys.clone()).limits(limits(shrink))));
+        let seen = echo(world.listen(world.same_server().limits(limits(shrink))));
         world.forget();
 
         let connection =

@@ -1,48 +1,56 @@
 //! H16, with recorded flights.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use crate::harness::*;
 
 const REPLAY: Option<EarlyDataReason> = Some(EarlyDataReason::Replay);
 
-async fn replay(world: &World, flight: &[Captured], port: u16) {
+pub(crate) async fn replay(world: &World, flight: &[Captured], port: u16) {
     for datagram in flight {
         world.network.inject(SocketAddr::from(([203, 0, 113, 9], port)), &datagram.payload);
     }
     sleep(RTT).await;
 }
 
-/// A store that a test has broken or slowed.
+/// A store that a test has slowed, or that gives its secrets out again.
 pub(crate) struct Faulty {
     honest: MemoryReplayStore,
     delay: Duration,
-    forgets: bool,
+    hoard: Option<Mutex<HashMap<SecretId, TicketSecret>>>,
 }
 
 impl Faulty {
-    pub(crate) fn new(delay_ms: u64, forgets: bool) -> Arc<Self> {
+    pub(crate) fn new(delay_ms: u64, never_erases: bool) -> Arc<Self> {
         Arc::new(Self {
             honest: MemoryReplayStore::new(100),
             delay: Duration::from_millis(delay_ms),
-            forgets,
+            hoard: never_erases.then(Mutex::default),
         })
+    }
+
+    pub(crate) fn hoard(&self) -> Vec<Vec<u8>> {
+        let hoard = self.hoard.as_ref().unwrap().lock().unwrap();
+        hoard.values().map(|secret| secret.expose().to_vec()).collect()
     }
 }
 
 impl ReplayStore for Faulty {
-    fn identity(&self) -> Option<StoreIdentity> {
-        self.honest.identity()
+    fn put(&self, secret: &TicketSecret, expires_at: SystemTime) -> Option<SecretId> {
+        let id = self.honest.put(secret, expires_at)?;
+        self.hoard.iter().for_each(|hoard| _ = hoard.lock().unwrap().insert(id, secret.clone()));
+        Some(id)
     }
 
-    fn record(&self, hello: HelloId, expires_at: SystemTime) -> Recording {
-        let (verdict, delay, forgets) =
-            (self.honest.record(hello, expires_at), self.delay, self.forgets);
+    fn take(&self, id: SecretId) -> Taking {
+        let (verdict, delay) = (self.honest.take(id), self.delay);
+        let kept = self.hoard.as_ref().and_then(|hoard| hoard.lock().unwrap().get(&id).cloned());
         Box::pin(async move {
             sleep(delay).await;
-            if forgets { Verdict::FirstUse } else { verdict.await }
+            kept.map_or(verdict.await, Verdict::FirstUse)
         })
     }
 }
@@ -78,12 +86,12 @@ async fn h16_a_flight_replayed_after_the_connection_has_closed_is_refused_for_ev
     let mut verdicts = world.verdicts();
     assert_eq!(verdicts.len(), 90);
     verdicts.dedup();
-    assert_eq!(verdicts, [REPLAY, Some(EarlyDataReason::Stale)]);
+    assert_eq!(verdicts, [REPLAY]);
     assert!(world.runs.take().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
-async fn control_with_a_store_that_forgets_the_replay_runs() {
+async fn control_with_a_store_that_erases_nothing_the_replay_runs() {
     let world = World::new();
     world.serve(world.server().replay_store(Faulty::new(0, true)));
     world.get_tickets().await;
@@ -92,56 +100,91 @@ async fn control_with_a_store_that_forgets_the_replay_runs() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn h16_a_flight_replayed_after_a_restart_with_the_same_ticket_key_is_refused() {
-    let (world, state) = (World::new(), tempfile::tempdir().unwrap());
-    let first_run = world.serve(world.server().state_dir(state.path()));
-    world.get_tickets().await;
-    let flight = world.visit().await.first_flight();
-    first_run.abort();
-    sleep(Duration::from_secs(1)).await;
-    world.serve(world.server().state_dir(state.path()));
-    world.forget();
-
-    for second in 0..23 {
-        replay(&world, &flight, second).await;
-        sleep(Duration::from_secs(1) - RTT).await;
+async fn h16_a_flight_that_was_held_back_is_stale_and_spends_its_ticket() {
+    for (seconds, verdict) in [(5, None), (12, Some(EarlyDataReason::Stale))] {
+        let world = World::new();
+        world.serve(world.server());
+        world.get_tickets().await;
+        world.lose(Direction::ToServer, 0..1000);
+        world.network.start_capture();
+        let client = world.client();
+        assert!(tokio::time::timeout(RTT, client.get(url("/"))).await.is_err());
+        let flight = world.network.captured();
+        drop(client);
+        sleep(Duration::from_secs(seconds)).await;
+        world.lose(Direction::ToServer, []);
+        replay(&world, &flight[..1], 1).await;
+        replay(&world, &flight[..1], 2).await;
+        assert_eq!(world.verdicts()[..2], [verdict, REPLAY]);
     }
-    let mut hellos = world.hellos.take();
-    assert!(hellos.iter().all(|hello| hello.kind == HandshakeKind::Resumed), "the key is the same");
-    hellos.dedup();
-    let reasons: Vec<_> = hellos.iter().map(|hello| hello.early_data_reason.unwrap()).collect();
-    assert_eq!(reasons, [EarlyDataReason::OtherStore, EarlyDataReason::Stale]);
-    assert!(world.runs.take().is_empty());
-    assert_recovers(&world).await;
 }
 
-/// A client's next visit resumes, and the one after it has early data.
-async fn assert_recovers(world: &World) {
-    assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Resumed);
-    assert_eq!(world.visit().await.handshake.early_data, EarlyData::Accepted);
-}
-
-/// To the second run, this is also what a clone looks like that runs beside the first.
+/// As when a client tries a server's second address, and the first was only slow.
 #[tokio::test(start_paused = true)]
-async fn h16_a_restored_state_directory_never_takes_a_flight_of_the_run_before() {
-    let (world, state) = (World::new(), tempfile::tempdir().unwrap());
-    let first_run = world.serve(world.server().state_dir(state.path()));
+async fn h16_a_client_whose_flight_arrived_elsewhere_first_gets_a_full_handshake() {
+    let world = World::new();
+    world.serve(world.server());
     world.get_tickets().await;
-    let snapshot = clock::wall() + RTT;
-    sleep(Duration::from_secs(60)).await;
-    world.forget();
-    let flight = world.visit().await.first_flight();
-    first_run.abort();
-    sleep(Duration::from_secs(1)).await;
+    world.lose(Direction::ToServer, [0]);
+    let copy = async {
+        sleep(Duration::from_millis(2)).await;
+        replay(&world, &world.network.captured(), 1).await;
+    };
+    let (Visit { handshake, body, .. }, ()) = tokio::join!(world.visit(), copy);
+    assert_eq!(
+        (handshake.kind, handshake.group, body),
+        (HandshakeKind::Full, "X25519MLKEM768", pattern(1000))
+    );
+    assert_eq!(world.verdicts(), [None, REPLAY]);
+}
 
-    clock::step_wall_to(snapshot);
-    world.serve(world.server().state_dir(state.path()));
-    for second in 0..80 {
-        replay(&world, &flight, second).await;
-        sleep(Duration::from_secs(1) - RTT).await;
+#[tokio::test(start_paused = true)]
+async fn h16_a_retry_does_not_spend_the_ticket() {
+    let world = World::new();
+    let config = world.server().retry(Retry::Always).build().unwrap();
+    echo(Endpoint::server_on(config.clone(), world.network.server_socket()).unwrap());
+    leave(world.connect(world.client_config()).await.unwrap()).await;
+    let connection =
+        world.connect(world.client_config()).early().await.unwrap().assume_replay_safe();
+    ask(&connection, "hello").await.unwrap();
+    let handshake = connection.handshake().unwrap();
+    assert!(handshake.retry && handshake.has_post_quantum_early_data());
+    assert_eq!(config.store_stats().unwrap().taken, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn h16_a_hello_retry_request_or_a_cookie_spends_the_ticket_once() {
+    use quic_hqrt::messages::Transport::{Dtls, Quic};
+    for (transport, retry, hops) in [(Quic, Retry::UnderLoad, 0), (Dtls, Retry::Always, 32)] {
+        let world = World::new();
+        world.echo_messages(transport, world.same_server());
+        world.wake(transport, world.client_config(), b"first").await;
+        let config = world.same_server().retry(retry).compact_hops(hops).build().unwrap();
+        let heard = world.echo_with(transport, config.clone());
+        let handshake = world.wake(transport, world.client_config(), b"second").await.handshake;
+        assert!(handshake.hello_retry_request);
+        assert_eq!((handshake.kind, handshake.hqrt), (HandshakeKind::Resumed, Some(Mode::Kem)));
+        assert_eq!((heard.take().len(), config.store_stats().unwrap().taken), (1, 1));
     }
-    assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
-    assert!(world.verdicts().contains(&Some(EarlyDataReason::OtherStore)), "it was fresh");
+}
+
+#[tokio::test(start_paused = true)]
+async fn h16_a_browser_s_ticket_is_single_use_too() {
+    let world = World::new();
+    world.serve(world.server());
+    let visit = async || {
+        world
+            .visit_with(&world.client_with(|client| client.policy(Policy::Off)), get_request("/"))
+            .await
+    };
+    visit().await;
+    world.forget();
+    let second = visit().await;
+    assert_eq!(second.handshake.ticket_origin, Some(Origin::Pq));
+    replay(&world, &second.first_flight(), 1).await;
+    let hellos = world.hellos.take();
+    assert_eq!((hellos[1].kind, hellos[1].early_data_reason), (HandshakeKind::Full, REPLAY));
+    assert_eq!(world.runs.take(), ["GET / early"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -167,31 +210,29 @@ async fn h16_a_clock_that_steps_forward_and_back_costs_one_visit_and_revives_no_
 }
 
 #[tokio::test(start_paused = true)]
-async fn h16_servers_that_share_a_key_or_a_state_directory_but_no_store_accept_no_early_data_for_each_other()
- {
-    let (world, state, copy) =
-        (World::new(), tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let keys = || TicketKeys::in_file(state.path().join("ticket-keys.json")).unwrap();
-    let original = world.server().state_dir(state.path()).build().unwrap();
-    for file in ["node.json", "ticket-keys.json"] {
-        std::fs::copy(state.path().join(file), copy.path().join(file)).unwrap();
+async fn h16_nodes_that_share_only_a_key_file_resume_with_neither_hops_nor_early_data() {
+    let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("keys.json");
+    TicketKeyFile::at(&file).create().unwrap();
+    for visit in 0..3 {
+        world.serve(world.server().ticket_keys(TicketKeys::from_fleet_file(&file).unwrap()));
+        let handshake = world.visit().await.handshake;
+        assert_eq!(handshake.kind == HandshakeKind::Resumed, visit > 0);
+        assert_eq!(
+            (handshake.hqrt, handshake.early_data, handshake.hello_retry_request),
+            (Some(Mode::Kem), EarlyData::NotOffered, false)
+        );
     }
-    let others = [
-        world.server().ticket_keys(keys()),
-        world.server().state_dir(state.path()),
-        world.server().state_dir(copy.path()),
-    ];
-    for other in others {
-        let endpoint =
-            Endpoint::server_on(original.clone(), world.network.server_socket()).unwrap();
-        tokio::spawn(http3::serve(endpoint, world.application(axum::Router::new())).into_future());
-        world.visit().await;
-        world.serve(other);
-        sleep(Duration::from_secs(30)).await;
-        world.forget();
-        assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Resumed);
-        assert_eq!(world.verdicts(), [Some(EarlyDataReason::OtherStore)]);
-    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn h16_a_store_that_takes_no_secret_gives_tickets_with_neither_hops_nor_early_data() {
+    let world = World::new();
+    world.serve(world.server().replay_store(Arc::new(MemoryReplayStore::new(0))));
+    world.get_tickets().await;
+    let handshake = world.visit().await.handshake;
+    assert_eq!((handshake.kind, handshake.hqrt), (HandshakeKind::Resumed, Some(Mode::Kem)));
+    assert_eq!(world.verdicts(), [Some(EarlyDataReason::TicketWithoutEarlyData)]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -209,55 +250,77 @@ async fn h16_a_store_across_a_network_delays_only_its_own_handshake() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn h16_a_store_that_is_too_slow_or_full_costs_only_the_early_data() {
-    let world = World::new();
-    let stores: [(Arc<dyn ReplayStore>, _); 2] = [
-        (Faulty::new(3_600_000, false), EarlyDataReason::StoreUnavailable),
-        (Arc::new(MemoryReplayStore::new(0)), EarlyDataReason::StoreFull),
-    ];
-    for (store, reason) in stores {
-        world.serve(world.server().replay_store(store));
+async fn h16_a_slow_store_or_an_evicted_or_lost_secret_costs_a_post_quantum_full_handshake() {
+    use EarlyDataReason::{OtherStore, StoreFull, StoreUnavailable};
+    for reason in [StoreUnavailable, StoreFull, OtherStore] {
+        let (world, keys) = (World::new(), TicketKeys::in_memory());
+        let server =
+            || world.server().ticket_keys(keys.clone()).limits(limits(|limits| limits.tickets = 2));
+        world.serve(match reason {
+            StoreUnavailable => server().replay_store(Faulty::new(3_600_000, false)),
+            _ => server(),
+        });
         world.get_tickets().await;
-        let visit = world.visit().await;
+        match reason {
+            StoreFull => drop(
+                world
+                    .visit_with(
+                        &world.client_with(|client| client.tickets(TicketCache::in_memory())),
+                        get_request("/"),
+                    )
+                    .await,
+            ),
+            OtherStore => drop(world.serve(server())),
+            _ => (),
+        }
+        world.forget();
+        let Visit { handshake, body, .. } = world.visit().await;
         assert_eq!(
-            (visit.handshake.kind, visit.handshake.early_data),
-            (HandshakeKind::Resumed, EarlyData::Refused)
+            (handshake.kind, handshake.hqrt, body),
+            (HandshakeKind::Full, Some(Mode::Kem), pattern(1000))
         );
         assert_eq!(world.verdicts(), [Some(reason)]);
         assert_eq!(world.runs.take(), ["GET /bytes/1000"]);
     }
 }
 
-/// Panics in `identity`, in `record`, or in the answer's first or second poll.
+/// Panics in `put`, in `take`, or in the answer's first or second poll.
 struct Panicking(MemoryReplayStore, u8);
 
 impl ReplayStore for Panicking {
-    fn identity(&self) -> Option<StoreIdentity> {
+    fn put(&self, secret: &TicketSecret, expires_at: SystemTime) -> Option<SecretId> {
         assert_ne!(self.1, 0);
-        self.0.identity()
+        self.0.put(secret, expires_at)
     }
 
-    fn record(&self, _: HelloId, _: SystemTime) -> Recording {
-        let place = self.1;
+    fn take(&self, id: SecretId) -> Taking {
+        let (place, verdict) = (self.1, self.0.take(id));
         assert_ne!(place, 1);
         Box::pin(async move {
             assert_ne!(place, 2);
             sleep(Duration::from_millis(1)).await;
             assert_ne!(place, 3);
-            Verdict::FirstUse
+            verdict.await
         })
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn h16_a_store_that_panics_costs_only_the_early_data() {
-    for place in 0..=4 {
+async fn h16_a_store_that_panics_fails_no_request() {
+    let unavailable = Some(EarlyDataReason::StoreUnavailable);
+    let verdicts = [
+        Some(EarlyDataReason::TicketWithoutEarlyData),
+        unavailable,
+        unavailable,
+        unavailable,
+        None,
+    ];
+    for (place, expected) in (0..).zip(verdicts) {
         let world = World::new();
         let store = Arc::new(Panicking(MemoryReplayStore::new(100), place));
         world.serve(world.server().replay_store(store));
         world.get_tickets().await;
-        assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Resumed);
-        let expected = (place < 4).then_some(EarlyDataReason::StoreUnavailable);
+        world.visit().await;
         assert_eq!(world.verdicts(), [expected], "{place}");
     }
 }

@@ -52,10 +52,10 @@ async fn any_one_lost_datagram_costs_at_most_two_more_round_trips() {
 
 #[tokio::test(start_paused = true)]
 async fn refused_early_data_costs_one_more_round_trip() {
-    let (world, keys) = (World::new(), TicketKeys::in_memory());
-    world.serve(world.server().ticket_keys(keys.clone()));
+    let world = World::new();
+    world.serve(world.same_server());
     world.get_tickets().await;
-    world.serve(world.server().ticket_keys(keys));
+    world.serve(world.same_server().early_data(false));
     let Visit { handshake, round_trips, .. } = world.visit().await;
     assert_eq!(
         (handshake.kind, handshake.early_data),
@@ -76,10 +76,10 @@ async fn a_server_that_has_lost_its_key_costs_two_more_round_trips() {
 #[tokio::test(start_paused = true)]
 async fn ten_kilobytes_of_refused_early_data_wait_for_no_probe_timeout() {
     for lose_one in [false, true] {
-        let (world, keys, logs) = (World::new(), TicketKeys::in_memory(), Qlogs::new());
-        echo(world.listen(world.server().ticket_keys(keys.clone())));
+        let (world, logs) = (World::new(), Qlogs::new());
+        echo(world.listen(world.same_server()));
         leave(world.connect(world.client_config()).await.unwrap()).await;
-        let seen = echo(world.listen(world.server().ticket_keys(keys).logs(logs.logs())));
+        let seen = echo(world.listen(world.same_server().early_data(false).logs(logs.logs())));
         // The control: a lost first datagram does show as a timeout.
         world.lose(Direction::ToServer, lose_one.then_some(0));
 

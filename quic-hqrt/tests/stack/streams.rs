@@ -197,9 +197,8 @@ async fn an_early_datagram_is_typed_as_such_and_survives_retry() {
 #[tokio::test(start_paused = true)]
 async fn a_caller_learns_which_early_datagrams_were_refused() {
     let world = World::new();
-    let seen = echo(
-        world.listen(world.server().replay_store(std::sync::Arc::new(MemoryReplayStore::new(0)))),
-    );
+    let seen =
+        echo(world.listen(world.server().replay_store(crate::replay::Faulty::new(500, false))));
     leave(world.connect(world.client_config()).await.unwrap()).await;
     let connection =
         world.connect(world.client_config()).early().await.unwrap().assume_replay_safe();
@@ -212,11 +211,11 @@ async fn a_caller_learns_which_early_datagrams_were_refused() {
 
 #[tokio::test(start_paused = true)]
 async fn if_the_alpn_changed_early_streams_fail_and_nothing_is_sent_again() {
-    let (world, keys) = (World::new(), TicketKeys::in_memory());
+    let world = World::new();
     let client = || world.client_config().alpn(["old", "new"]);
-    echo(world.listen(world.server().ticket_keys(keys.clone()).alpn(["old"])));
+    echo(world.listen(world.same_server().alpn(["old"])));
     leave(world.connect(client()).await.unwrap()).await;
-    let seen = echo(world.listen(world.server().ticket_keys(keys).alpn(["new"])));
+    let seen = echo(world.listen(world.same_server().alpn(["new"])));
 
     let connection = world.connect(client()).early().await.unwrap().assume_replay_safe();
     assert!(matches!(

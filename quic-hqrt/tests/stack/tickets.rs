@@ -98,6 +98,7 @@ async fn keys_that_could_not_be_written_are_written_once_they_can_be() {
     fs::remove_dir(&obstacle).unwrap();
     sleep(Duration::from_secs(61)).await;
     first_run.abort();
+    sleep(RTT).await;
     world.serve(world.server().state_dir(state.path()));
     assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Resumed);
     assert!(TicketKeys::in_file(state.path().join("mistyped/keys.json")).is_err());

@@ -78,6 +78,7 @@ async fn a_server_refuses_a_ticket_of_the_other_version() {
                 tickets: TicketCache::in_file(&file),
                 hellos: Journal::default(),
                 runs: Journal::default(),
+                server_state: (TicketKeys::in_memory(), MemoryReplayStore::new(0).into()),
             };
             let identity = world.certificates.identity().unwrap();
             let hosts = names.iter().map(|name| Host::new([*name], identity.clone()));

@@ -9,7 +9,7 @@ use toml::Value;
 const LONGEST: Duration = Duration::from_secs(86_400);
 
 const NAMES: &str = "connections, handshakes, memory, descriptors, streams, header_size, body_size, \
-    udp_payload, min_rate, origin_requests, file_cache, idle_timeout, unused_timeout, handshake_timeout, head_timeout, \
+    udp_payload, min_rate, tickets, origin_requests, file_cache, idle_timeout, unused_timeout, handshake_timeout, head_timeout, \
     body_timeout, write_timeout, origin_connect_timeout, origin_timeout, replay_store_timeout, \
     drain_timeout";
 
@@ -51,6 +51,7 @@ impl ServerLimits {
             "memory" => transport.memory = Some(number(name, value, 1 << 20, 1 << 50)?),
             "descriptors" => transport.descriptors = Some(number(name, value, 1, 1 << 32)?),
             "min_rate" => transport.min_rate = number(name, value, 0, 1 << 30)?,
+            "tickets" => transport.tickets = number(name, value, 1, 1 << 28)?,
             "streams" => transport.bidirectional_streams = number(name, value, 1, 1 << 20)?,
             "header_size" => transport.header_section = number(name, value, 256, 512 << 10)?,
             "udp_payload" => transport.udp_payload = number(name, value, 1200, 9200)?,
