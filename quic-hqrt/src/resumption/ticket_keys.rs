@@ -88,12 +88,13 @@ impl TicketKeys {
     }
 
     /// Reads the file now, if there is one. A fleet's file replaces the keys in use, and a server's
-    /// own is merged with them. After an error, no key has been lost.
+    /// own is merged with them. Only a fleet's file can fail this, and no key is lost if it does.
     pub fn reload(&self) -> Result<(), SetupError> {
         match &self.0 {
-            Keys::Own(keys) => keys.merge_with_file(),
-            Keys::Fleet(keys) => keys.reload(),
+            Keys::Own(keys) => keys.rotate(&mut lock(&keys.ring), clock::posix_seconds()),
+            Keys::Fleet(keys) => keys.reload()?,
         }
+        Ok(())
     }
 
     /// Makes and erases keys as they fall due. An idle server calls this from a timer.

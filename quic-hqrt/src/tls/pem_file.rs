@@ -35,11 +35,13 @@ impl Block {
     fn parse(text: &str) -> Option<Self> {
         let (label, rest) = text.strip_prefix(' ')?.split_once("-----")?;
         let (body, _) = rest.split_once(&format!("-----END {label}-----"))?;
-        let mut base64 = Zeroizing::new(Vec::with_capacity(body.len()));
-        // Lines with a colon are headers (RFC 1421 §4.6).
-        for line in body.split(['\r', '\n']).filter(|line| !line.contains(':')) {
-            base64.extend(line.bytes().filter(|byte| !byte.is_ascii_whitespace()));
-        }
+        // The data follows the last header (RFC 1421 §4.6), if there is any.
+        let data = match body.rsplit_once(':') {
+            Some((_, rest)) => rest.split_once(['\r', '\n'])?.1,
+            None => body,
+        };
+        let mut base64 = Zeroizing::new(data.as_bytes().to_vec());
+        base64.retain(|byte| *byte > b' ');
         let mut der = Zeroizing::new(Vec::with_capacity(base64.len() + 3));
         BASE64_STANDARD.decode_vec(&*base64, &mut der).ok()?;
         let encrypted = label.starts_with("ENCRYPTED") || body.contains("DEK-Info:");
@@ -70,8 +72,8 @@ impl PemFile {
         // PowerShell's redirection writes.
         let mut text = self.contents.clone();
         text.retain(|byte| byte.is_ascii() && *byte != 0);
-        let is_pem = text.windows(BEGIN.len()).any(|window| window == BEGIN.as_bytes());
-        if !is_pem && self.contents.first() == Some(&DER_SEQUENCE) {
+        let text = str::from_utf8(&text).unwrap_or_default();
+        if !text.contains(BEGIN) && self.contents.first() == Some(&DER_SEQUENCE) {
             return Ok(vec![Block {
                 label: String::new(),
                 encrypted: false,
@@ -79,8 +81,6 @@ impl PemFile {
             }]);
         }
 
-        // Only ASCII is left.
-        let text = str::from_utf8(&text).unwrap_or_default();
         let blocks = text.split(BEGIN).skip(1).map(Block::parse).collect::<Option<_>>();
         blocks.ok_or_else(|| self.error("has a PEM block that is cut off or damaged"))
     }

@@ -98,12 +98,14 @@ fn pem_loads_as_people_save_it() {
 #[test]
 fn a_file_that_cannot_serve_gets_an_error_that_names_the_cause() {
     let ((chain, key), (_, other_key)) = (pem_files(), pem_files());
+    let with_headers = "-\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n";
     let cases = [
         (&chain[..], &other_key[..], "the private key does not match the certificate"),
         (&key, &key, "the certificate holds no certificate"),
         (&chain, &chain, "the private key holds no private key"),
         (&chain[..chain.len() - 40], &key, "the certificate has a PEM block that is cut off"),
         (&chain, &key.replace("PRIVATE", "ENCRYPTED PRIVATE"), "the private key is encrypted"),
+        (&chain, &key.replacen("-\n", with_headers, 1), "the private key is encrypted"),
         ("", &key, "the certificate holds no certificate"),
     ];
     for (chain, key, start) in cases {

@@ -127,6 +127,7 @@ async fn h13_a_server_that_has_none_of_a_compact_hellos_groups_gets_a_second_hel
 fn a_damaged_or_newer_key_file_is_named_and_left_alone() {
     let state = tempfile::tempdir().unwrap();
     let path = state.path().join("keys.json");
+    let running = TicketKeys::in_file(&path).unwrap();
     for (contents, problem) in [
         (r#"{"version":1,"keys":[{"na"#, "is damaged at line 1"),
         (r#"{"version":2}"#, "has format version 2"),
@@ -134,6 +135,7 @@ fn a_damaged_or_newer_key_file_is_named_and_left_alone() {
         fs::write(&path, contents).unwrap();
         let message = TicketKeys::in_file(&path).unwrap_err().to_string();
         assert!(message.contains("keys.json") && message.contains(problem), "{message}");
+        running.reload().expect("it must not stand in the way of a new certificate");
         assert_eq!(fs::read_to_string(&path).unwrap(), contents);
     }
 }
