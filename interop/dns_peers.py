@@ -61,10 +61,10 @@ key:
 acl:
   - id: signed
     key: tests
-    action: transfer
+    action: [transfer, update, notify]
   - id: local
     address: 127.0.0.1
-    action: transfer
+    action: [transfer, update]
 zone:
   - domain: example.test
     storage: {folder}
@@ -263,6 +263,14 @@ class Doq:
                     self.resets[event.stream_id] = event.error_code
                 elif isinstance(event, ConnectionTerminated):
                     self.error_code = event.error_code
+
+    def sizes_of_stream_packets(self) -> list[int]:
+        return [
+            event["data"]["raw"]["length"]
+            for event in self.quic._trace.to_dict()["traces"][0]["events"]
+            if event["name"].endswith(":packet_received")
+            and any(frame["frame_type"] == "stream" for frame in event["data"]["frames"])
+        ]
 
     def end(self) -> int | None:
         self.until(lambda: self.error_code is not None)

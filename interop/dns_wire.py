@@ -1,11 +1,13 @@
 """Just enough of the DNS wire format to write any message, well formed or not."""
 
+import hmac
 import struct
+import time
 from collections.abc import Sequence
 
-A, SOA, TXT, OPT, TKEY, TSIG, IXFR, AXFR = 1, 6, 16, 41, 249, 250, 251, 252
+A, SOA, TXT, SIG, OPT, TKEY, TSIG, IXFR, AXFR = 1, 6, 16, 24, 41, 249, 250, 251, 252
 QUERY, NOTIFY, UPDATE = 0, 4, 5
-NOERROR, FORMERR, SERVFAIL, NXDOMAIN, REFUSED = 0, 1, 2, 3, 5
+NOERROR, FORMERR, SERVFAIL, NXDOMAIN, NOTIMP, REFUSED, NOTAUTH = 0, 1, 2, 3, 4, 5, 9
 KEEPALIVE, PADDING = 11, 12
 RESPONSE, TRUNCATED = 0x8000, 0x200
 
@@ -35,6 +37,23 @@ def query(
 ) -> bytes:
     header = struct.pack("!6H", ident, opcode << 11, 1, 0, 0, len(extra))
     return header + name(owner) + struct.pack("!HH", kind, 1) + b"".join(extra)
+
+
+def update(owner: str, *extra: bytes) -> bytes:
+    """Adds an address for `owner` to example.test."""
+    header = struct.pack("!6H", 0, UPDATE << 11, 1, 0, 1, len(extra))
+    zone = name("example.test") + struct.pack("!HH", SOA, 1)
+    return header + zone + record(name(owner), A, bytes([192, 0, 2, 66])) + b"".join(extra)
+
+
+def signed(message: bytes, key: str, secret: bytes) -> bytes:
+    """With a TSIG record (RFC 8945)."""
+    common = name("hmac-sha256") + int(time.time()).to_bytes(6, "big") + struct.pack("!H", 300)
+    covered = message + name(key) + struct.pack("!HI", 255, 0) + common + bytes(4)
+    mac = hmac.digest(secret, covered, "sha256")
+    data = common + struct.pack("!H", len(mac)) + mac + message[:2] + bytes(4)
+    tsig = record(name(key), TSIG, data, ttl=0, klass=255)
+    return message[:11] + bytes([message[11] + 1]) + message[12:] + tsig
 
 
 def question(message: bytes) -> bytes:

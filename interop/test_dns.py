@@ -25,6 +25,8 @@ PROTOCOL_ERROR, REQUEST_CANCELLED = 2, 3
 WWW = "www.example.test"
 SIGNATURE = wire.record(wire.name("key"), wire.TSIG, bytes(40), ttl=0, klass=255)
 UPDATE = wire.query("example.test", wire.SOA, opcode=wire.UPDATE)
+NOTIFY = wire.query("example.test", wire.SOA, opcode=wire.NOTIFY)
+SIG0 = wire.record(b"\0", wire.SIG, b"\0\0\x0d" + bytes(15) + wire.name("key") + bytes(64), 0, 255)
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +138,8 @@ def test_kdig_gets_what_the_upstream_has(knot, kdig, forward, flag, protocol):
 def test_answers_pass_byte_for_byte(knot, forward, connect, any_http, owner):
     server, edns = forward(knot.port), wire.opt(dnssec=True)
     query, numbered = (wire.query(owner, wire.TXT, edns, ident=ident) for ident in (0, 4660))
-    assert connect(Doq, server).ask(query) == knot.ask(query)
+    padded, plain = connect(Doq, server).ask(query), knot.ask(query)
+    assert (len(padded) % 468, padded[: len(plain) - 2]) == (0, plain[:-2])
     for kind in dot, dot_without_alpn:
         assert ask(connect(kind, server), numbered) == knot.ask(numbered)
     http = connect(any_http, server)
@@ -144,12 +147,98 @@ def test_answers_pass_byte_for_byte(knot, forward, connect, any_http, owner):
     assert http.request("/dns-query", DNS_MESSAGE, "POST", numbered).body == knot.ask(numbered)
 
 
-def test_padding_changes_only_the_opt_record(knot, forward, connect):
+@pytest.mark.parametrize("options", [[], [(wire.PADDING, bytes(9))]], ids=["unasked", "asked"])
+def test_padding_changes_only_the_opt_record(knot, forward, connect, options):
     plain = knot.ask(wire.query(WWW, wire.A, wire.opt(dnssec=True)))
-    query = wire.query(WWW, wire.A, wire.opt((wire.PADDING, bytes(9)), dnssec=True))
+    query = wire.query(WWW, wire.A, wire.opt(*options, dnssec=True))
     padded = connect(Doq, forward(knot.port)).ask(query)
     assert len(padded) == 468
     assert padded.startswith(plain[:-2])
+
+
+@pytest.mark.parametrize("is_signed", [False, True], ids=["no-edns", "tsig"])
+def test_an_answer_that_must_not_change_is_padded_by_quic(knot, forward, connect, is_signed):
+    client, lengths = connect(Doq, forward(knot.port)), set()
+    client.until(lambda: client.tickets)
+    for owner in WWW, "none.example.test", "text.example.test":
+        query = wire.query(owner, wire.TXT)
+        lengths.add(len(client.ask(wire.signed(query, "tests", bytes(32)) if is_signed else query)))
+    assert len(lengths) == 3
+    assert max(lengths) < 400
+    sizes = client.sizes_of_stream_packets()
+    # A packet number has one byte or two.
+    assert (min(sizes) > 468, max(sizes) - min(sizes) <= 1) == (True, True)
+
+
+def has_address(knot, owner):
+    return wire.status(knot.ask(wire.query(owner))) == wire.NOERROR
+
+
+@pytest.mark.parametrize("extra", [[], [SIG0]], ids=["unsigned", "sig0"])
+def test_an_update_that_the_upstream_would_take_from_our_address_is_refused(
+    knot, forward, connect, extra
+):
+    owner = f"stranger{len(extra)}.example.test"
+    update, server = wire.update(owner, *extra), forward(knot.port)
+    answers = [connect(Doq, server).ask(update), ask(connect(dot, server), update)]
+    answers += [connect(Http2, server).request(url(update)).body]
+    assert not has_address(knot, owner)
+    assert [wire.status(answer) for answer in answers] == [wire.REFUSED] * 3
+    assert "need a TSIG" in server.logged(1)[0]["error"]
+
+    permissive = forward(knot.port, "--allow-unsigned", "update")
+    assert wire.status(connect(Doq, permissive).ask(update)) == wire.NOERROR
+    assert has_address(knot, owner)
+
+
+def test_only_a_true_tsig_changes_a_zone(knot, forward, connect):
+    client, owner = connect(Doq, forward(knot.port)), "signed.example.test"
+    update = wire.update(owner)
+    true = wire.signed(update, "tests", bytes(32))
+    tsig = true[len(update) :]
+    for forged in [
+        wire.signed(update, "tests", b"guessed"),
+        wire.signed(update, "unknown", bytes(32)),
+        wire.update(owner, SIGNATURE),
+        wire.update(owner, b"\0" + tsig[7:]),
+        wire.update(owner, wire.record(wire.name("tests"), wire.TSIG, b"", 0, 255)),
+        wire.update(owner, wire.record(b"\0", wire.TSIG, bytes(17), 0, 255)),
+        wire.update(owner, tsig, wire.opt()),
+        wire.update(owner, tsig, SIG0),
+        wire.update(owner, SIG0, tsig),
+    ]:
+        assert wire.status(client.ask(forged)) != wire.NOERROR
+        assert not has_address(knot, owner)
+    assert wire.status(client.ask(true)) == wire.NOERROR
+    assert has_address(knot, owner)
+
+
+@pytest.mark.parametrize("message", [UPDATE, NOTIFY], ids=["update", "notify"])
+def test_tsig_counts_only_if_the_upstream_checks_it(resolver, forward, connect, message):
+    client, signed = connect(Doq, forward(resolver.port)), wire.signed(message, "any", b"")
+    assert wire.status(client.ask(signed)) == wire.REFUSED
+    assert {asked.message[2] >> 3 for asked in resolver.asked} == {wire.QUERY}
+
+    resolver.asked.clear()
+    resolver.script = lambda asked: asked.reply(wire.answer(asked.message, [], wire.NOTAUTH))
+    assert [wire.status(client.ask(signed)) for _ in range(2)] == [wire.NOTAUTH] * 2
+    assert [asked.message == signed for asked in resolver.asked] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("flags", "statuses"),
+    [
+        ([], [wire.REFUSED, wire.REFUSED, wire.NOTIMP]),
+        (["--allow-unsigned", "notify"], [wire.REFUSED, wire.NOERROR, wire.NOTIMP]),
+        (["--allow-unsigned", "update"], [wire.NOERROR, wire.REFUSED, wire.NOERROR]),
+    ],
+    ids=["default", "notify", "update"],
+)
+def test_each_opcode_needs_its_own_permission(resolver, forward, connect, flags, statuses):
+    client = connect(Doq, forward(resolver.port, *flags))
+    messages = [UPDATE, NOTIFY, wire.query(opcode=9)]
+    assert [wire.status(client.ask(message)) for message in messages] == statuses
+    assert len(resolver.distinct()) == statuses.count(wire.NOERROR)
 
 
 @pytest.mark.parametrize("flag", ["+quic", "+tls"])
@@ -167,7 +256,7 @@ def test_a_transfer_that_the_upstream_would_give_our_address_is_refused(knot, fo
     for query in transfer, wire.query("example.test", wire.IXFR, wire.opt()):
         answer = client.ask(query)
         assert wire.status(answer) == wire.REFUSED
-        assert answer.endswith(b"zone transfers are not forwarded")
+        assert b"zone transfers are not forwarded" in answer
 
 
 @pytest.mark.parametrize(
@@ -317,7 +406,7 @@ def test_a_flight_that_is_new_to_the_server_does_reach_the_upstream(resolver, fo
     ids=["update", "tkey", "tsig"],
 )
 def test_only_what_is_safe_to_replay_goes_on_early(resolver, forward, connect, alpn, held):
-    server = forward(resolver.port)
+    server = forward(resolver.port, "--allow-unsigned", "update,notify")
     first = connect(Doq, server, None, alpn)
     first.until(lambda: first.tickets)
     client = connect(Doq, server, first.tickets[0], alpn)
@@ -337,7 +426,7 @@ def test_only_what_is_safe_to_replay_goes_on_early(resolver, forward, connect, a
         return stream
 
     waiting = send(held)
-    controls = {send(wire.query()), send(wire.query("example.test", wire.SOA, opcode=wire.NOTIFY))}
+    controls = {send(wire.query()), send(NOTIFY)}
     client.quic.flush()
     client.until(lambda: controls <= client.ended, is_silent=True)
     assert [asked.transport for asked in resolver.distinct()] == ["udp", "udp"]
@@ -424,6 +513,38 @@ def test_queries_beyond_the_limit_fail_until_there_is_room(resolver, forward, co
     client.until(lambda: streams[0] in client.resets)
     resolver.script = lambda asked: b"next" in asked.message and asked.answer()
     client.until(lambda: wire.status(client.ask(wire.query("next.test"))) == wire.NOERROR)
+
+
+def dot_from_elsewhere(port, ca):
+    try:
+        tcp = socket.create_connection(("127.0.0.1", port), PATIENCE, ("127.0.0.2", 0))
+    except OSError as error:
+        pytest.skip(f"needs a second loopback address: {error}")
+    return ssl.create_default_context(cafile=ca).wrap_socket(tcp, server_hostname="localhost")
+
+
+@pytest.mark.parametrize(
+    ("extra", "flags"), [([], ["--max-queries", "64"]), ([SIGNATURE], [])], ids=["queries", "tcp"]
+)
+def test_one_address_cannot_take_all_of_the_upstream(resolver, forward, connect, extra, flags):
+    resolver.script = lambda asked: b"other" in asked.message and asked.answer()
+    server = forward(resolver.port, "--upstream-timeout", "600", *flags)
+    connect(dot, server).sendall(wire.frame(wire.query(WWW, wire.A, *extra)) * 64)
+    eventually(lambda: len(resolver.distinct()) == 64)
+    other = connect(dot_from_elsewhere, server)
+    other.settimeout(PATIENCE / 4)
+    assert wire.status(ask(other, wire.query("other.test", wire.A, *extra))) == wire.NOERROR
+
+
+def test_queries_wait_their_turn_for_tcp(resolver, forward, connect):
+    resolver.hold()
+    client = connect(dot, forward(resolver.port, "--upstream-timeout", "600"))
+    client.sendall(wire.frame(wire.query(WWW, wire.A, SIGNATURE)) * 100)
+    eventually(lambda: len(resolver.asked) == 64)
+    held, resolver.script = resolver.asked[:], lambda asked: asked.answer()
+    for asked in held:
+        asked.answer()
+    assert {wire.status(read_frame(client)) for _ in range(100)} == {wire.NOERROR}
 
 
 # Clients that are wrong, slow or many.

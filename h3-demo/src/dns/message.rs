@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, ensure};
 use hickory_proto::op::{self, Header, MessageType, Metadata, OpCode, Query, ResponseCode};
-use hickory_proto::rr::RecordType;
+use hickory_proto::rr::{Name, RecordType};
 use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
 
 pub(super) const MAX_MESSAGE: usize = u16::MAX as usize;
@@ -25,6 +25,9 @@ pub(super) const RESPONSE_BLOCK: usize = 468;
 pub(super) const DNSSEC_OK: u32 = 0x8000;
 
 const TKEY: RecordType = RecordType::Unknown(249);
+
+/// The class of a TSIG record.
+const ANY: u16 = 255;
 
 #[derive(Clone)]
 pub(super) struct Message {
@@ -100,6 +103,19 @@ impl Message {
         Self::parse(&message.to_vec()?)
     }
 
+    /// A query for `zone`'s SOA, with the TSIG record of a key that nobody has (RFC 8945 §4.2).
+    pub(super) fn with_unknown_key(zone: Name) -> anyhow::Result<Self> {
+        let header = Metadata::new(0, MessageType::Query, OpCode::Query);
+        let mut query = Self::compose(header, Some(Query::query(zone, RecordType::SOA)), None)?;
+        // The algorithm; time and fudge; the MAC; the original ID, the error and no other data.
+        let data = [&b"\x0bhmac-sha256\0"[..], &[0; 8], &[0, 32], &[0; 32], &[0; 6]].concat();
+        let fields = [RecordType::TSIG.into(), ANY, 0, 0, data.len() as u16].map(u16::to_be_bytes);
+        // ARCOUNT.
+        query.put(10, 1);
+        let key = b"\x0ahqrt-probe\x07invalid\0";
+        Self::parse(&[query.bytes(), key, fields.as_flattened(), &data].concat())
+    }
+
     /// Our own answer to this query, with an extended error (RFC 8914) if the client has EDNS.
     pub(super) fn failure(&self, code: ResponseCode, why: (u16, &str)) -> anyhow::Result<Self> {
         let mut header = Metadata::response_from_request(&self.header);
@@ -133,6 +149,20 @@ impl Message {
     pub(super) fn is_signed(&self) -> bool {
         self.section(Section::Additional)
             .any(|record| matches!(record.kind, RecordType::TSIG | RecordType::SIG))
+    }
+
+    /// Whether it has one TSIG record, in the only place where a server must look (RFC 8945 §5.2).
+    pub(super) fn has_tsig(&self) -> bool {
+        let is_signature = |record: &Record| match record.kind {
+            RecordType::SIG => record.section == Section::Additional,
+            kind => kind == RecordType::TSIG,
+        };
+        self.records.split_last().is_some_and(|(last, others)| {
+            (last.section, last.kind) == (Section::Additional, RecordType::TSIG)
+                && (last.class, last.ttl) == (ANY, 0)
+                && !last.data.is_empty()
+                && !others.iter().any(is_signature)
+        })
     }
 
     pub(super) fn is_transfer(&self) -> bool {

@@ -78,6 +78,11 @@ impl Connection {
         self.lock().quic.is_established()
     }
 
+    /// The ticket's while a client sends early data.
+    pub(crate) fn alpn(&self) -> Vec<u8> {
+        self.lock().quic.as_mut().selected_alpn_protocol().unwrap_or_default().to_vec()
+    }
+
     /// Whether all of a client's stream left in 0-RTT packets.
     pub(crate) fn was_sent_early(&self, stream: u64) -> bool {
         self.lock().streams.sent_early.contains(&stream)
@@ -218,6 +223,12 @@ impl Connection {
         let mut state = self.lock();
         state.quic.update_keys();
         state.inbox.wake_driver();
+    }
+
+    /// From now on, pads each packet with stream data to a multiple of `block` bytes, or as far as
+    /// there is room, so that its size says less about the data. Zero turns that off.
+    pub fn pad_stream_packets(&self, block: usize) {
+        self.lock().quic.pad_stream_packets(block);
     }
 
     /// Ends the connection now. Data that is not yet delivered is lost.

@@ -2,7 +2,10 @@
 //!
 //! Zeros after the last packet do as well, but to a peer or an analyser with an empty connection ID
 //! they are a 1-RTT packet that fails to decrypt.
+//!
+//! Packets with stream data can be padded too, against traffic analysis.
 
+use crate::frame::Frame;
 use crate::packet::{Epoch, Type};
 use crate::{BufFactory, Connection};
 
@@ -13,12 +16,26 @@ pub(crate) struct Padding {
     pub(crate) is_due: bool,
     /// What it lacks, before the packet being written.
     pub(crate) shortfall: usize,
+    stream_block: usize,
+}
+
+impl Padding {
+    /// What takes a payload of `len` bytes to a whole block, if it has stream data.
+    pub(crate) fn to_block(&self, frames: &[Frame], len: usize) -> usize {
+        let has_data = || frames.iter().any(|frame| matches!(frame, Frame::StreamHeader { .. }));
+        len.checked_next_multiple_of(self.stream_block).filter(|_| has_data()).unwrap_or(len) - len
+    }
 }
 
 impl<F: BufFactory> Connection<F> {
     /// Pads inside a datagram's last packet, and leaves a server's bare acknowledgements short.
     pub fn pad_with_frames(&mut self) {
         self.padding.uses_frames = true;
+    }
+
+    /// Pads the payload of each packet with stream data to a multiple of `block`, if that is not 0.
+    pub fn pad_stream_packets(&mut self, block: usize) {
+        self.padding.stream_block = block;
     }
 
     /// Whether no packet of a later space can follow one of this type.

@@ -56,8 +56,10 @@ async fn answer(
             _ => "HTTP/1.1",
         },
         address: context.remote_address,
+        account: context.account.clone(),
         handshake: context.handshake.clone(),
         is_early: context.is_early,
+        is_always_padded: false,
     };
     let was_forwarded_early = request.headers().contains_key(EARLY_DATA);
     let request = Request::parse(&message_in(request).await?)

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::forwarder::{Client, Forwarder, Request};
 use super::{MAX_PIPELINED, WRITE_TIMEOUT};
 use crate::dns::framing::{self, MAX_FRAME, READ_TIMEOUT};
-use crate::dns::message::TCP_KEEPALIVE;
+use crate::dns::message::{RESPONSE_BLOCK, TCP_KEEPALIVE};
 use crate::dns::{DOQ_NO_ERROR, DOQ_PROTOCOL_ERROR, DOQ_REQUEST_CANCELLED};
 
 /// The least time that a client gets to acknowledge its last answers.
@@ -80,11 +80,18 @@ impl Peer {
         let client = Client {
             protocol: "DoQ",
             address: connection.remote_address(),
+            account: connection.account(),
             handshake: handshake.clone(),
             is_early: !connection.is_established(),
+            // RFC 9250 §5.4.
+            is_always_padded: true,
         };
         let confirmed = async { connection.established().await.map(drop) };
         let answer = forwarder.answer(&request, client, confirmed).await.ok()?;
+        // It is signed or has no EDNS, so the padding has to go around it.
+        if !answer.bytes().len().is_multiple_of(RESPONSE_BLOCK) {
+            connection.pad_stream_packets(RESPONSE_BLOCK);
+        }
         timeout(WRITE_TIMEOUT, send.write_chunk(framing::frame(&answer))).await.ok()?.ok()?;
         send.finish().ok()
     }

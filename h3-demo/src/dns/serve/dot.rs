@@ -36,8 +36,10 @@ async fn answer_all(forwarder: &Arc<Forwarder>, stream: &mut TlsStream) -> anyho
     let client = Client {
         protocol: "DoT",
         address: stream.remote_address(),
+        account: stream.account(),
         handshake: stream.handshake().clone(),
         is_early: false,
+        is_always_padded: false,
     };
     let (reader, mut writer) = tokio::io::split(stream);
     // As a stream, it keeps a half-read message while an answer is written.

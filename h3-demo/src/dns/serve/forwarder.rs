@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use hickory_proto::op::{Header, MessageType, Metadata, ResponseCode};
 use hickory_proto::serialize::binary::BinDecodable;
+use quic_hqrt::budget::Account;
 use quic_hqrt::{ConnectionError, Handshake};
 use tokio::sync::watch;
 
+use super::gate::Gate;
 use super::log::Entry;
 use super::upstream::{Failure, Upstream};
 use crate::access_log::AccessLog;
@@ -17,12 +19,14 @@ use crate::dns::message::{Message, PADDING, RESPONSE_BLOCK};
 
 /// RFC 8914 §4.
 const OTHER_ERROR: u16 = 0;
+const PROHIBITED: u16 = 18;
 const NOT_SUPPORTED: u16 = 21;
 const NO_REACHABLE_AUTHORITY: u16 = 22;
 const NETWORK_ERROR: u16 = 23;
 
 pub(super) struct Forwarder {
     upstream: Upstream,
+    gate: Gate,
     log: AccessLog,
     pub(super) idle_timeout: Duration,
     is_draining: watch::Sender<bool>,
@@ -33,9 +37,12 @@ pub(super) struct Forwarder {
 pub(super) struct Client {
     pub(super) protocol: &'static str,
     pub(super) address: SocketAddr,
+    pub(super) account: Account,
     pub(super) handshake: Arc<Handshake>,
     /// Whether the handshake is unfinished, so that the query may be a replay.
     pub(super) is_early: bool,
+    /// Whether its answers are padded even if it does not ask for that.
+    pub(super) is_always_padded: bool,
 }
 
 /// Something with a query's header. Anything less cannot be answered in DNS.
@@ -58,8 +65,13 @@ impl Request {
 }
 
 impl Forwarder {
-    pub(super) fn new(upstream: Upstream, log: AccessLog, idle_timeout: Duration) -> Self {
-        Self { upstream, log, idle_timeout, is_draining: watch::Sender::new(false) }
+    pub(super) fn new(
+        upstream: Upstream,
+        gate: Gate,
+        log: AccessLog,
+        idle_timeout: Duration,
+    ) -> Self {
+        Self { upstream, gate, log, idle_timeout, is_draining: watch::Sender::new(false) }
     }
 
     pub(super) fn begin_drain(&self) {
@@ -99,36 +111,42 @@ impl Forwarder {
     }
 
     async fn resolve(&self, query: &Message, entry: &mut Entry<'_>) -> anyhow::Result<Message> {
-        let mut answer = if query.is_transfer() {
-            // The upstream would take the client for us, and may trust our address with its zones.
-            let why = "zone transfers are not forwarded";
-            entry.error = Some(why.into());
-            query.failure(ResponseCode::Refused, (NOT_SUPPORTED, why))?
-        } else {
-            match self.upstream.ask(query).await {
-                Ok((answer, transport)) => {
-                    entry.upstream = Some(transport);
-                    answer
-                }
-                Err(failure) => {
-                    let (code, why) = match failure {
-                        Failure::Busy => (OTHER_ERROR, "too many queries wait for the upstream"),
-                        Failure::Silent => (NO_REACHABLE_AUTHORITY, "the upstream did not answer"),
-                        Failure::Broken(_) => (NETWORK_ERROR, "the upstream failed"),
-                    };
-                    // The details are for the operator.
-                    entry.error = Some(match failure {
-                        Failure::Broken(cause) => format!("{why}: {cause:#}"),
-                        _ => why.into(),
-                    });
-                    query.failure(ResponseCode::ServFail, (code, why))?
-                }
+        let account = &entry.client.account;
+        let asked = async {
+            self.gate.admit(query, &self.upstream, account).await?;
+            self.upstream.ask(query, account).await
+        };
+        let mut answer = match asked.await {
+            Ok((answer, transport)) => {
+                entry.upstream = Some(transport);
+                answer
+            }
+            Err(failure) => {
+                let (status, code, why) = explain(&failure);
+                // The details are for the operator.
+                entry.error = Some(match failure {
+                    Failure::Broken(cause) => format!("{why}: {cause:#}"),
+                    _ => why.into(),
+                });
+                query.failure(status, (code, why))?
             }
         };
         // RFC 7830 §4.
-        if query.has_option(PADDING) {
+        if query.has_option(PADDING) || entry.client.is_always_padded {
             answer.pad(RESPONSE_BLOCK);
         }
         Ok(answer)
+    }
+}
+
+/// The response code, and the extended error with its text.
+fn explain(failure: &Failure) -> (ResponseCode, u16, &'static str) {
+    use ResponseCode::{Refused, ServFail};
+    match *failure {
+        Failure::Unsupported(status, why) => (status, NOT_SUPPORTED, why),
+        Failure::Prohibited(why) => (Refused, PROHIBITED, why),
+        Failure::Busy => (ServFail, OTHER_ERROR, "too many queries wait for the upstream"),
+        Failure::Silent => (ServFail, NO_REACHABLE_AUTHORITY, "the upstream did not answer"),
+        Failure::Broken(_) => (ServFail, NETWORK_ERROR, "the upstream failed"),
     }
 }

@@ -4,6 +4,7 @@ mod doh;
 mod doq;
 mod dot;
 mod forwarder;
+mod gate;
 mod log;
 mod upstream;
 
@@ -17,6 +18,7 @@ use anyhow::Context;
 use quic_hqrt::{EarlyDataReason, Endpoint, Limits, ServerConfigBuilder, http3, tcp};
 
 use self::forwarder::Forwarder;
+use self::gate::{Gate, Unsigned};
 use self::upstream::Upstream;
 use super::DOH_PATH;
 use crate::access_log::AccessLog;
@@ -49,6 +51,9 @@ pub(super) struct Options {
     #[arg(long, value_name = "N", default_value_t = 2048)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     max_queries: u16,
+    /// Forward these without TSIG too; the resolver will take any client's for this server's own
+    #[arg(long, value_name = "OPCODES", value_delimiter = ',')]
+    allow_unsigned: Vec<Unsigned>,
     /// Close a connection that has had no query for this long
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = super::seconds)]
     idle_timeout: Duration,
@@ -77,7 +82,8 @@ async fn serve(options: &Options) -> anyhow::Result<AccessLog> {
     ));
 
     let upstream = Upstream::new(upstream, options.upstream_timeout, options.max_queries.into());
-    let forwarder = Arc::new(Forwarder::new(upstream, log.clone(), options.idle_timeout));
+    let gate = Gate::new(options.allow_unsigned.clone());
+    let forwarder = Arc::new(Forwarder::new(upstream, gate, log.clone(), options.idle_timeout));
     let serving = tokio::spawn(serve_until_drained(forwarder.clone(), endpoint, listener));
     let obey = async {
         let reload = || peer_flags::reload(&config, &log, || options.settings(&log));
@@ -97,7 +103,7 @@ async fn serve(options: &Options) -> anyhow::Result<AccessLog> {
 
 impl Options {
     fn settings(&self, log: &AccessLog) -> anyhow::Result<ServerConfigBuilder> {
-        let mut limits = Limits::for_public_server();
+        let mut limits = Limits::default();
         limits.connections = MAX_CONNECTIONS;
         limits.bidirectional_streams = MAX_PIPELINED as u64;
         // Room for the largest message.

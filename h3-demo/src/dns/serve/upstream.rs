@@ -1,14 +1,16 @@
 //! Asks the resolver, over UDP and TCP.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use hickory_proto::op::Header;
+use hickory_proto::op::{Header, ResponseCode};
 use hickory_proto::serialize::binary::BinDecodable;
+use quic_hqrt::budget::{Account, Claim, Quota};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, UdpSocket};
-use tokio::sync::Semaphore;
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::dns::framing;
@@ -18,7 +20,7 @@ use crate::dns::message::{Message, UDP_PAYLOAD};
 const FIRST_RETRY: Duration = Duration::from_millis(400);
 
 /// Resolvers take few TCP clients. More queries wait their turn, within their deadline.
-const MAX_TCP_CONNECTIONS: usize = 64;
+const MAX_TCP_CONNECTIONS: u64 = 64;
 
 /// More than we ask for. A datagram that fills it counts as truncated.
 const MAX_DATAGRAM: usize = 4097;
@@ -26,27 +28,42 @@ const MAX_DATAGRAM: usize = 4097;
 pub(super) struct Upstream {
     address: SocketAddr,
     deadline: Duration,
-    queries: Semaphore,
-    connections: Semaphore,
+    queries: Quota,
+    connections: Quota,
+    connection_ended: Notify,
 }
 
+/// A place among the TCP connections, which goes to the next in line when it is dropped.
+struct Turn<'a>(Claim, &'a Notify);
+
+/// Why a query has no answer from the upstream.
 pub(super) enum Failure {
+    Unsupported(ResponseCode, &'static str),
+    Prohibited(&'static str),
     Busy,
     Silent,
     Broken(anyhow::Error),
 }
 
 impl Upstream {
-    pub(super) fn new(address: SocketAddr, deadline: Duration, max_queries: usize) -> Self {
-        let (queries, connections) =
-            (Semaphore::new(max_queries), Semaphore::new(MAX_TCP_CONNECTIONS));
-        Self { address, deadline, queries, connections }
+    pub(super) fn new(address: SocketAddr, deadline: Duration, max_queries: u64) -> Self {
+        let (queries, connections) = (Quota::new(max_queries), Quota::new(MAX_TCP_CONNECTIONS));
+        Self { address, deadline, queries, connections, connection_ended: Notify::new() }
     }
 
     /// The answer, with the query's own ID, and the transport that brought it.
-    pub(super) async fn ask(&self, query: &Message) -> Result<(Message, &'static str), Failure> {
-        let _place = self.queries.try_acquire().map_err(|_| Failure::Busy)?;
-        let outcome = timeout(self.deadline, self.exchange(query.clone())).await;
+    pub(super) async fn ask(
+        &self,
+        query: &Message,
+        account: &Account,
+    ) -> Result<(Message, &'static str), Failure> {
+        let _place = account.claim(&self.queries).ok_or(Failure::Busy)?;
+        let _socket = account.descriptor().ok_or(Failure::Busy)?;
+        let _memory = account.memory(MAX_DATAGRAM + 2 * query.bytes().len());
+        let outcome = tokio::select! {
+            outcome = timeout(self.deadline, self.exchange(query.clone(), account)) => outcome,
+            () = account.shed() => return Err(Failure::Busy),
+        };
         let (mut answer, transport) =
             outcome.map_err(|_| Failure::Silent)?.map_err(Failure::Broken)?;
         answer.set_id(query.header.id);
@@ -54,7 +71,11 @@ impl Upstream {
         Ok((answer, transport))
     }
 
-    async fn exchange(&self, mut query: Message) -> anyhow::Result<(Message, &'static str)> {
+    async fn exchange(
+        &self,
+        mut query: Message,
+        account: &Account,
+    ) -> anyhow::Result<(Message, &'static str)> {
         // SIG(0) covers the ID. A signed query goes over TCP, where the ID guards nothing.
         if !query.is_signed() {
             let random = getrandom::u32().map_err(|error| anyhow!("no random ID: {error}"))?;
@@ -70,6 +91,7 @@ impl Upstream {
         {
             return Ok((answer, "udp"));
         }
+        let _turn = self.turn(account).await;
         Ok((self.over_tcp(&query).await.context("over TCP")?, "tcp"))
     }
 
@@ -98,13 +120,31 @@ impl Upstream {
         }
     }
 
+    async fn turn(&self, account: &Account) -> Turn<'_> {
+        loop {
+            // Being in line before asking, it cannot miss a connection's end.
+            let mut ended = pin!(self.connection_ended.notified());
+            ended.as_mut().enable();
+            if let Some(claim) = account.claim(&self.connections) {
+                return Turn(claim, &self.connection_ended);
+            }
+            ended.await;
+        }
+    }
+
     async fn over_tcp(&self, query: &Message) -> anyhow::Result<Message> {
-        let _place = self.connections.acquire().await?;
         let mut stream = TcpStream::connect(self.address).await?;
         stream.write_all(&framing::frame(query)).await?;
         let answer = framing::read(&mut stream).await?.context("it closed without an answer")?;
         ensure!(query.is_answered_by(&answer), "it answered another question");
         Message::parse(&answer).context("its answer is malformed")
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        drop(std::mem::take(&mut self.0));
+        self.1.notify_one();
     }
 }
 
