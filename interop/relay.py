@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 
 from aioquic_peer import Address, loopback_socket
 
@@ -16,6 +17,8 @@ class Relay:
     def __init__(self, port: int = 0, delay: float = 0.04) -> None:
         self.port = port
         self.is_open = True
+        # Gets each datagram from a client, and each for one. What it returns true for is lost.
+        self.loses: Callable[[bytes, bool], object] = lambda datagram, is_from_client: False
         # What each client sent before it had an answer.
         self.first_flights: dict[Address, list[bytes]] = {}
         self._delay = delay
@@ -52,6 +55,8 @@ class Relay:
             for udp in select.select([self._front, *clients], [], [], 0.001)[0]:
                 datagram, sender = udp.recvfrom(65535)
                 due = time.monotonic() + self._delay
+                if self.loses(datagram, udp is self._front):
+                    continue
                 if udp is not self._front:
                     self._queue.append((due, self._front, datagram, clients[udp]))
                     continue

@@ -2,16 +2,21 @@
 
 import base64
 import contextlib
+import itertools
 import json
+import resource
 import socket
 import subprocess
 import threading
+import time
 
 import pytest
 
 from aioquic_peer import loopback_socket, receive
-from program import HQRT, PATIENCE, Certificates, Server, hqrt
+from program import HQRT, PATIENCE, Certificates, Server, eventually, hqrt
 from relay import Relay, replay
+
+PLAIN = ["--alpn", "hqrt-dgram"]
 
 
 @pytest.fixture(params=["quic", "dtls"])
@@ -63,15 +68,23 @@ def send(flags):
 
 @pytest.fixture
 def service():
-    """Answers in capitals, unless the message is "quiet". Gives its address and what it got."""
-    got, stopping = [], threading.Event()
+    """Answers in capitals; "slow" late, "large" at length and "quiet" never.
+
+    Gives its address and what it got.
+    """
+    got, stopping, late = [], threading.Event(), []
 
     def run():
         while not stopping.is_set():
             if received := receive(udp):
-                got.append(received[0].decode())
-                if received[0] != b"quiet":
-                    udp.sendto(received[0].upper(), received[1])
+                message, sender = received
+                got.append(message.decode())
+                if message == b"slow":
+                    late.append((time.monotonic() + 2.5, sender))
+                elif message != b"quiet":
+                    udp.sendto(bytes(2000) if message == b"large" else message.upper(), sender)
+            if late and late[0][0] < time.monotonic():
+                udp.sendto(b"SLOW", late.pop(0)[1])
 
     with loopback_socket() as udp:
         thread = threading.Thread(target=run)
@@ -79,6 +92,17 @@ def service():
         yield f"127.0.0.1:{udp.getsockname()[1]}", got
         stopping.set()
         thread.join()
+
+
+def let_a_copy_win(relay, port, then=lambda: None):
+    """The next first flight reaches `port` from another address before it goes on."""
+
+    def copy(datagram, _):
+        relay.loses = lambda *_: False
+        replay([datagram], port)
+        then()
+
+    relay.loses = copy
 
 
 def test_a_return_visit_is_one_datagram_and_its_replay_is_not_forwarded(serve, send, service):
@@ -151,10 +175,144 @@ def test_binary_messages_cross_whole(serve, flags):
 def test_silence(serve, send, flags, service):
     server = serve("--forward", service[0])
     assert send(server.port, "quiet", "--no-reply")["reply"] is None
-    server.logged(1)
-    result = hqrt(*flags, "--retries", "1", "-m", "4", server.address, "quiet")
-    assert (result.returncode, "no reply came within 4s" in result.stderr) == (1, True)
-    assert service[1] == ["quiet"] * 3
+    result = hqrt(*flags, "-m", "2.5", server.address, "quiet")
+    assert result.returncode == 1
+    assert result.stderr.endswith("no reply came within 2.5s; the message was delivered\n")
+    assert service[1] == ["quiet"] * 2
+
+
+def test_a_slow_service_gets_the_message_once(serve, send, service):
+    report = send(serve("--forward", service[0]).port, "slow")
+    assert (report["reply"], report["sends"] > 1, service[1]) == ("SLOW", True, ["slow"])
+
+
+@pytest.mark.parametrize("more", [[], ["--no-reply"]], ids=["reply", "no-reply"])
+def test_a_message_whose_copy_wins_is_delivered_once(serve, send, service, more):
+    server = serve("--forward", service[0])
+    with Relay(server.port, delay=0) as relay:
+        send(relay.own_port, "first")
+        let_a_copy_win(relay, server.port)
+        report = send(relay.own_port, "pay", *more)
+    assert (report["early_data"], report["reply"]) == ("refused", None if more else "PAY")
+    send(server.port, "pay")
+    assert service[1] == ["first", "pay", "pay"], "one for each run"
+
+
+def test_a_message_that_may_have_reached_the_last_process_is_not_delivered_again(
+    serve, send, flags, service
+):
+    server = serve("--forward", service[0])
+
+    def restart():
+        eventually(lambda: "pay" in service[1])
+        server.stop()
+        serve("--forward", service[0], listen=server.address)
+
+    with Relay(server.port, delay=0) as relay:
+        send(relay.own_port, "first")
+        let_a_copy_win(relay, server.port, restart)
+        result = hqrt(*flags, f"localhost:{relay.own_port}", "pay")
+    assert (result.returncode, "may have been delivered" in result.stderr) == (1, True)
+    assert service[1] == ["first", "pay"]
+
+
+@pytest.mark.parametrize("more", [[], ["--no-reply"]], ids=["reply", "no-reply"])
+@pytest.mark.parametrize("is_message_lost", [True, False], ids=["message-lost", "answer-lost"])
+def test_loss_is_survived(serve, send, service, more, is_message_lost):
+    server, message, lost = serve("--forward", service[0]), "x" * 1300, []
+
+    def loses(datagram, is_from_client):
+        if is_message_lost:
+            is_lost = is_from_client and len(datagram) > 1300 and not lost
+        else:
+            is_lost = not is_from_client and len(seen) == 1
+        seen.extend([datagram] * (is_from_client and len(datagram) > 1300))
+        lost.extend([datagram] * is_lost)
+        return is_lost
+
+    with Relay(server.port, delay=0) as relay:
+        relay.loses, seen = loses, []
+        report = send(relay.own_port, message, *more)
+    assert (bool(lost), report["sends"] > 1) == (True, True)
+    assert (report["reply"], service[1]) == (None if more else message.upper(), [message])
+
+
+def test_a_message_that_is_always_lost_is_a_failure(serve, flags, service):
+    with Relay(serve("--forward", service[0]).port, delay=0) as relay:
+        relay.loses = lambda datagram, is_from_client: is_from_client and len(datagram) > 1300
+        result = hqrt(*flags, "--no-reply", "-m", "1", f"localhost:{relay.own_port}", "x" * 1300)
+    assert (result.returncode, service[1]) == (1, [])
+
+
+@pytest.mark.parametrize("more", [[], ["--no-reply"]], ids=["reply", "no-reply"])
+def test_the_answer_takes_one_round_trip(serve, send, service, more):
+    server = serve("--forward", service[0])
+    with Relay(server.port) as relay:
+        send(relay.own_port, "first")
+        # Nothing after the first datagram gets through.
+        passed = itertools.count()
+        relay.loses = lambda _, is_from_client: is_from_client and next(passed) > 0
+        report = send(relay.own_port, "second", *more)
+    assert (report["early_data"], report["sends"]) == ("accepted", 1)
+    assert service[1] == ["first", "second"]
+
+
+def test_a_reply_that_is_too_large_is_reported(serve, flags, service):
+    result = hqrt(*flags, serve("--forward", service[0]).address, "large")
+    assert (result.returncode, "delivered, but its reply was lost" in result.stderr) == (1, True)
+    assert service[1] == ["large"]
+
+
+def test_a_client_of_the_plain_protocol(serve, send, service):
+    server = serve("--forward", service[0])
+    reports = [send(server.port, text, *PLAIN) for text in ["one", "two"]]
+    assert [report["reply"] for report in reports] == ["ONE", "TWO"]
+    assert (reports[1]["early_data"], service[1]) == ("accepted", ["one", "two"])
+
+
+def test_a_server_of_the_plain_protocol_gets_no_repeat_unless_asked(serve, send, flags, service):
+    server = serve("--forward", service[0], *PLAIN)
+    with Relay(server.port, delay=0) as relay:
+        address = f"localhost:{relay.own_port}"
+        assert send(relay.own_port, "first")["reply"] == "FIRST"
+        assert send(relay.own_port, "early")["early_data"] == "accepted"
+        assert "none was sent" in hqrt(*flags, "-m", "1.5", address, "quiet").stderr
+        assert "does not confirm" in hqrt(*flags, "--no-reply", address, "quiet").stderr
+        let_a_copy_win(relay, server.port)
+        assert "may have delivered a copy" in hqrt(*flags, address, "once").stderr
+        let_a_copy_win(relay, server.port)
+        assert send(relay.own_port, "twice", "--retries", "0")["reply"] == "TWICE"
+    assert service[1] == ["first", "early", "quiet", "quiet", "once", "twice", "twice"]
+
+
+@pytest.mark.parametrize("message", ["small", "x" * 1300], ids=["early", "large"])
+def test_a_ticket_from_a_server_that_has_changed_its_protocol(serve, send, service, message):
+    server = serve("--forward", service[0], *PLAIN)
+    send(server.port, "first")
+    for protocol in [], PLAIN:
+        server.stop()
+        server = serve("--forward", service[0], *protocol, listen=server.address)
+        assert send(server.port, message)["reply"] == message.upper()
+    assert service[1] == ["first", message, message]
+
+
+@pytest.mark.usefixtures("ipv6")
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs prlimit, which Linux has")
+@pytest.mark.parametrize("protocol", [[], PLAIN], ids=["once", "plain"])
+def test_one_address_cannot_take_all_the_sockets(serve, flags, service, protocol):
+    server = serve("--forward", service[0], listen="[::]:0")
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (64, 64))
+    command = [HQRT, *flags[:-2], *protocol, "-m", "60", f"127.0.0.1:{server.port}", "quiet"]
+    with contextlib.ExitStack() as running:
+        # One at a time, until one is turned away.
+        for count in range(1, 65):
+            sender = running.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            running.callback(sender.kill)
+            eventually(lambda: len(service[1]) == count or sender.poll())  # noqa: B023
+            if sender.poll():
+                break
+        assert 40 < len(service[1]) < 64
+        assert hqrt(*flags, *protocol, f"[::1]:{server.port}", "other").stdout == "OTHER"
 
 
 def test_failures_are_named(serve, flags, strangers, silent_address, tmp_path):
@@ -178,12 +336,13 @@ def test_failures_are_named(serve, flags, strangers, silent_address, tmp_path):
     assert server.stop() == 0
 
 
-def test_a_service_that_is_down_is_logged(serve, flags):
+@pytest.mark.parametrize("more", [[], ["--no-reply"]], ids=["reply", "no-reply"])
+def test_a_service_that_is_down_is_reported(serve, flags, more):
     with loopback_socket() as closed:
         address = f"127.0.0.1:{closed.getsockname()[1]}"
     server = serve("--forward", address)
-    result = hqrt(*flags, "--retries", "0", "-m", "2", f"localhost:{server.port}", "x")
-    assert result.returncode == 1
+    result = hqrt(*flags, *more, f"localhost:{server.port}", "x")
+    assert (result.returncode, "was not delivered" in result.stderr) == (1, True)
     message, reply = server.logged(2)
     assert (message["event"], message["error"], reply["event"]) == ("message", None, "reply")
     assert reply["error"].startswith("the service does not answer")

@@ -130,6 +130,10 @@ impl ServerFlags {
         Ok(settings.build()?)
     }
 
+    pub(crate) fn shares_replay_store(&self) -> bool {
+        self.replay_store.is_some()
+    }
+
     pub(crate) fn start_log(&self) -> anyhow::Result<AccessLog> {
         AccessLog::start(self.access_log.as_deref())
     }

@@ -2,12 +2,11 @@
 
 mod send;
 mod serve;
+mod wire;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use quic_hqrt::Limits;
 use quic_hqrt::messages::Transport;
-
-const ALPN: &str = "hqrt-dgram";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -26,9 +25,9 @@ struct Link {
     #[arg(long, value_name = "BYTES", default_value_t = 1452)]
     #[arg(value_parser = clap::value_parser!(u16).range(1200..=9200))]
     max_payload: u16,
-    /// The application protocol
-    #[arg(long, value_name = "NAME", default_value = ALPN)]
-    alpn: String,
+    /// The only application protocol [default: hqrt-dgram/2, or else hqrt-dgram]
+    #[arg(long, value_name = "NAME")]
+    alpn: Option<String>,
 }
 
 fn transports() -> impl TypedValueParser<Value = Transport> {
@@ -37,6 +36,10 @@ fn transports() -> impl TypedValueParser<Value = Transport> {
 }
 
 impl Link {
+    fn protocols(&self) -> Vec<&str> {
+        self.alpn.as_deref().map_or(vec![wire::ALPN, wire::PLAIN_ALPN], |only| vec![only])
+    }
+
     fn limits(&self) -> Limits {
         let mut limits = Limits::default();
         limits.message_payload = self.max_payload.into();

@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
 
 use super::records::OVERHEAD;
+use crate::budget::Account;
 use crate::sync::lock;
 use crate::transport::{Confirms, ticket_patience};
 use crate::{ConnectionError, DatagramError, Handshake, Limits, MaybeReplayed};
@@ -36,7 +37,10 @@ pub(super) struct Ends {
 
 pub(super) struct Status {
     pub(super) remote_address: SocketAddr,
+    pub(super) account: Account,
     pub(super) handshake: Option<Handshake>,
+    /// The protocol of a client's ticket.
+    pub(super) early_alpn: Vec<u8>,
     pub(super) is_established: bool,
     pub(super) refused: Vec<Bytes>,
     pub(super) rtt: Option<Duration>,
@@ -54,7 +58,9 @@ impl Association {
         let (inbox, from_driver) = mpsc::channel(queue);
         let status = Arc::new(watch::Sender::new(Status {
             remote_address,
+            account: Account::default(),
             handshake: None,
+            early_alpn: Vec::new(),
             is_established: false,
             refused: Vec::new(),
             rtt: None,
@@ -100,6 +106,15 @@ impl Association {
 
     pub(crate) fn handshake(&self) -> Option<Handshake> {
         self.0.status.borrow().handshake.clone()
+    }
+
+    pub(crate) fn alpn(&self) -> Vec<u8> {
+        let status = self.0.status.borrow();
+        status.handshake.as_ref().map_or(&status.early_alpn, |handshake| &handshake.alpn).clone()
+    }
+
+    pub(crate) fn account(&self) -> Account {
+        self.0.status.borrow().account.clone()
     }
 
     pub(crate) fn remote_address(&self) -> SocketAddr {

@@ -50,6 +50,8 @@ pub(crate) async fn connect(
     let is_early = driver.session.ssl().in_early_data();
     if is_early {
         driver.cork();
+        let alpn = driver.session.ssl().selected_alpn_protocol().unwrap_or_default().to_vec();
+        driver.ends.status.send_modify(|status| status.early_alpn = alpn);
     }
     let client = Client {
         offered_ticket_expires: offer.ticket.as_ref().map_or(0, |ticket| ticket.expires),

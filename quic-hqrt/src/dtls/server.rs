@@ -73,6 +73,7 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
             return refuse();
         };
         side.handshake = Some(handshake);
+        side.driver.ends.status.send_modify(|status| status.account = connection.account.clone());
         return tokio::select! {
             biased;
             () = connection.account.shed() => (),

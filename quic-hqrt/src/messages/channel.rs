@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use bytes::Bytes;
 
 use super::Over;
+use crate::budget::Account;
 use crate::dtls::Association;
 use crate::{Connection, ConnectionError, DatagramError, Handshake, MaybeReplayed};
 
@@ -76,6 +77,15 @@ impl Channel {
         }
     }
 
+    /// The application protocol, or nothing if there is none. While a client sends early data, it is
+    /// the ticket's, and a server that refuses that data may choose another.
+    pub fn alpn(&self) -> Vec<u8> {
+        match &self.0 {
+            Over::Quic(connection) => connection.alpn(),
+            Over::Dtls(association) => association.alpn(),
+        }
+    }
+
     /// Waits for the handshake to finish.
     pub async fn established(&self) -> Result<Handshake, ConnectionError> {
         match &self.0 {
@@ -98,6 +108,14 @@ impl Channel {
         match &self.0 {
             Over::Quic(connection) => connection.remote_address(),
             Over::Dtls(association) => association.remote_address(),
+        }
+    }
+
+    /// What this channel holds of its server's [budget](crate::budget).
+    pub fn account(&self) -> Account {
+        match &self.0 {
+            Over::Quic(connection) => connection.account(),
+            Over::Dtls(association) => association.account(),
         }
     }
 

@@ -1,19 +1,22 @@
 //! `hqrt dgram send`.
 
+mod exchange;
+
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::unix::ffi::OsStringExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use quic_hqrt::Handshake;
 use quic_hqrt::messages::{Channel, Dialing};
-use quic_hqrt::{DatagramError, Handshake};
 use serde::Serialize;
 use tokio::time::timeout;
 
+use self::exchange::Exchange;
 use super::Link;
 use crate::flag_values::{HostAndPort, seconds};
 use crate::peer_flags::ClientFlags;
@@ -34,11 +37,12 @@ pub(crate) struct Options {
     /// Print one JSON object with the reply and what was negotiated
     #[arg(long)]
     json: bool,
-    /// Send again this often if no reply comes; the server may then get the message twice
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    retries: u32,
-    /// Wait for no reply
-    #[arg(long, conflicts_with = "retries")]
+    /// Send again this often while no answer comes; a server without hqrt-dgram/2 delivers each
+    /// repeat [default: 10, and 0 for such a server]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// Wait only until the message is delivered
+    #[arg(long)]
     no_reply: bool,
     /// Fail if the server refuses early data, instead of sending the message again
     #[arg(long)]
@@ -78,21 +82,20 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
     // Just after our own limit, whose message says more.
     let longest = time_limit.clamp(limits.idle_timeout, Duration::from_secs(86_000)) + FIRST_WAIT;
     (limits.handshake_timeout, limits.idle_timeout) = (longest, longest);
-    let config = options.client.settings()?.alpn([&link.alpn]).limits(limits).build()?;
+    let config = options.client.settings()?.alpn(link.protocols()).limits(limits).build()?;
 
-    let (start, mut opened, mut sends) = (Instant::now(), None, 0);
-    let exchange = async {
+    let (mut exchange, mut opened) = (Exchange::new(&options, message)?, None);
+    let attempt = async {
         // Whoever gives --ssl-sessions asks for early data.
         let early = Dialing::new(link.transport, &config, host, *port).early().await?;
-        let channel = opened.insert(early.assume_replay_safe());
-        exchange(channel, &message, &options, (start, &mut sends)).await
+        exchange.run(opened.insert(early.assume_replay_safe())).await
     };
-    let result = timeout(time_limit, exchange).await;
-    let time_total = start.elapsed().as_micros() as f64 / 1e6;
+    let result = timeout(time_limit, attempt).await;
+    let time_total = exchange.start.elapsed().as_micros() as f64 / 1e6;
     let handshake = opened.as_ref().and_then(Channel::handshake);
     let is_answering = result.is_ok() || handshake.is_some();
     let result = result.unwrap_or_else(|_| match &handshake {
-        Some(_) => Err(anyhow!("no reply came within {time_limit:?}")),
+        Some(_) => Err(anyhow!("no reply came within {time_limit:?}; {}", exchange.fate())),
         None => {
             Err(anyhow!("no handshake within {time_limit:?}; check the address and --transport"))
         }
@@ -109,7 +112,7 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
                     .filter(|_| is_binary)
                     .map(|reply| BASE64_STANDARD.encode(reply)),
                 reply: text.map(Into::into),
-                sends,
+                sends: exchange.sends,
                 time_total,
             };
             print(&outcome, reply.as_deref(), &options).context("cannot write standard output")
@@ -135,50 +138,6 @@ fn read_message(argument: OsString, link: &Link) -> anyhow::Result<Bytes> {
         "the message is larger than the limit of {limit} bytes for a whole UDP payload"
     );
     Ok(message.into())
-}
-
-async fn exchange(
-    channel: &Channel,
-    message: &Bytes,
-    options: &Options,
-    (start, sends): (Instant, &mut u32),
-) -> anyhow::Result<(Handshake, Option<Bytes>)> {
-    let mut send = async || {
-        *sends += 1;
-        channel.send(message.clone()).await.map_err(|error| match error {
-            DatagramError::TooLarge(limit) => anyhow!(
-                "the message has {} bytes, and the limit is {limit}; shorten it, or raise \
-                 --max-payload if the path allows",
-                message.len()
-            ),
-            other => other.into(),
-        })
-    };
-    send().await?;
-    let handshake = channel.established().await?;
-    if !channel.take_refused().await?.is_empty() {
-        ensure!(
-            !options.no_resend,
-            "the server refused the early message, and it was not sent again"
-        );
-        send().await?;
-    }
-    if options.no_reply {
-        return Ok((handshake, None));
-    }
-    // The handshake took at least a round trip.
-    let wait = FIRST_WAIT.max(start.elapsed()).min(3 * FIRST_WAIT);
-    for _ in 0..options.retries {
-        match timeout(wait, channel.recv()).await {
-            Ok(reply) => return Ok((handshake, Some(reply?.confirmed().await?))),
-            Err(_) => report("hqrt: no reply yet; sending the message again"),
-        }
-        send().await?;
-    }
-    match channel.recv().await {
-        Ok(reply) => Ok((handshake, Some(reply.confirmed().await?))),
-        Err(error) => bail!("no reply came: {error}"),
-    }
 }
 
 fn print(outcome: &Outcome, reply: Option<&[u8]>, options: &Options) -> io::Result<()> {
