@@ -1,5 +1,6 @@
 """`hqrt get --ssl-sessions`."""
 
+import hashlib
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,9 +44,32 @@ def test_damage_costs_a_warning_and_one_full_handshake(serve, tickets, page, dam
     assert (third["early_data"], third["stderr"]) == ("accepted", "")
 
 
-def test_parallel_runs_never_share_a_ticket(serve, tickets, page):
+def add_servers(tickets, count):
+    """Copies of the only server's line, under other names."""
+    header, line = tickets.read_text().splitlines()
+    copies = [line[17:].replace("127.0.0.1", f"host{number}.test") for number in range(count)]
+    lines = [f"{hashlib.sha256(copy.encode()).hexdigest()[:16]} {copy}" for copy in copies]
+    tickets.write_text("\n".join([header, *lines, line, ""]))
+    return lines
+
+
+def test_a_run_touches_only_its_own_line_of_a_large_file(serve, tickets):
     server = serve()
     server.fetch("--ssl-sessions", tickets)
+    others = add_servers(tickets, 1000)
+    spent = tickets.read_text().splitlines()[-1]
+    with tickets.open() as same_file:
+        for _ in range(3):
+            assert server.fetch("--ssl-sessions", tickets)["early_data"] == "accepted"
+        header, *lines, own = filter(str.strip, same_file.read().splitlines())
+    assert (header, lines == others, own != spent) == ("hqrt-tickets 1", True, True)
+
+
+@pytest.mark.parametrize("others", [0, 100])
+def test_parallel_runs_never_share_a_ticket(serve, tickets, page, others):
+    server = serve()
+    server.fetch("--ssl-sessions", tickets)
+    add_servers(tickets, others)
     with ThreadPoolExecutor(8) as pool:
         reports = list(pool.map(lambda _: server.fetch("--ssl-sessions", tickets), range(32)))
     assert {(report["body"], report["stderr"]) for report in reports} == {(page, "")}

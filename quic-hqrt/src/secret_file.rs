@@ -43,9 +43,10 @@ pub(crate) enum Readers {
 pub(crate) fn read(path: &Path, limit: u64) -> io::Result<Zeroizing<Vec<u8>>> {
     let file = File::open(path)?;
     // Growing would leave copies behind. A pipe has no length, so allow for a key's worth.
-    let expected = file.metadata()?.len().clamp(16 * 1024, limit);
+    let length = file.metadata()?.len();
+    let expected = if length > limit { 0 } else { length.clamp(16 * 1024, limit) };
     let mut contents = Zeroizing::new(Vec::with_capacity(expected as usize + 1));
-    if file.take(limit + 1).read_to_end(&mut contents)? as u64 > limit {
+    if length > limit || file.take(limit + 1).read_to_end(&mut contents)? as u64 > limit {
         let limit = format!("it is larger than the limit of {} MiB", limit >> 20);
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, limit));
     }

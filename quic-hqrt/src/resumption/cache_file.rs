@@ -3,6 +3,8 @@
 //!
 //! A flipped bit in a PSK would make the server abort the handshake, so damage must be found here.
 
+mod in_place;
+
 use std::io;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -10,6 +12,7 @@ use std::sync::Mutex;
 use boring::sha::sha256;
 use zeroize::Zeroizing;
 
+use self::in_place::Editor;
 use super::stored::{to_json, without_bom};
 use super::ticket_cache::{Server, Servers};
 use crate::secret_file::{self, Durability};
@@ -37,6 +40,9 @@ impl CacheFile {
         let mut fallback = lock(&self.fallback);
         if fallback.is_none() {
             let in_file = secret_file::lock(&self.path).and_then(|_lock| {
+                if let Some(editor) = Editor::open(&self.path, name, now) {
+                    return editor.update(&change);
+                }
                 let mut servers = self.load(now)?;
                 let result = servers.update(name, now, &change);
                 secret_file::replace(&self.path, &encode(&servers), Durability::Cached)?;
@@ -79,6 +85,8 @@ impl CacheFile {
                 }
                 (_, Some((name, mut server))) => {
                     server.forget_expired(now);
+                    // A later line replaces an earlier one, even if all in it has expired.
+                    servers.0.remove(&name);
                     servers.0.extend((!server.is_empty()).then_some((name, server)));
                 }
                 _ => damaged = true,
@@ -115,25 +123,25 @@ fn decode(line: &[u8]) -> Option<(String, Server)> {
     (checksum(json) == stated).then(|| serde_json::from_slice(json).ok())?
 }
 
+fn encode_line(name: &str, server: &Server) -> Zeroizing<Vec<u8>> {
+    let json = to_json(&(name, server));
+    Zeroizing::new([&checksum(json.trim_ascii())[..], b" ", &json].concat())
+}
+
 fn encode(servers: &Servers) -> Zeroizing<Vec<u8>> {
     let mut size = MAGIC.len() + VERSION.len() + 1;
-    let mut records = Vec::new();
-    for record in servers.0.iter().rev().map(|server| to_json(&server)) {
-        let line_len = CHECKSUM_LEN + 1 + record.len();
-        if (size + line_len) as u64 > MAX_FILE_SIZE {
+    let mut lines = Vec::new();
+    for line in servers.0.iter().rev().map(|(name, server)| encode_line(name, server)) {
+        if (size + line.len()) as u64 > MAX_FILE_SIZE {
             break;
         }
-        size += line_len;
-        records.push(record);
+        size += line.len();
+        lines.push(line);
     }
 
     let mut file = Zeroizing::new(Vec::with_capacity(size));
     file.extend([MAGIC, VERSION, b"\n"].concat());
-    for record in records.iter().rev() {
-        file.extend(checksum(record.trim_ascii()));
-        file.push(b' ');
-        file.extend_from_slice(record);
-    }
+    lines.iter().rev().for_each(|line| file.extend_from_slice(line));
     file
 }
 

@@ -14,7 +14,7 @@ use super::stored::Blob;
 use crate::sync::lock;
 use crate::{QuicVersion, clock};
 
-const MAX_SERVERS: usize = 1024;
+pub(super) const MAX_SERVERS: usize = 1024;
 
 /// Enough for a few parallel connections. The newest are kept.
 const MAX_TICKETS_PER_SERVER: usize = 8;
@@ -126,7 +126,7 @@ impl Servers {
         }
         if self.0.len() > MAX_SERVERS {
             // Whoever can make us visit many servers must not push out a downgrade's record.
-            let unpinned = self.0.iter().find(|(_, server)| server.refuse_classical_until <= now);
+            let unpinned = self.0.iter().find(|(_, server)| !server.is_pinned(now));
             if let Some(oldest) = unpinned.or(self.0.front()).map(|(name, _)| name.clone()) {
                 self.0.remove(&oldest);
             }
@@ -162,6 +162,10 @@ impl Server {
         let expiries = self.tickets.drain(..).map(|ticket| ticket.expires);
         self.refuse_classical_until =
             expiries.fold(self.refuse_classical_until.max(offered_ticket_expires), u64::max);
+    }
+
+    pub(super) fn is_pinned(&self, now: u64) -> bool {
+        self.refuse_classical_until > now
     }
 
     pub(super) fn forget_tickets(&mut self) {
