@@ -11,7 +11,7 @@ from aioquic.h3.events import DataReceived, HeadersReceived
 from aioquic_peer import HYBRID, Connection, Server
 from program import Argument, Certificates, hqrt
 
-_H3_INTERNAL_ERROR = 0x102
+_H3_NO_ERROR, _H3_INTERNAL_ERROR = 0x100, 0x102
 _PROTOCOL_VIOLATION = 0xA
 _SETTINGS_FRAME = b"\x04\x00"
 
@@ -78,6 +78,15 @@ class ScriptedServer(Server):
                 if is_due and not request.is_answered:
                     request.is_answered = True
                     self._respond(request)
+                if len(request.body) > 100_000:
+                    self._cut_off(request)
+
+    def _cut_off(self, request: Request) -> None:
+        match request.headers[":path"]:
+            case "/hasty-stop":
+                request.connection.stop_stream(request.stream, _H3_NO_ERROR)
+            case "/hasty-close":
+                request.connection.close(_H3_NO_ERROR)
 
     def _on(self, quic: Connection) -> list[Request]:
         return [request for request in self.seen if request.connection is quic]

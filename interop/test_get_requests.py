@@ -9,7 +9,7 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from program import HQRT, PATIENCE, hqrt
+from program import HQRT, PATIENCE, Certificates, hqrt
 from scripted_peer import ScriptedServer, reports
 
 CONTENTS = random.Random(0).randbytes(400_000)
@@ -142,6 +142,81 @@ def test_upload_is_finished_after_an_early_yes(get, peer, file):
     assert (peer.seen[0].body, peer.seen[0].is_complete) == (CONTENTS, True)
 
 
+@pytest.mark.parametrize("path", ["hasty-stop", "hasty-close"])
+@pytest.mark.parametrize(
+    "flags", [["-T", "large"], ["--data-binary", "@large"]], ids=["put", "post"]
+)
+def test_upload_that_is_cut_off_after_an_early_yes_fails(get, peer, tmp_path, path, flags):
+    (tmp_path / "large").write_bytes(CONTENTS * 25)
+    result = get(*flags, "-w", " %{http_code} %{exitcode}", peer.url + path)
+    assert_fails(result, 55, "the upload broke off")
+    assert (result.stdout, peer.seen[0].is_complete) == (f"/{path} 200 55", False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "size"),
+    [(["--data-binary", "@huge"], 10 << 30), (["-d", "@-"], 10 << 30), (["-w", "@huge"], 2 << 20)],
+    ids=["file", "stdin", "format"],
+)
+def test_a_file_that_is_too_large_is_refused_unread(peer, tmp_path, flags, size):
+    with (tmp_path / "huge").open("wb") as huge:
+        huge.truncate(size)
+    # Reading it would take more memory than this allows.
+    script = 'ulimit -d 500000; exec "$0" get "$@" < huge'
+    command = ["sh", "-c", script, HQRT, "-k", *flags, peer.url]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert_fails(result, 26, "larger than the limit of 1")
+    assert peer.seen == []
+
+
+# What curl 8.23 sends for each.
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [
+        ("/f?name=it's", None),
+        ("/dir\\name\\..\\x", None),
+        ('/<a>`"{}|^[]?<>"`{}|^', None),
+        ("/%zz%41//b/..;c?%7e=/../", None),
+        ("/a?", None),
+        ("?a", "/?a"),
+        ("/a/../b/./c/..#d?e", "/b/"),
+        ("/../a/.%2E/b/%2e", "/b/"),
+        ("/\xe9?\xe9", "/%C3%A9?\xe9"),
+    ],
+)
+def test_the_target_is_sent_as_curl_sends_it(get, peer, typed, sent):
+    assert get(peer.url.rstrip("/") + typed).returncode == 0
+    assert peer.seen[0].headers[":path"] == (sent or typed)
+
+
+@pytest.mark.parametrize(
+    ("location", "sent"),
+    [
+        ("/dir\\name?it's", "/dir\\name?it's"),
+        ("\\\\other.test/", "/p/q/\\\\other.test/"),
+        ("../x?u=https://a/b#c", "/p/x?u=https://a/b"),
+        ('?q={"a":1}', '/p/q/r?q={"a":1}'),
+        ("..", "/p/"),
+        ("\xe9 b?\xe9 b", "/p/q/%C3%A9%20b?%C3%A9+b"),
+        ("//HOST/y/../z'", "/z'"),
+        ("HTTPS://u:p@HOST", "/"),
+    ],
+)
+def test_a_redirect_is_sent_as_curl_sends_it(get, peer, location, sent):
+    location = location.replace("HOST", urlsplit(peer.url).netloc)
+    assert get("-L", redirect(peer, location, path="p/q/r")).returncode == 0
+    assert peer.seen[1].headers[":path"] == sent
+    assert "authorization" not in peer.seen[1].headers
+
+
+def test_odd_urls(get, peer):
+    host = urlsplit(peer.url).netloc
+    assert get(f"{host}/a b?u=http://c d").returncode == 0
+    assert peer.seen[0].headers[":path"] == "/a%20b?u=http://c%20d"
+    assert_fails(get(peer.url + "a\tb"), 3, "control character")
+    assert_fails(get(f"https://{host}\\a/"), 3, "backslash")
+
+
 def test_upload_is_streamed_and_ends_at_an_early_no(get, peer, tmp_path):
     with (tmp_path / "huge").open("wb") as huge:
         huge.truncate(1 << 40)
@@ -211,6 +286,17 @@ def test_credentials_stay_with_their_origin(get, peer, certificates, credentials
     assert [private(r) for r in other_port.seen] == [(0, False), (2, False)]
     assert [private(r) for r in peer.seen] == [(2, True)] * 3 + [(0, False), (2, True)]
     assert other_port.seen[0].headers["x-other"] == "1"
+
+
+def test_the_client_certificate_stays_with_its_origin(get, peer, serve, tmp_path, page):
+    alice = Certificates.issue(tmp_path / "alice", "--client", "alice")
+    private = serve("--client-ca", alice.ca)
+    assert (
+        "requires a client certificate"
+        in get("-L", *alice.flags, redirect(peer, private.url)).stderr
+    )
+    assert get("--location-trusted", *alice.flags, redirect(peer, private.url)).stdout == page
+    assert get("-L", *alice.flags, private.url).stdout == page
 
 
 def test_automatic_referer(get, peer):

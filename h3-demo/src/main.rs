@@ -21,6 +21,7 @@ mod terminal;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
 
 /// It takes BoringSSL's allocations too.
@@ -65,11 +66,15 @@ enum Command {
 
 fn main() -> ExitCode {
     core_dumps::prevent();
-    let arguments = match Arguments::try_parse() {
-        Ok(arguments) => arguments,
-        Err(error) => return terminal::usage_error(&error),
+    let outcome = match Arguments::try_parse() {
+        Ok(arguments) => run(arguments.command),
+        Err(mistake) if mistake.use_stderr() => Ok(terminal::usage_error(&mistake)),
+        // clap's own exit ignores a failure to write.
+        Err(help) => terminal::print(|_| help.print())
+            .map(|()| ExitCode::SUCCESS)
+            .context("cannot write standard output"),
     };
-    let code = run(arguments.command).unwrap_or_else(|error| {
+    let code = outcome.unwrap_or_else(|error| {
         terminal::report(format_args!("hqrt: {error:#}"));
         ExitCode::FAILURE
     });

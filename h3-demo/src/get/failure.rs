@@ -16,6 +16,7 @@ pub(super) enum Code {
     Timeout = 28,
     Handshake = 35,
     TooManyRedirects = 47,
+    Send = 55,
     ClientCertificate = 58,
     Certificate = 60,
     CannotResend = 65,

@@ -15,8 +15,7 @@ pub(super) fn as_text(response: &Response) -> Vec<u8> {
     text
 }
 
-pub(super) fn show_request<B>(request: &Request<B>) {
-    let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+pub(super) fn show_request<B>(request: &Request<B>, target: &str) {
     show('>', &format!("{} {target} HTTP/3", request.method()), request.headers());
 }
 

@@ -1,5 +1,6 @@
 //! `hqrt get`.
 
+mod argument;
 mod early_data;
 mod failure;
 mod heads;
@@ -11,9 +12,11 @@ mod progress;
 mod request;
 mod transfer;
 mod upload;
+mod url;
 mod values;
 mod write_out;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use quic_hqrt::http3::Client;
@@ -26,7 +29,8 @@ use self::transfer::{Shared, Transfer};
 use self::values::ConnectTo;
 use crate::terminal::{report, show_logs};
 
-#[tokio::main(flavor = "current_thread")]
+/// Connections run on the worker, so they stay alive while this thread waits for a slow reader.
+#[tokio::main(worker_threads = 1)]
 pub(crate) async fn run(options: Options) -> ExitCode {
     // Even with -s: a tickets file that silently does nothing would go unnoticed for good.
     show_logs(false);
@@ -49,7 +53,11 @@ pub(crate) async fn run(options: Options) -> ExitCode {
             exit_code = complain(failure);
         }
         if let Some(format) = &write_out {
-            write_out::print(format, &measurements.variables(failure.as_ref()));
+            let printed = write_out::print(format, &measurements.variables(failure.as_ref()));
+            // The transfer's own failure says more.
+            if let (Err(unwritten), None) = (printed, failure) {
+                exit_code = complain(&unwritten);
+            }
         }
     }
     shared.close(&options).await;
@@ -61,12 +69,18 @@ fn prepare(options: &Options) -> Result<(Shared, Option<String>), Failure> {
     if options.user.as_ref().is_some_and(|user| !user.contains(':')) {
         return Err(Code::Usage.because()("-u needs USER:PASSWORD, or USER: for no password"));
     }
-    let (client, form, write_out) = (client(options)?, options.form()?, options.write_out()?);
+    let home = client(options, options.cert.as_deref())?;
+    let is_anonymous_elsewhere = options.follows_redirects() && !options.location_trusted;
+    let elsewhere = match is_anonymous_elsewhere && options.cert.is_some() {
+        true => client(options, None)?,
+        false => home.clone(),
+    };
+    let (form, write_out) = (options.form()?, options.write_out()?);
     let heads = options.dump_header.as_deref().map(Output::for_heads).transpose()?;
-    Ok((Shared::new(client, form, heads), write_out))
+    Ok((Shared { home, elsewhere, form, heads }, write_out))
 }
 
-fn client(options: &Options) -> Result<Client, Failure> {
+fn client(options: &Options, certificate: Option<&Path>) -> Result<Client, Failure> {
     let trust = match (&options.cacert, options.insecure) {
         (_, true) => Trust::dangerously_anyone(),
         (Some(file), _) => Trust::from_pem_file(file).map_err(Code::BadCaFile.because())?,
@@ -87,8 +101,8 @@ fn client(options: &Options) -> Result<Client, Failure> {
     if let Some(file) = &options.ssl_sessions {
         client = client.tickets(TicketCache::in_file(file));
     }
-    if let Some(chain) = &options.cert {
-        let identity = Identity::from_pem_files(chain, options.key.as_ref().unwrap_or(chain));
+    if let Some(chain) = certificate {
+        let identity = Identity::from_pem_files(chain, options.key.as_deref().unwrap_or(chain));
         let identity = identity.map_err(Code::ClientCertificate.because())?;
         client = client.quic(|quic| quic.identity(identity));
     }

@@ -1,6 +1,5 @@
 //! The flags of `hqrt get`, which are curl's.
 
-use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,13 +7,15 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method};
 use quic_hqrt::Policy;
 
-use super::failure::{Code, Failure};
+use super::argument::{self, Limit};
+use super::failure::Failure;
 use super::ordered::Ordered;
 use super::values::{ConnectTo, Referer, Resolve, connect_to, header, range, referer, resolve};
 use crate::flag_values::seconds;
 
-/// A body given with `@FILE` is held in memory.
-const MAX_BODY: u64 = 1 << 30;
+const MAX_FORM: Limit =
+    Limit { bytes: 1 << 30, text: "1 GiB for all data; -X POST -T FILE sends any size" };
+const MAX_FORMAT: Limit = Limit { bytes: 1 << 20, text: "1 MiB" };
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -69,7 +70,7 @@ pub(crate) struct Options {
     /// Follow redirects
     #[arg(short = 'L', long)]
     location: bool,
-    /// Follow redirects, and send credentials to other origins too
+    /// Follow redirects, and send credentials and the certificate to other origins too
     #[arg(long)]
     pub(super) location_trusted: bool,
     /// Exit with 47 rather than follow more redirects than this; -1 is no limit
@@ -155,38 +156,21 @@ impl Options {
     }
 
     pub(super) fn form(&self) -> Result<Option<Bytes>, Failure> {
-        let mut parts = Vec::new();
-        for data in &self.ordered.data {
-            let mut part = inline_or_file(&data.argument)?;
+        let mut form = Vec::new();
+        for (index, data) in self.ordered.data.iter().enumerate() {
+            form.extend((index > 0).then_some(b'&'));
+            let start = form.len();
+            argument::append(&data.argument, &mut form, MAX_FORM)?;
             if !data.is_binary && data.argument.starts_with('@') {
-                part.retain(|byte| !b"\r\n".contains(byte));
+                form.extract_if(start.., |byte| b"\r\n".contains(byte)).for_each(drop);
             }
-            parts.push(part);
         }
-        Ok((!parts.is_empty()).then(|| parts.join(&b'&').into()))
+        Ok((!self.ordered.data.is_empty()).then(|| form.into()))
     }
 
     pub(super) fn write_out(&self) -> Result<Option<String>, Failure> {
-        let format = self.write_out.as_deref().map(inline_or_file).transpose()?;
-        Ok(format.map(|format| String::from_utf8_lossy(&format).into_owned()))
+        let (Some(given), mut format) = (&self.write_out, Vec::new()) else { return Ok(None) };
+        argument::append(given, &mut format, MAX_FORMAT)?;
+        Ok(Some(String::from_utf8_lossy(&format).into_owned()))
     }
-}
-
-fn inline_or_file(argument: &str) -> Result<Vec<u8>, Failure> {
-    let Some(name) = argument.strip_prefix('@') else { return Ok(argument.into()) };
-    let unreadable = |cause: &dyn std::fmt::Display| {
-        Code::Read.because()(format!("cannot read {name}: {cause}"))
-    };
-    let source: Box<dyn Read> = match name {
-        "-" => Box::new(std::io::stdin()),
-        _ => Box::new(std::fs::File::open(name).map_err(|error| unreadable(&error))?),
-    };
-    let mut contents = Vec::new();
-    if source.take(MAX_BODY + 1).read_to_end(&mut contents).map_err(|error| unreadable(&error))?
-        as u64
-        > MAX_BODY
-    {
-        return Err(unreadable(&"it is larger than the limit of 1 GiB"));
-    }
-    Ok(contents)
 }

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use url::Url;
-
 use super::failure::{Code, Failure};
+use super::url::Url;
 use crate::terminal::printable;
 
 /// What `-o` or `-O` chose for one URL.
@@ -20,7 +19,7 @@ impl Destination {
     /// `url` is the user's own, so no server has a say in the name. As in curl it is not decoded,
     /// which keeps slashes and control characters out.
     pub(super) fn path(&self, url: &Url) -> Result<PathBuf, Failure> {
-        match (self, url.path().rsplit('/').next()) {
+        match (self, url.path.rsplit('/').next()) {
             (Self::Path(path), _) => Ok(path.clone()),
             (Self::RemoteName, None | Some("" | "." | "..")) => {
                 Err(Code::Write.because()("the URL has no file name for -O; use -o FILE"))
@@ -94,6 +93,6 @@ impl Output {
     }
 }
 
-fn cannot_write(name: &str, error: &io::Error) -> Failure {
+pub(super) fn cannot_write(name: &str, error: &io::Error) -> Failure {
     Code::Write.because()(format!("cannot write {name}: {error}"))
 }

@@ -11,13 +11,13 @@ use http::header::{
     USER_AGENT,
 };
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use quic_hqrt::http3::Response;
-use url::{Origin, Position, Url};
 
 use super::Options;
 use super::failure::{Code, Failure};
 use super::upload::Source;
+use super::url::Url;
 
 /// All but RFC 3986's unreserved characters.
 const ESCAPED_IN_NAME: &AsciiSet =
@@ -25,11 +25,10 @@ const ESCAPED_IN_NAME: &AsciiSet =
 
 pub(super) struct Hop<'a> {
     options: &'a Options,
-    /// It holds no user name or password.
     pub(super) url: Url,
     pub(super) body: Option<Source>,
     /// The origin that the user named, and so the one that the credentials are for.
-    home: Origin,
+    home: String,
     authorization: Option<HeaderValue>,
     referer: Option<HeaderValue>,
     has_dropped_body: bool,
@@ -42,8 +41,7 @@ impl<'a> Hop<'a> {
         index: usize,
         form: Option<Bytes>,
     ) -> Result<Self, Failure> {
-        let mut url = parse_url(&options.urls[index])?;
-        let in_url = take_credentials(&mut url);
+        let (mut url, in_url) = parse_url(&options.urls[index])?;
         let credentials = options.user.clone().map(String::into_bytes).or(in_url);
         let basic = credentials.map(|pair| format!("Basic {}", BASE64_STANDARD.encode(pair)));
         let body = match options.upload_file.get(index) {
@@ -56,7 +54,7 @@ impl<'a> Hop<'a> {
         Ok(Self {
             options,
             body,
-            home: url.origin(),
+            home: url.origin.clone(),
             url,
             authorization: basic.and_then(|value| value.parse().ok()),
             referer: options.referer.as_ref().and_then(|referer| referer.first.clone()),
@@ -76,18 +74,28 @@ impl<'a> Hop<'a> {
 
     /// The host and port, for messages.
     pub(super) fn peer(&self) -> &str {
-        &self.url[Position::BeforeHost..Position::AfterPort]
+        self.url.https_authority().unwrap_or_default()
+    }
+
+    pub(super) fn is_home(&self) -> bool {
+        self.url.origin == self.home
     }
 
     pub(super) fn request<B>(&self, body: B) -> Result<Request<B>, Failure> {
-        let request = Request::builder().method(self.method()).uri(self.without_fragment());
+        let request = Request::builder().method(self.method()).uri(
+            self.without_fragment()
+                .replace('"', "%22")
+                .replace('<', "%3C")
+                .replace('>', "%3E")
+                .replace('`', "%60"),
+        );
         let mut request = request.body(body).map_err(Code::BadUrl.because())?;
         *request.headers_mut() = self.headers();
         Ok(request)
     }
 
-    fn without_fragment(&self) -> &str {
-        &self.url[..Position::AfterQuery]
+    fn without_fragment(&self) -> String {
+        format!("{}{}", self.url.origin, self.url.path_and_query())
     }
 
     fn headers(&self) -> HeaderMap {
@@ -107,7 +115,7 @@ impl<'a> Hop<'a> {
             .chain(options.header.iter().cloned())
             .filter_map(|(name, value)| Some((name, value?)))
             .collect();
-        if self.url.origin() != self.home {
+        if !self.is_home() {
             headers.remove(HOST);
             if !options.location_trusted {
                 headers.remove(AUTHORIZATION);
@@ -124,16 +132,13 @@ impl<'a> Hop<'a> {
     pub(super) fn location(&self, response: &Response) -> Option<Result<Url, Failure>> {
         let location = response.headers().get(LOCATION).filter(|location| !location.is_empty());
         let location = location.filter(|_| response.status().is_redirection())?;
-        let location = percent_encode(location.as_bytes(), CONTROLS).to_string();
-        let mut url = self.url.join(&location);
-        url.iter_mut().for_each(|url| drop(take_credentials(url)));
-        Some(url.map_err(|error| {
+        Some(self.url.join(location.as_bytes()).map_err(|error| {
             Code::BadUrl.because()(format!("the server redirects to a bad URL: {error}"))
         }))
     }
 
     pub(super) fn follow(&mut self, status: StatusCode, url: Url) -> Result<(), Failure> {
-        if url.scheme() != "https" {
+        if url.https_authority().is_none() {
             let problem = format!("cannot follow the redirect to {url}: HTTP/3 needs https://");
             return Err(Code::BadUrl.because()(problem));
         }
@@ -152,33 +157,23 @@ impl<'a> Hop<'a> {
     }
 }
 
-fn parse_url(text: &str) -> Result<Url, Failure> {
-    let bad = |problem: &dyn std::fmt::Display| {
+/// Also gives the URL's `user:password`.
+fn parse_url(text: &str) -> Result<(Url, Option<Vec<u8>>), Failure> {
+    let parsed = Url::parse(text).and_then(|parsed| match parsed.0.https_authority() {
+        Some(_) => Ok(parsed),
+        None => Err("HTTP/3 needs https://".into()),
+    });
+    parsed.map_err(|problem| {
         // In a URL that does not parse, all before the last @ may be a password.
         let shown = text.rsplit_once('@').map_or(text.into(), |(_, rest)| format!("...@{rest}"));
         Code::BadUrl.because()(format!("bad URL {shown:?}: {problem}"))
-    };
-    let url =
-        Url::parse(&if text.contains("://") { text.into() } else { format!("https://{text}") });
-    let url = url.map_err(|error| bad(&error))?;
-    if url.scheme() != "https" {
-        return Err(bad(&"HTTP/3 needs https://"));
-    }
-    Ok(url)
-}
-
-/// Removes `user:password` from `url`, and returns it decoded.
-fn take_credentials(url: &mut Url) -> Option<Vec<u8>> {
-    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    url.set_username("").and_then(|()| url.set_password(None)).ok()?;
-    (pair != ":").then(|| percent_decode_str(&pair).collect())
+    })
 }
 
 fn add_file_name(url: &mut Url, file: &Path) {
     if let Some(name) = file.file_name().filter(|_| file != Path::new("-"))
-        && url.path().ends_with('/')
+        && url.path.ends_with('/')
     {
-        let name = percent_encode(name.as_bytes(), ESCAPED_IN_NAME);
-        url.set_path(&format!("{}{name}", url.path()));
+        url.path.extend(percent_encode(name.as_bytes(), ESCAPED_IN_NAME));
     }
 }

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
 use http_body::Body as _;
-use quic_hqrt::Connection;
 use quic_hqrt::http3::{Client, RequestBody, Response};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::failure::{Code, Failure};
@@ -17,17 +16,14 @@ use super::request::Hop;
 use super::upload::Upload;
 use super::{Options, early_data, heads};
 
-/// RFC 9114 §8.1.
-const H3_NO_ERROR: u64 = 0x100;
-
 /// What all the URLs of a run use.
 pub(super) struct Shared {
-    client: Client,
-    form: Option<Bytes>,
+    pub(super) home: Client,
+    /// For a redirect to another origin, which must not get the client's certificate.
+    pub(super) elsewhere: Client,
+    pub(super) form: Option<Bytes>,
     /// For `-D`.
-    heads: Option<Output>,
-    /// Connections that may still hold the end of a request's body, though its answer has come.
-    uploading: Vec<Connection>,
+    pub(super) heads: Option<Output>,
 }
 
 pub(super) struct Transfer<'a> {
@@ -41,21 +37,11 @@ pub(super) struct Transfer<'a> {
 }
 
 impl Shared {
-    pub(super) fn new(client: Client, form: Option<Bytes>, heads: Option<Output>) -> Self {
-        Self { client, form, heads, uploading: Vec::new() }
-    }
-
     pub(super) async fn close(self, options: &Options) {
         let keeps_tickets = options.ssl_sessions.is_some();
-        let deliver = self.uploading.iter().map(|connection| async move {
-            if keeps_tickets {
-                connection.wait_for_tickets().await;
-            }
-            connection.close_when_delivered(H3_NO_ERROR);
-            connection.closed().await;
-        });
-        let _ = timeout(options.time_limit(), join_all(deliver)).await;
-        if keeps_tickets { self.client.close().await } else { self.client.close_now().await }
+        for client in [self.home, self.elsewhere] {
+            if keeps_tickets { client.close().await } else { client.close_now().await }
+        }
     }
 }
 
@@ -141,10 +127,14 @@ impl Transfer<'_> {
         (body, self.upload) = hop.body.as_ref().map(|body| body.start(&self.progress)).unzip();
         let request = hop.request(body.unwrap_or_else(|| RequestBody::from(())))?;
         if options.verbose {
-            self.progress.aside(|| heads::show_request(&request));
+            self.progress.aside(|| heads::show_request(&request, &hop.url.path_and_query()));
         }
 
-        let response = self.shared.client.send(request).await;
+        let client = if hop.is_home() { &self.shared.home } else { &self.shared.elsewhere }.clone();
+        // On the connection's own thread, the request is sure to be in time for the first datagram.
+        let mut task = JoinSet::new();
+        task.spawn(async move { client.send(request).await });
+        let response = task.join_all().await.remove(0);
         self.upload.as_ref().map_or(Ok(()), Upload::check)?;
         let response = response.map_err(|error| Failure::before_response(&error, hop.peer()))?;
         let is_new_connection = self.measurements.note_answer(&response);
@@ -183,8 +173,13 @@ impl Transfer<'_> {
         }
         // A server may say yes before it has read everything (RFC 9114 §4.1).
         if let Some(upload) = self.upload.as_ref().filter(|_| response.status().is_success()) {
-            upload.finished().await?;
-            self.shared.uploading.push(response.connection().clone());
+            let uploaded = response.uploaded().await;
+            upload.check()?;
+            uploaded.map_err(|error| {
+                let status = response.status();
+                let problem = format!("the server answered {status}, but the upload broke off");
+                Code::Send.because()(format!("{problem}: {error}"))
+            })?;
         }
         Ok(())
     }

@@ -46,7 +46,6 @@ struct Status {
     /// Counts up to disown a body: the connection may still hold one that a retry has replaced.
     attempt: u32,
     sent: u64,
-    is_running: bool,
     failure: Option<String>,
     /// Until the response's body takes it over.
     progress: Option<Progress>,
@@ -149,13 +148,6 @@ impl Upload {
     pub(super) fn check(&self) -> Result<(), Failure> {
         self.0.borrow().failure.as_ref().map_or(Ok(()), |cause| Err(Code::Read.because()(cause)))
     }
-
-    /// Waits until the connection has all of the body, or wants no more.
-    pub(super) async fn finished(&self) -> Result<(), Failure> {
-        // The channel cannot close, since we hold a sender.
-        let _ = self.0.subscribe().wait_for(|status| !status.is_running).await;
-        self.check()
-    }
 }
 
 impl Drop for Upload {
@@ -189,7 +181,7 @@ struct Pieces {
 impl Pieces {
     fn new(source: Source, status: watch::Sender<Status>) -> Self {
         status.send_modify(|status| {
-            (status.attempt, status.sent, status.is_running) = (status.attempt + 1, 0, true);
+            (status.attempt, status.sent) = (status.attempt + 1, 0);
         });
         let attempt = status.borrow().attempt;
         Self { source, status, attempt, sent: 0, pieces: None }
@@ -233,16 +225,12 @@ impl Body for Pieces {
         Poll::Ready(Some(Err(failure)))
     }
 
+    fn is_end_stream(&self) -> bool {
+        self.source.length() == Some(self.sent)
+    }
+
     fn size_hint(&self) -> SizeHint {
         let remaining = self.source.length().map(|length| length - self.sent);
         remaining.map(SizeHint::with_exact).unwrap_or_default()
-    }
-}
-
-impl Drop for Pieces {
-    fn drop(&mut self) {
-        if !self.is_disowned() {
-            self.status.send_modify(|status| status.is_running = false);
-        }
     }
 }

@@ -1,12 +1,14 @@
 //! `-w`: curl's format strings.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use serde_json::{Map, Value};
 
+use super::failure::Failure;
+use super::output::cannot_write;
 use crate::terminal::{printable, printable_json, report};
 
-pub(super) fn print(format: &str, variables: &Map<String, Value>) {
+pub(super) fn print(format: &str, variables: &Map<String, Value>) -> Result<(), Failure> {
     let mut streams = [String::new(), String::new()];
     let (mut rest, mut stream) = (format, 0);
     while let Some(first) = rest.chars().next() {
@@ -33,10 +35,10 @@ pub(super) fn print(format: &str, variables: &Map<String, Value>) {
             }
         };
     }
-    // The reader has gone, as after `| head`.
-    let _ =
-        std::io::stdout().write_all(streams[0].as_bytes()).and_then(|()| std::io::stdout().flush());
-    let _ = std::io::stderr().write_all(streams[1].as_bytes());
+    let printed = io::stdout().write_all(streams[0].as_bytes()).and_then(|()| io::stdout().flush());
+    let reported = io::stderr().write_all(streams[1].as_bytes());
+    printed.map_err(|error| cannot_write("standard output", &error))?;
+    reported.map_err(|error| cannot_write("standard error", &error))
 }
 
 fn expand(name: &str, variables: &Map<String, Value>) -> String {

@@ -17,6 +17,7 @@ use crate::terminal;
 /// The exit status of a comparison that is past its threshold.
 const SLOWER: u8 = 3;
 const FEW_CONNECTIONS: usize = 10;
+const UNWRITTEN: &str = "cannot write standard output";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -121,7 +122,8 @@ fn explain(paths: &[PathBuf], format: &Format, all: bool) -> anyhow::Result<Exit
         Format { json: true, .. } => output::json(&analysis, out),
         Format { csv: true, .. } => analysis.write_csv(out),
         _ => explanation::write(&analysis, all, out),
-    })?;
+    })
+    .context(UNWRITTEN)?;
     Ok(status)
 }
 
@@ -163,7 +165,8 @@ fn compare(options: &CompareOptions) -> anyhow::Result<ExitCode> {
         Format { json: true, .. } => output::json(&comparison, out),
         Format { csv: true, .. } => comparison.write_csv(out),
         _ => comparison::write(&comparison, out),
-    })?;
+    })
+    .context(UNWRITTEN)?;
     let judged = comparison.all.percentiles.iter().find(|at| at.percentile == options.percentile);
     let change = judged.context("that percentile was not compared")?.change;
     let Some(threshold) = options.fail_above else { return Ok(ExitCode::SUCCESS) };

@@ -45,6 +45,9 @@ pub(super) struct Sender {
     stall: Option<(Pin<Box<Sleep>>, u64)>,
     /// The request's own state and its head.
     cost: Memory,
+    frames: usize,
+    is_request: bool,
+    is_finished: bool,
 }
 
 impl Sender {
@@ -56,6 +59,9 @@ impl Sender {
             written: 0,
             stall: None,
             cost: Memory::default(),
+            frames: 0,
+            is_request: false,
+            is_finished: false,
         }
     }
 
@@ -96,6 +102,7 @@ impl Exchange {
         let guard = Guard::for_message(first, limits.header_section);
         let timeout = limits.write_timeout.filter(|_| is_server);
         let mut sender = Sender::new(send, timeout.map(|time| (time, limits.least_progress(time))));
+        sender.is_request = !is_server;
         sender.cost = receive.connection().account().memory(REQUEST_COST);
         Self {
             sender,
@@ -218,6 +225,7 @@ impl quic::SendStream<Bytes> for Sender {
 
     fn send_data<T: Into<WriteBuf<Bytes>>>(&mut self, data: T) -> Result<(), StreamErrorIncoming> {
         let data = data.into();
+        self.frames += 1;
         self.written += data.remaining() as u64;
         self.stall.take_if(|_| self.stream.backlog() == 0);
         // Only after a write was cancelled half-way, when the stream's framing is lost.
@@ -227,8 +235,15 @@ impl quic::SendStream<Bytes> for Sender {
         Ok(())
     }
 
-    fn poll_finish(&mut self, _: &mut Context<'_>) -> Poll<Result<(), StreamErrorIncoming>> {
-        Poll::Ready(self.stream.finish().map_err(stream_error))
+    fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StreamErrorIncoming>> {
+        if !std::mem::replace(&mut self.is_finished, true) {
+            self.stream.finish().map_err(stream_error)?;
+        }
+        // A response does not show that the request's body has arrived.
+        match self.is_request && self.frames > 1 {
+            true => self.stream.poll_delivered(cx).map_err(stream_error),
+            false => Poll::Ready(Ok(())),
+        }
     }
 
     fn reset(&mut self, code: u64) {

@@ -16,6 +16,7 @@ use http_body::Body as _;
 use super::body::Source;
 use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
 use super::pool::{ConnectTo, Network, Origin, Pool, Session};
+use super::response::Upload;
 use super::{Body, EARLY_DATA, Error, RequestBody, Response, fields};
 use crate::{
     ClientConfigBuilder, Connection, ConnectionError, EarlyData, Endpoint, Policy, SetupError,
@@ -259,14 +260,20 @@ async fn exchange(
         async move { Sink::Request(send).send(body.content, length, &uploader.connection).await }
             .fuse(),
     );
-    let mut interim_responses = 0;
+    let (mut interim_responses, mut uploaded) = (0, None);
     let response = loop {
         let response = {
             let mut response = std::pin::pin!(receive.recv_response());
             tokio::select! {
                 biased;
-                // A server may stop the upload and still answer, so only our own failure counts.
-                Err(error @ Error::Body(_)) = &mut upload => return Err(error),
+                result = &mut upload => match result {
+                    Err(error @ Error::Body(_)) => return Err(error),
+                    // A server may stop the upload and still answer.
+                    result => {
+                        uploaded = Some(result);
+                        continue;
+                    }
+                },
                 response = &mut response => response.map_err(|error| match session.control.excludes(id) {
                     true => Error::Rejected,
                     false => from_h3(error),
@@ -281,9 +288,10 @@ async fn exchange(
             return Err(Error::PeerMisbehaved("too many interim responses".into()));
         }
     };
-    if !futures_util::future::FusedFuture::is_terminated(&upload) {
-        tokio::spawn(upload);
-    }
+    let upload = match uploaded {
+        Some(result) => Upload::Ended(Some(result)),
+        None => Upload::Running(tokio::spawn(session.clone().kept_alive_during(upload))),
+    };
     log_headers(&connection, FRAME_PARSED, id, &[(":status", response.status().as_str())]);
 
     let has_body = head.method != Method::HEAD
@@ -296,6 +304,7 @@ async fn exchange(
             .map(|()| Body::new(Source::Response(receive, session), connection.clone(), length)),
         handshake,
         connection,
+        upload,
     })
 }
 

@@ -59,6 +59,8 @@ pub(super) struct Session {
     pub(super) connection: Connection,
     pub(super) requests: SendRequest<Transport, Bytes>,
     pub(super) control: Control,
+    /// Those that go on after their response has begun.
+    uploads: Mutex<usize>,
 }
 
 impl Pool {
@@ -119,7 +121,7 @@ impl Pool {
             .await
             .map_err(|_| connection.close_reason().unwrap_or(ConnectionError::LocallyClosed))?;
         tokio::spawn(async move { driver.wait_idle().await });
-        Ok(Session { connection, requests, control })
+        Ok(Session { connection, requests, control, uploads: Mutex::new(0) })
     }
 
     /// Gives `session` no more requests. Those in progress go on.
@@ -140,6 +142,22 @@ impl Pool {
 }
 
 impl Session {
+    /// Once its response has ended, nothing else tells QUIC that a slow upload is still wanted.
+    pub(super) async fn kept_alive_during<T>(
+        self: Arc<Self>,
+        upload: impl Future<Output = T>,
+    ) -> T {
+        let count = |change: isize| {
+            let mut uploads = lock(&self.uploads);
+            *uploads = uploads.saturating_add_signed(change);
+            self.connection.keep_alive(*uploads > 0);
+        };
+        count(1);
+        let result = upload.await;
+        count(-1);
+        result
+    }
+
     fn is_usable(&self) -> bool {
         self.connection.close_reason().is_none() && !self.requests.is_closing()
     }

@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use bytes::Bytes;
+use tokio::task::JoinHandle;
 
 use super::{Body, Error};
 use crate::{Connection, Handshake};
@@ -17,6 +18,15 @@ pub struct Response {
     pub(super) handshake: Handshake,
     pub(super) connection: Connection,
     pub(super) was_early: bool,
+    pub(super) upload: Upload,
+}
+
+/// The sending of the request's body.
+#[derive(Debug)]
+pub(super) enum Upload {
+    Running(JoinHandle<Result<(), Error>>),
+    /// `None` once the caller has had an error.
+    Ended(Option<Result<(), Error>>),
 }
 
 impl Response {
@@ -34,6 +44,26 @@ impl Response {
     /// The connection that carried it.
     pub fn connection(&self) -> &Connection {
         &self.connection
+    }
+
+    /// Waits until the server has acknowledged all of the request's body, since it may answer before
+    /// that (RFC 9114 §4.1). Fails if it stopped the body short, or the connection ended first.
+    ///
+    /// Read the response first: a server may take no more until then.
+    pub async fn uploaded(&mut self) -> Result<(), Error> {
+        let result = match &mut self.upload {
+            Upload::Running(task) => tokio::select! {
+                biased;
+                result = task => result.unwrap_or_else(|panic| Err(Error::Body(panic.into()))),
+                // The task may be waiting for the body's source.
+                error = self.connection.closed() => return Err(error.into()),
+            },
+            Upload::Ended(result) => {
+                result.take().unwrap_or_else(|| Err(Error::Body("it failed earlier".into())))
+            }
+        };
+        self.upload = Upload::Ended(result.is_ok().then_some(Ok(())));
+        result
     }
 
     /// The next piece of the body, or `None` at its end.

@@ -3,7 +3,7 @@
 //! Writes go to a backlog here, and reach quiche just before it sends. That shares the window fairly,
 //! bounds what quiche buffers, and lets refused early data be written again under the new limits.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::task::{Poll, Waker};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -46,6 +46,8 @@ pub(super) struct StreamTable {
     /// Bidirectional streams whose reader has yet to reach the end.
     unread: usize,
     stops: Vec<(u64, u64)>,
+    /// Streams whose writer waits for the peer to acknowledge the end.
+    awaiting_ack: HashSet<u64>,
     /// Whether what quiche is given may have to be given again.
     journaling: bool,
     pub(super) early_bytes: u64,
@@ -69,10 +71,13 @@ struct Outgoing {
     /// quiche has the end, or needs none.
     ended: bool,
     stopped: Option<u64>,
+    /// The stop came while some of the data was unsent.
+    is_cut_short: bool,
     is_ready: bool,
     released: bool,
     writer: Option<Waker>,
     stop_watcher: Option<Waker>,
+    ack_watcher: Option<Waker>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -222,6 +227,26 @@ impl StreamTable {
         stream.stopped.map_or(Poll::Pending, Poll::Ready)
     }
 
+    /// For a finished stream. A stop counts as delivery if all the data had been sent by then.
+    pub(super) fn poll_delivered(
+        &mut self,
+        quic: &quiche::Connection,
+        id: u64,
+        waker: &Waker,
+    ) -> Poll<Result<(), StreamError>> {
+        match self.sends.get_mut(&id) {
+            Some(Outgoing { stopped: Some(code), is_cut_short: true, .. }) => {
+                Poll::Ready(Err(StreamError::Stopped(*code)))
+            }
+            Some(stream) if self.journaling || !stream.ended || !quic.stream_delivered(id) => {
+                stream.ack_watcher = Some(waker.clone());
+                self.awaiting_ack.insert(id);
+                Poll::Pending
+            }
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+
     /// The handle is gone. A stream that was not finished must not look whole.
     pub(super) fn release(&mut self, id: u64, code: u64) {
         let Some(stream) = self.sends.get_mut(&id) else { return };
@@ -271,6 +296,13 @@ impl StreamTable {
                 reader.wake();
             }
         }
+        self.awaiting_ack.retain(|id| match self.sends.get_mut(id) {
+            Some(stream) if stream.ended && quic.stream_delivered(*id) => {
+                stream.ack_watcher.take().into_iter().for_each(Waker::wake);
+                false
+            }
+            stream => stream.is_some(),
+        });
         // Asking is also what lets quiche collect a stream that the peer has stopped.
         while let Some(id) = quic.stream_writable_next() {
             if let (Err(Error::StreamStopped(code)), Some(stream)) =
@@ -371,11 +403,13 @@ impl StreamTable {
 
 impl Outgoing {
     fn wake(&mut self) {
-        [self.writer.take(), self.stop_watcher.take()].into_iter().flatten().for_each(Waker::wake);
+        let wakers = [self.writer.take(), self.stop_watcher.take(), self.ack_watcher.take()];
+        wakers.into_iter().flatten().for_each(Waker::wake);
     }
 
     fn stop(&mut self, code: u64) {
         self.stopped.get_or_insert(code);
+        self.is_cut_short |= self.backlog_len > 0;
         self.discard();
         self.wake();
     }

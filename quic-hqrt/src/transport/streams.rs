@@ -123,6 +123,16 @@ impl SendStream {
         self.end(End::Finish)
     }
 
+    /// After [`finish`](Self::finish), ready once the peer has acknowledged the stream.
+    pub(crate) fn poll_delivered(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StreamError>> {
+        let state = &mut *self.stream.lock()?;
+        match (state.streams.poll_delivered(&state.quic, self.stream.id, cx.waker()), &state.error)
+        {
+            (Poll::Pending, Some(error)) => Poll::Ready(Err(error.clone().into())),
+            (delivered, _) => delivered,
+        }
+    }
+
     /// Abandons the stream, and tells the peer `code`. After a finish, the peer may still get it whole.
     pub fn reset(&mut self, code: u64) {
         let _ = self.end(End::Reset(code.min(octets::MAX_VAR_INT)));

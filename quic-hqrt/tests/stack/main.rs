@@ -41,4 +41,5 @@ mod sockets;
 mod streams;
 mod tickets;
 mod transport;
+mod uploads;
 mod versions;

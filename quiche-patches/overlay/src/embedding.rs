@@ -117,6 +117,11 @@ impl Connection {
     pub fn stream_data_delivered(&self) -> bool {
         self.streams.all_delivered()
     }
+
+    /// The same for one stream. One that was reset has nothing left to deliver.
+    pub fn stream_delivered(&self, stream_id: u64) -> bool {
+        self.streams.get(stream_id).is_none_or(|stream| stream.send.is_delivered())
+    }
 }
 
 /// Writes the answer that turns a client's Initial down without any state or any TLS.
