@@ -12,7 +12,7 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use quic_hqrt::http3::Response;
+use quic_hqrt::http3::{RequestTarget, Response};
 
 use super::Options;
 use super::failure::{Code, Failure};
@@ -82,20 +82,14 @@ impl<'a> Hop<'a> {
     }
 
     pub(super) fn request<B>(&self, body: B) -> Result<Request<B>, Failure> {
-        let request = Request::builder().method(self.method()).uri(
-            self.without_fragment()
-                .replace('"', "%22")
-                .replace('<', "%3C")
-                .replace('>', "%3E")
-                .replace('`', "%60"),
-        );
+        let target = RequestTarget::new(self.url.path_and_query());
+        let target =
+            target.ok_or("the URL is longer than 64 KiB").map_err(Code::BadUrl.because())?;
+        let uri = format!("{}{}", self.url.origin, target.escaped());
+        let request = Request::builder().method(self.method()).uri(uri).extension(target);
         let mut request = request.body(body).map_err(Code::BadUrl.because())?;
         *request.headers_mut() = self.headers();
         Ok(request)
-    }
-
-    fn without_fragment(&self) -> String {
-        format!("{}{}", self.url.origin, self.url.path_and_query())
     }
 
     fn headers(&self) -> HeaderMap {
@@ -150,7 +144,7 @@ impl<'a> Hop<'a> {
         self.has_dropped_body |= self.body.take_if(drops).is_some();
         self.body.as_ref().map_or(Ok(()), Source::check_repeatable)?;
         if self.options.referer.as_ref().is_some_and(|referer| referer.follows_redirects) {
-            self.referer = self.without_fragment().parse().ok();
+            self.referer = format!("{}{}", self.url.origin, self.url.path_and_query()).parse().ok();
         }
         self.url = url;
         Ok(())
