@@ -1,6 +1,7 @@
 //! `hqrt get`.
 
 mod argument;
+mod download;
 mod early_data;
 mod failure;
 mod heads;

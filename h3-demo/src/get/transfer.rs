@@ -8,6 +8,7 @@ use quic_hqrt::http3::{Client, RequestBody, Response};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::download::Download;
 use super::failure::{Code, Failure};
 use super::measurements::Measurements;
 use super::output::{self, Output};
@@ -150,7 +151,7 @@ impl Transfer<'_> {
         Ok(response)
     }
 
-    async fn download(&mut self, mut response: Response) -> Result<(), Failure> {
+    async fn download(&mut self, response: Response) -> Result<(), Failure> {
         self.output()?;
         let length = response.body().size_hint().exact();
         // An upload keeps the bar, unless the answer is the larger part.
@@ -159,18 +160,19 @@ impl Transfer<'_> {
             self.upload.iter().for_each(Upload::release_progress);
             self.progress.begin("Receiving", length);
         }
-        loop {
-            let piece = response.chunk().await;
+        let mut download = Download::start(response);
+        while let Some(piece) = download.next().await {
             self.upload.as_ref().map_or(Ok(()), Upload::check)?;
-            let piece =
-                piece.map_err(|error| Failure::in_body(&error, self.measurements.downloaded));
-            let Some(piece) = piece? else { break };
             self.measurements.downloaded += piece.len() as u64;
             if shows_progress {
                 self.progress.set(self.measurements.downloaded);
             }
             self.output()?.write(&piece)?;
         }
+        let response = download.finish().await;
+        self.upload.as_ref().map_or(Ok(()), Upload::check)?;
+        let mut response =
+            response.map_err(|error| Failure::in_body(&error, self.measurements.downloaded))?;
         // A server may say yes before it has read everything (RFC 9114 §4.1).
         if let Some(upload) = self.upload.as_ref().filter(|_| response.status().is_success()) {
             let uploaded = response.uploaded().await;
