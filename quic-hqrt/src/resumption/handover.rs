@@ -1,94 +1,120 @@
 //! Hands a store's secrets from a clean stop to the next start, and to no other.
 //!
 //! ```text
-//! ticket-secrets:        "hqrt-tickets handover 1\n", the binding, and what the store wrote
-//! ticket-secrets.claim:  empty
+//! "hqrt-tickets handover 1\n"
+//! opaque key_name[16];
+//! opaque tag[16];
+//! AES-256-GCM of what the store wrote, with a nonce of zeros
 //! ```
 //!
-//! A copy of the secrets would accept each flight a second time. So the binding is a hash of what no
-//! copy has: the kernel's boot ID, and the claim's device, inode and change time. Whoever deletes
-//! the claim owns the secrets.
+//! Whatever is on a disk can be copied or rolled back, and would then accept each flight a second
+//! time. So the file's key is in a file system in memory, and whoever deletes it owns the secrets.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use boring::sha::sha256;
+use boring::aead::{AeadCtx, Algorithm};
+use zeroize::Zeroizing;
 
-use super::MemoryReplayStore;
-use super::node::BOOT_ID;
+use super::{MemoryReplayStore, random};
 use crate::secret_file::{self, Durability};
 
 const MAGIC: &[u8] = b"hqrt-tickets handover 1\n";
+const NAME_LEN: usize = 16;
+const TAG_LEN: usize = 16;
+
+/// Each key seals one file.
+const NONCE: [u8; 12] = [0; 12];
 
 /// That of the largest store.
 const MAX_FILE_SIZE: u64 = 73 << 28;
 
-pub(crate) struct Handover {
-    secrets: PathBuf,
-    claim: PathBuf,
-}
+pub(crate) struct Handover(PathBuf);
 
 impl Handover {
     pub(crate) fn in_folder(folder: &Path) -> Self {
-        Self { secrets: folder.join("ticket-secrets"), claim: folder.join("ticket-secrets.claim") }
+        Self(folder.join("ticket-secrets"))
     }
 
-    /// Fills `store` if the secrets are this start's to have. The files go in any case.
+    /// Fills `store` if the secrets are this start's to have. The file and its key go in any case.
     pub(crate) fn receive(&self, store: Option<&MemoryReplayStore>) {
-        let received = store.filter(|_| self.secrets.exists()).map(|store| self.claim_for(store));
-        if let Some(Err(cause)) = received {
-            let file = self.secrets.display();
-            tracing::warn!("not using {file}: {cause}; each client makes one full handshake");
+        match self.open_into(store) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return,
+            Err(cause) => tracing::warn!(
+                "not using {}: {cause}; each client makes one full handshake",
+                self.0.display()
+            ),
+            Ok(()) => (),
         }
-        let _ = fs::remove_file(&self.claim);
-        let _ = self.shred();
+        let _ = fs::remove_file(&self.0);
     }
 
     /// Closes `store`. A failure costs each client one full handshake.
     pub(crate) fn give(&self, store: &MemoryReplayStore) {
-        let Some(mut contents) = store.close(&[MAGIC, &[0; 32]].concat()) else { return };
-        let mut write = || {
-            secret_file::replace(&self.claim, b"", Durability::Cached)?;
-            contents[MAGIC.len()..][..32].copy_from_slice(&self.binding()?);
-            // Not synced, as it is of no use after a reboot.
-            secret_file::replace(&self.secrets, &contents, Durability::Cached)
+        let name = random();
+        let Some(mut contents) = store.close(&[MAGIC, &name, &[0; TAG_LEN]].concat()) else {
+            return;
         };
-        if let Err(cause) = write() {
-            let file = self.secrets.display();
+        // Another server on this folder may have left a file, whose key must not stay behind.
+        let _ = self.open_into(None);
+        if let Err(cause) = self.seal(name, &mut contents) {
+            let _ = fs::remove_file(key_path(name));
             tracing::warn!(
-                "cannot write {file}: {cause}; each client will make one full handshake"
+                "cannot write {}: {cause}; each client will make one full handshake",
+                self.0.display()
             );
         }
     }
 
-    fn claim_for(&self, store: &MemoryReplayStore) -> io::Result<()> {
-        let contents = secret_file::read(&self.secrets, MAX_FILE_SIZE)?;
+    fn seal(&self, name: [u8; NAME_LEN], contents: &mut [u8]) -> io::Result<()> {
+        let (key, path) = (Zeroizing::new(random::<32>()), key_path(name));
+        let (tag, body) = contents[MAGIC.len() + NAME_LEN..].split_at_mut(TAG_LEN);
+        cipher(&*key)?.seal_in_place_mut(&NONCE, body, tag, MAGIC)?;
+        // Others can write to that folder, so this follows no link.
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        let written = file.and_then(|mut file| file.write_all(&*key));
+        written
+            .map_err(|cause| io::Error::other(format!("its key {}: {cause}", path.display())))?;
+        // Not synced, as it is of no use after a reboot.
+        secret_file::replace(&self.0, contents, Durability::Cached)
+    }
+
+    fn open_into(&self, store: Option<&MemoryReplayStore>) -> io::Result<()> {
+        let mut contents = secret_file::read(&self.0, MAX_FILE_SIZE)?;
         let damaged = || io::Error::other("it is damaged, or of another version");
-        let rest = contents.strip_prefix(MAGIC).ok_or_else(damaged)?;
-        let saved = self.binding().ok().and_then(|binding| rest.strip_prefix(&binding));
-        let saved =
-            saved.ok_or_else(|| io::Error::other("it is a copy, or from before a reboot"))?;
-        fs::remove_file(&self.claim)?;
-        store.resume(saved).ok_or_else(damaged)
+        let name =
+            contents.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).ok_or_else(damaged)?;
+        let key = take_key(&key_path(*name)).map_err(|_| {
+            io::Error::other("it was used before, or is from another machine or boot")
+        })?;
+        let Some(store) = store else { return Ok(()) };
+        let (tag, body) =
+            contents[MAGIC.len() + NAME_LEN..].split_at_mut_checked(TAG_LEN).ok_or_else(damaged)?;
+        cipher(&key)?.open_in_place_mut(&NONCE, body, tag, MAGIC).map_err(|_| damaged())?;
+        store.resume(body).ok_or_else(damaged)
     }
+}
 
-    fn binding(&self) -> io::Result<[u8; 32]> {
-        let (boot, claim) = (fs::read(BOOT_ID)?, fs::symlink_metadata(&self.claim)?);
-        let place = [claim.dev(), claim.ino(), claim.ctime() as u64, claim.ctime_nsec() as u64];
-        Ok(sha256(&[&boot, place.map(u64::to_be_bytes).as_flattened()].concat()))
-    }
+/// In systemd's runtime directory, or else in shared memory.
+fn key_path(name: [u8; NAME_LEN]) -> PathBuf {
+    let folders = std::env::var_os("RUNTIME_DIRECTORY").filter(|folders| !folders.is_empty());
+    let folder = folders.and_then(|folders| std::env::split_paths(&folders).next());
+    let name = format!("hqrt-handover-{:032x}", u128::from_be_bytes(name));
+    folder.unwrap_or_else(|| "/dev/shm".into()).join(name)
+}
 
-    /// Overwrites first, which reaches the disk's blocks on file systems that write in place.
-    fn shred(&self) -> io::Result<()> {
-        let overwrite = |mut file: File| {
-            io::copy(&mut io::repeat(0).take(file.metadata()?.len()), &mut file)?;
-            file.sync_data()
-        };
-        if self.secrets.symlink_metadata()?.is_file() {
-            let _ = OpenOptions::new().write(true).open(&self.secrets).and_then(overwrite);
-        }
-        fs::remove_file(&self.secrets)
+/// Of two that race, only one succeeds.
+fn take_key(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
+    // A pipe under that name would block the start.
+    if !path.symlink_metadata()?.is_file() {
+        return Err(io::ErrorKind::InvalidInput.into());
     }
+    let key = secret_file::read(path, 1 << 20)?;
+    fs::remove_file(path).map(|()| key)
+}
+
+fn cipher(key: &[u8]) -> io::Result<AeadCtx> {
+    Ok(AeadCtx::new_default_tag(&Algorithm::aes_256_gcm(), key)?)
 }

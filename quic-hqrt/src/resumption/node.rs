@@ -16,7 +16,7 @@ use crate::{SetupError, secret_file};
 const SECRET_LEN: usize = 32;
 
 /// Random, and drawn anew by each kernel that starts.
-pub(super) const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// One running server. Its stateless reset tokens derive from this.
 ///

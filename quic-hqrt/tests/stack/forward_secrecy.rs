@@ -13,6 +13,7 @@ use quic_hqrt::messages::Transport;
 use sha2::Sha256;
 
 use crate::attacker::{Recording, SECRET_MESSAGE};
+use crate::handover::unseal;
 use crate::harness::*;
 use crate::replay::Faulty;
 use crate::{attacker, dtls_attacker};
@@ -26,7 +27,7 @@ enum Theft {
     OfTheLiveStore,
 }
 
-/// Each file in `folder`, and what each base64 string in them stands for.
+/// Each file in `folder`, unsealed, and what each base64 string in them stands for.
 fn files_in(folder: &std::path::Path) -> Vec<Vec<u8>> {
     let files: Vec<_> = fs::read_dir(folder)
         .unwrap()
@@ -34,7 +35,8 @@ fn files_in(folder: &std::path::Path) -> Vec<Vec<u8>> {
         .collect();
     let strings = files.iter().flat_map(|file| file.split(|byte| *byte == b'"'));
     let decoded: Vec<_> = strings.filter_map(|text| BASE64_STANDARD.decode(text).ok()).collect();
-    [files, decoded].concat()
+    let store = fs::read(folder.join("ticket-secrets")).map(|file| unseal(&file).unwrap());
+    [files, decoded, store.into_iter().collect()].concat()
 }
 
 fn open(key: &[u8], sealed: &[u8], aad: &[u8]) -> Option<Vec<u8>> {

@@ -8,8 +8,7 @@ use std::path::Path;
 use crate::harness::*;
 use crate::replay::replay;
 
-const FILES: [&str; 4] =
-    ["ticket-keys.json", "node.json", "ticket-secrets", "ticket-secrets.claim"];
+const FILES: [&str; 3] = ["ticket-keys.json", "node.json", "ticket-secrets"];
 
 fn start(world: &World, state: &Path) -> ServerConfig {
     let config = world.server().state_dir(state).build().unwrap();
@@ -19,8 +18,8 @@ fn start(world: &World, state: &Path) -> ServerConfig {
     config
 }
 
-fn copy(from: &Path, to: &Path, files: &[&str]) {
-    files.iter().for_each(|file| _ = fs::copy(from.join(file), to.join(file)).unwrap());
+fn copy(from: &Path, to: &Path) {
+    FILES.iter().for_each(|file| _ = fs::copy(from.join(file), to.join(file)).unwrap());
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,24 +75,47 @@ async fn h16_a_crash_or_a_damaged_file_costs_one_full_handshake() {
 /// The flight is made after the copy, so that the copy has its secret unspent.
 #[tokio::test(start_paused = true)]
 async fn h16_a_copied_or_restored_state_directory_never_runs_a_flight_again() {
-    for (is_in_place, files) in [(false, &FILES[..]), (true, &FILES[..]), (true, &FILES[2..3])] {
+    for is_in_place in [false, true] {
         let (world, [state, backup]) =
             (World::new(), [(); 2].map(|()| tempfile::tempdir().unwrap()));
         let first_run = start(&world, state.path());
         world.get_tickets().await;
         first_run.hand_over();
-        copy(state.path(), backup.path(), &FILES);
-        // File times move in ticks, and no restore follows a stop within one.
-        std::thread::sleep(Duration::from_millis(20));
+        copy(state.path(), backup.path());
         start(&world, state.path());
         let flight = world.visit().await.first_flight();
 
         if is_in_place {
-            copy(backup.path(), state.path(), files);
+            copy(backup.path(), state.path());
         }
         start(&world, if is_in_place { state.path() } else { backup.path() });
         replay(&world, &flight, 1).await;
         assert_eq!(world.verdicts(), [None, Some(EarlyDataReason::OtherStore)]);
         assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn h16_a_copy_of_the_file_holds_no_secret_once_it_has_been_read() {
+    let (world, state) = (World::new(), tempfile::tempdir().unwrap());
+    let first_run = start(&world, state.path());
+    world.get_tickets().await;
+    first_run.hand_over();
+    let copy = fs::read(state.path().join("ticket-secrets")).unwrap();
+    assert!(unseal(&copy).is_some(), "control");
+    start(&world, state.path());
+    assert_eq!(unseal(&copy), None);
+}
+
+/// What is in a `ticket-secrets` file, if its key is on this machine.
+pub(crate) fn unseal(file: &[u8]) -> Option<Vec<u8>> {
+    use aes_gcm::aead::{Aead, KeyInit, Payload};
+    let (aad, rest) = file.split_at(24);
+    let folder = std::env::var("RUNTIME_DIRECTORY").unwrap_or("/dev/shm".into());
+    let key = fs::read(format!("{folder}/hqrt-handover-{}", hex::encode(&rest[..16]))).ok()?;
+    let msg = &[&rest[32..], &rest[16..32]].concat();
+    aes_gcm::Aes256Gcm::new_from_slice(&key)
+        .unwrap()
+        .decrypt(&[0; 12].into(), Payload { msg, aad })
+        .ok()
 }
