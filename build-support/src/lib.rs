@@ -1,4 +1,4 @@
-//! Builds a patched copy of an upstream source tree, for the two patch crates' build scripts.
+//! Builds a patched copy of an upstream source tree, for the patch crates' build scripts.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,6 +23,35 @@ pub fn patched_copy(upstream: &Path, folders: &[&str]) -> io::Result<PathBuf> {
         apply(&patch, &tree)?;
     }
     Ok(tree)
+}
+
+/// Asks Cargo where it put the source of a crate that a dependency has made it download.
+pub fn registry_source(name: &str, version: &str) -> io::Result<PathBuf> {
+    let locator = path_from_cargo("OUT_DIR")?.join("locator");
+    fs::create_dir_all(&locator)?;
+    let manifest = format!(
+        r#"
+        package = {{ name = "locator", version = "0.0.0", edition = "2021" }}
+        lib.path = "lib.rs"
+        dependencies.{name} = {{ version = "={version}", default-features = false }}
+        [workspace]
+        "#
+    );
+    fs::write(locator.join("Cargo.toml"), manifest)?;
+    fs::write(locator.join("lib.rs"), "")?;
+    let host = env::var("HOST").map_err(io::Error::other)?;
+    let metadata = output_of(
+        Command::new(path_from_cargo("CARGO")?)
+            .args(["metadata", "--offline", "--format-version=1", "--filter-platform", &host])
+            .current_dir(&locator),
+    )?;
+
+    let metadata: serde_json::Value = serde_json::from_slice(&metadata)?;
+    let packages = metadata["packages"].as_array().into_iter().flatten();
+    packages
+        .filter(|package| package["name"] == name)
+        .find_map(|package| Some(Path::new(package["manifest_path"].as_str()?).parent()?.into()))
+        .ok_or_else(|| io::Error::other(format!("`cargo metadata` does not list {name}")))
 }
 
 /// The files in `folder` whose names end in `suffix`, sorted.
