@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use quic_hqrt::messages::Channel;
-use quic_hqrt::{DatagramError, Handshake, HandshakeKind};
+use quic_hqrt::{DatagramError, Handshake};
 use tokio::time::timeout;
 
 use super::{FIRST_WAIT, Options};
@@ -91,9 +91,9 @@ impl<'a> Exchange<'a> {
         if was_refused {
             let refusal = "the server refused the early message, and it was not sent again";
             ensure!(!self.options.no_resend, refusal);
-            // In these cases the server refuses a copy of the flight too.
-            let no_copy_counts =
-                handshake.kind == HandshakeKind::Full || handshake.alpn != early_alpn;
+            // Only then does the server refuse a copy of the flight too. A full handshake may mean that
+            // a copy has spent the ticket.
+            let no_copy_counts = handshake.alpn != early_alpn;
             ensure!(
                 self.has_ids || no_copy_counts || self.options.retries.is_some(),
                 "{refusal}, since this server may have delivered a copy; --retries takes that risk"
