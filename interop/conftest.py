@@ -6,13 +6,14 @@ import os
 import re
 import shutil
 import socket
+import subprocess
 import textwrap
 
 import pytest
 
 from clients import Http1, Http2, Http3
 from origin import Origin
-from program import HQRT, Certificates, Server, run
+from program import HQRT, Certificates, Server, eventually, run, store_program
 from scripted_peer import ScriptedServer
 
 
@@ -126,6 +127,25 @@ def config(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def store(tmp_path):
+    """A real Valkey or Redis, and its URL."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
+    with subprocess.Popen([store_program(), *settings], stdout=subprocess.DEVNULL) as process:
+
+        def is_listening():
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                return True
+
+        try:
+            eventually(is_listening)
+            yield process, f"redis://127.0.0.1:{port}"
+        finally:
+            process.kill()
 
 
 @pytest.fixture

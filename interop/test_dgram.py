@@ -26,14 +26,14 @@ def transport(request):
 
 @pytest.fixture
 def serve(transport, certificates, tmp_path):
-    def start(*flags, listen="127.0.0.1:0"):
+    def start(*flags, listen="127.0.0.1:0", name="server"):
         server = Server(
-            *("--transport", transport, "--listen", listen, "--state-dir", tmp_path / "state"),
+            *("--transport", transport, "--listen", listen, "--state-dir", tmp_path / name),
             *certificates.flags,
             *flags,
             command=["dgram", "serve"],
             ca=certificates.ca,
-            log=tmp_path / "server.log",
+            log=tmp_path / f"{name}.log",
         )
         running.callback(server.stop)
         return server
@@ -196,6 +196,22 @@ def test_a_message_whose_copy_wins_is_delivered_once(serve, send, service, more)
     assert (report["early_data"], report["reply"]) == ("refused", None if more else "PAY")
     send(server.port, "pay")
     assert service[1] == ["first", "pay", "pay"], "one for each run"
+
+
+def test_a_message_whose_copy_wins_at_another_node_is_not_delivered_again(
+    serve, send, flags, service, store, tmp_path
+):
+    hqrt("keys", "new", tmp_path / "keys")
+    fleet = ["--ticket-keys", tmp_path / "keys", "--replay-store", store[1]]
+    ours, other = (serve("--forward", service[0], *fleet, name=name) for name in "ab")
+    with Relay(ours.port, delay=0) as relay:
+        # A new store, or one that is slow for a moment, refuses early data.
+        eventually(lambda: send(relay.own_port, "first")["early_data"] == "accepted")
+        let_a_copy_win(relay, other.port)
+        result = hqrt(*flags, f"localhost:{relay.own_port}", "pay")
+    other.logged(1)
+    assert (result.returncode, "another node may have" in result.stderr) == (1, True)
+    assert eventually(lambda: service[1].count("pay")) == 1
 
 
 def test_a_message_that_may_have_reached_the_last_process_is_not_delivered_again(

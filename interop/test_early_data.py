@@ -1,12 +1,8 @@
 """Early data through the proxy (RFC 8470), what is logged about it, and a fleet's replay guard."""
 
-import contextlib
-import socket
-import subprocess
-
 import pytest
 
-from program import eventually, fetch, hqrt, store_program
+from program import eventually, fetch, hqrt
 from relay import Relay, replay
 
 VOCABULARY = ["handshake", "hqrt", "group", "ticket_origin", "early_data", "early_data_reason"]
@@ -108,25 +104,6 @@ def test_a_classical_ticket_is_named_as_the_reason(serve, tickets):
     line = server.logged(2)[1]
     assert (line["ticket_origin"], line["early_data_reason"]) == ("classical", "classical-ticket")
     assert server.metric("hqrt_handshakes_total", early_data_reason="classical-ticket") == 1
-
-
-@pytest.fixture
-def store(tmp_path):
-    """A real Valkey or Redis, and its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
-    with subprocess.Popen([store_program(), *settings], stdout=subprocess.DEVNULL) as process:
-
-        def is_listening():
-            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                return True
-
-        try:
-            eventually(is_listening)
-            yield process, f"redis://127.0.0.1:{port}"
-        finally:
-            process.kill()
 
 
 @pytest.fixture
