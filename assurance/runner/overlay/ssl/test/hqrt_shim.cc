@@ -5,11 +5,13 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include <algorithm>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <openssl/base64.h>
@@ -37,7 +39,8 @@ struct Observed {
 };
 
 Observed g_observed;
-std::set<std::vector<uint8_t>> g_binders;
+// An ID is an index. A secret that was taken is empty.
+std::vector<std::vector<uint8_t>> g_secrets;
 
 std::optional<std::string> Setting(const TestConfig &config, const char *name) {
   for (const auto &[key, value] : config.hqrt) {
@@ -69,23 +72,28 @@ void Note(const std::string &name, int64_t value) {
   Note(name, std::to_string(value));
 }
 
-int IdentifyStore(void *, SSL_HQRT_STORE *out) {
-  *out = {{'s', 'h', 'i', 'm'}, {1}, /*epoch_start=*/1};
+int PutSecret(void *, uint8_t *out_id, const uint8_t *secret, uint64_t) {
+  const size_t index = g_secrets.size();
+  g_secrets.emplace_back(secret, secret + SSL_HQRT_SECRET_LENGTH);
+  memset(out_id, 0, SSL_HQRT_SECRET_ID_LENGTH);
+  memcpy(out_id, &index, sizeof(index));
   return 1;
 }
 
-ssl_hqrt_replay_result_t RecordBinder(void *, SSL *ssl, const uint8_t *binder,
-                                      size_t binder_len, uint64_t) {
+ssl_hqrt_take_result_t TakeSecret(void *, SSL *ssl, uint8_t *out_secret,
+                                  const uint8_t *id) {
   if (GetTestConfig(ssl)->async && !g_observed.store_was_asked) {
     g_observed.store_was_asked = true;
-    return ssl_hqrt_replay_pending;
+    return ssl_hqrt_take_pending;
   }
-  return g_binders.emplace(binder, binder + binder_len).second
-             ? ssl_hqrt_replay_first_use
-             : ssl_hqrt_replay_duplicate;
+  size_t index;
+  memcpy(&index, id, sizeof(index));
+  const std::vector<uint8_t> secret = std::exchange(g_secrets.at(index), {});
+  std::copy(secret.begin(), secret.end(), out_secret);
+  return secret.empty() ? ssl_hqrt_take_duplicate : ssl_hqrt_take_first_use;
 }
 
-const SSL_HQRT_REPLAY_METHOD kStore = {IdentifyStore, RecordBinder};
+const SSL_HQRT_SECRET_STORE kStore = {PutSecret, TakeSecret};
 
 int KeepTicket(SSL *, SSL_SESSION *session) {
   // Upstream passes on even a ticket whose lifetime is zero.
@@ -222,7 +230,7 @@ bool ConfigureHqrt(SSL_CTX *ctx, const TestConfig &config) {
   // The deadlines in the cases are whole seconds.
   GetClock()->tv_usec = 0;
   if (!Setting(config, "no-store")) {
-    SSL_CTX_set_hqrt_replay_method(ctx, &kStore, nullptr);
+    SSL_CTX_set_hqrt_secret_store(ctx, &kStore, nullptr);
   }
   uint8_t keys[48];
   if (Setting(config, "new-ticket-key") &&

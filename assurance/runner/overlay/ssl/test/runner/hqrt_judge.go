@@ -130,7 +130,7 @@ func (v *hqrtVerdict) judgeServerExtensions(hello *serverHelloMsg, tickets []*ne
 	seen := make(map[string]bool)
 	for i, ticket := range tickets {
 		v.equal("early_data in a ticket", ticket.maxEarlyDataSize > 0,
-			want.origin != hqrtOriginClassical || visit.server.classicalEarlyData)
+			!visit.server.noStore && (want.origin != hqrtOriginClassical || visit.server.classicalEarlyData))
 		v.equal("the extension in a ticket", ticket.hqrt != nil, want.mode != hqrtModeNone)
 		if ticket.hqrt == nil {
 			continue

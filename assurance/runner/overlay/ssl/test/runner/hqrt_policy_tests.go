@@ -168,9 +168,11 @@ func hqrtEarlyDataScenarios() []hqrtScenario {
 	}
 }
 
-// H16 is the shim's alone: Go's server has no replay store.
+// H16 is the shim's alone: Go's server has no store.
 func hqrtReplayScenarios() []hqrtScenario {
 	repeatable := hqrtParty{bugs: &HQRTBugs{OfferAnyTicket: true}, edit: func(c *Config) { c.Rand = new(deterministicRand) }}
+	again, noStore := withBugs(HQRTBugs{OfferAnyTicket: true}), hqrtParty{noStore: true}
+	stateless := hqrtVisit{server: noStore, want: fullKEM.budget(0, eightHours)}
 	claiming := func(age int) hqrtParty {
 		return hqrtParty{edit: func(c *Config) { c.Bugs.SendTicketAge = seconds(age) }}
 	}
@@ -178,8 +180,25 @@ func hqrtReplayScenarios() []hqrtScenario {
 	all := []hqrtScenario{
 		chain("H16-Replay", getHQRTTicket,
 			hqrtVisit{client: repeatable, keepSpentTicket: true, want: firstHop.with(earlyAccepted)},
-			hqrtVisit{client: repeatable, want: firstHop.refusing("replay")}),
-		chain("H16-NoStore", getHQRTTicket, hqrtVisit{server: hqrtParty{noStore: true}, want: firstHop.refusing("store-unavailable")}),
+			hqrtVisit{client: repeatable, want: refusedCompact.refusing("replay")}),
+		chain("H16-Replay-PQTicket", getPQTicket,
+			hqrtVisit{client: repeatable, keepSpentTicket: true, want: rekeyed.with(earlyAccepted)},
+			hqrtVisit{client: repeatable, want: fullKEM.refusing("replay")}),
+		chain("H16-SpentWithoutEarlyData", getHQRTTicket,
+			hqrtVisit{client: again, keepSpentTicket: true, want: firstHop},
+			hqrtVisit{client: again, want: refusedCompact.refusing("replay")}),
+		chain("H16-SpentByRetry", getHQRTTicket,
+			hqrtVisit{client: again, server: hqrtParty{hops: new(0)}, keepSpentTicket: true,
+				want: rekeyed.budget(0, eightHours).fromCompact().afterRetry().with(earlyRefused)},
+			hqrtVisit{client: again, want: refusedCompact.refusing("replay")}),
+		chain("H16-StoreIsGone", getHQRTTicket,
+			hqrtVisit{server: noStore, want: refusedCompact.budget(0, eightHours).refusing("other-store")}),
+		// Go's client ignores what the ticket allows.
+		chain("H16-Stateless-NoEarlyData", stateless, hqrtVisit{want: rekeyed.with(earlyRefused)}),
+		chain("H16-Stateless-NoHops", stateless, hqrtVisit{client: alwaysCompact, want: rekeyed.afterRetry()}),
+		chain("H16-Stateless-ResumesTwice", stateless,
+			hqrtVisit{client: again, keepSpentTicket: true, want: rekeyed},
+			hqrtVisit{client: again, want: rekeyed}),
 		chain("H16-TenSecondsLate", getHQRTTicket, hqrtVisit{wait: 100, client: claiming(90), want: later.with(earlyAccepted)}),
 		chain("H16-ElevenSecondsLate", getHQRTTicket, hqrtVisit{wait: 100, client: claiming(89), want: later.refusing("stale")}),
 		chain("H16-TenSecondsEarly", getHQRTTicket, hqrtVisit{wait: 100, client: claiming(110), want: later.with(earlyAccepted)}),

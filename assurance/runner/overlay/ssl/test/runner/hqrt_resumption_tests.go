@@ -128,23 +128,28 @@ func hqrtChoiceScenarios() []hqrtScenario {
 
 // libssl's DTLS server keeps nothing while it waits for its cookie, and chooses
 // again on the second hello. That departs from H11, by which the first choice
-// stands. These scenarios hold it to H8 and H11 for the second hello.
+// stands. These scenarios hold it to H8 and H11 for the second hello, which is
+// the one that spends the ticket (H16).
 func hqrtCookieScenarios() []hqrtScenario {
 	toggles := withBugs(HQRTBugs{ToggleOfferAfterRetry: true})
 	dropsTicket := hqrtParty{edit: omitTicketAfterRetry}
-	noHybridShare := serverAborts(alertIllegalParameter, "")
+	again := withBugs(HQRTBugs{OfferAnyTicket: true})
 	all := []hqrtScenario{
 		chain("H11-ChoosesAgain-ExtensionDropped", hqrtVisit{client: toggles, cookie: true, want: fullPQ}),
 		chain("H11-ChoosesAgain-ExtensionDropped-Require", hqrtVisit{
 			client: toggles, server: withPolicy(HQRTRequire), cookie: true,
 			want: serverAborts(alertMissingExtension, "peer-lacks-hqrt"),
 		}),
-		chain("H11-ChoosesAgain-ExtensionDropped-Compact", getHQRTTicket, hqrtVisit{client: toggles, cookie: true, want: noHybridShare}),
-		chain("H11-ChoosesAgain-TicketDropped-Compact", getHQRTTicket, hqrtVisit{client: dropsTicket, cookie: true, want: noHybridShare}),
-		chain("H11-ChoosesAgain-DeadlineHolds", getHQRTTicket,
-			hqrtVisit{wait: eightHours - 2, cookie: true, cookieDelay: 1, want: inherited(31, 1)}),
+		chain("H11-ChoosesAgain-ExtensionDropped-Compact", getHQRTTicket, hqrtVisit{client: toggles, cookie: true, want: fullPQ}),
+		chain("H11-ChoosesAgain-TicketDropped-Compact", getHQRTTicket, hqrtVisit{client: dropsTicket, cookie: true, want: fullKEM}),
 		chain("H11-ChoosesAgain-DeadlinePasses", getHQRTTicket,
-			hqrtVisit{wait: eightHours - 1, cookie: true, cookieDelay: 1, want: noHybridShare.fromCompact()}),
+			hqrtVisit{wait: eightHours - 1, cookie: true, cookieDelay: 1, want: rekeyed.fromCompact()}),
+		chain("H16-CompactHelloRekeys", getHQRTTicket,
+			hqrtVisit{cookie: true, want: rekeyed.fromCompact().with(earlyRefused)},
+			hqrtVisit{cookie: true, want: rekeyed.fromCompact()}),
+		chain("H16-SecondHelloSpendsTheTicket", getHQRTTicket,
+			hqrtVisit{client: again, cookie: true, keepSpentTicket: true, want: rekeyed},
+			hqrtVisit{client: again, cookie: true, want: fullKEM}),
 	}
 	for i := range all {
 		all[i] = all[i].playedBy(shimIsServer)

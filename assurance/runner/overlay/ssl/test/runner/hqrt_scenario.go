@@ -74,7 +74,7 @@ type hqrtParty struct {
 	tls12                               bool
 	// newTicketKey makes a server forget the key of its earlier tickets.
 	newTicketKey bool
-	// noStore leaves the shim without a replay store.
+	// noStore leaves the shim without a store, so its tickets are stateless.
 	noStore bool
 
 	// Only Go can play a party with one of these. A foreign party is
@@ -289,7 +289,10 @@ func (s hqrtScenario) in(variant hqrtVariant, pairing hqrtPairing) (hqrtScenario
 		// Upstream's Go server refuses the inner hello of upstream's Go client.
 		variant.ech && pairing == goIsBoth && s.visits[0].client.foreign,
 		// libssl's server sends cookies only in DTLS, and there not with ECH.
-		variant.cookie && pairing == shimIsServer && (variant.protocol != dtls || ech):
+		variant.cookie && pairing == shimIsServer && (variant.protocol != dtls || ech),
+		// There it leaves the ticket for the second hello, and so never inherits.
+		// hqrtCookieScenarios has what it does instead.
+		variant.cookie && pairing == shimIsServer && s.has(func(v hqrtVisit) bool { return v.want.mode == hqrtModeInherit }):
 		return s, false
 	}
 
