@@ -158,18 +158,27 @@ def test_a_fleet_shares_tickets_and_runs_one_flight_once(
     assert origin.marks() == [("GET", "1")]
 
 
-def test_a_dead_store_costs_early_data_and_nothing_else(returning, visit, store, keys):
+def test_a_dead_store_costs_a_full_handshake_and_early_data(returning, visit, store, keys):
     server = returning("--ticket-keys", keys, "--replay-store", store[1])
     assert server.metric("hqrt_replay_store_up") == 1
     store[0].kill()
     eventually(lambda: server.metric("hqrt_replay_store_up") == 0)
-    report = visit(server)
-    assert [report[key] for key in ["http_code", "handshake", "early_data"]] == [
-        200,
-        "resumed",
-        "refused",
+    reports = [visit(server), visit(server)]
+    assert [
+        [report[key] for key in ["http_code", "handshake", "early_data"]] for report in reports
+    ] == [
+        [200, "full", "refused"],
+        [200, "resumed", "not-offered"],
     ]
-    assert server.logged(2)[1]["early_data_reason"] == "store-unavailable"
+    assert reports[1]["hqrt"] != "inherit"
+    assert server.logged(3)[1]["early_data_reason"] == "store-unavailable"
+
+
+def test_nodes_with_only_a_key_file_resume_without_hops_or_early_data(returning, visit, keys):
+    nodes = [returning("--ticket-keys", keys) for _ in range(2)]
+    for report in map(visit, nodes * 2):
+        assert (report["handshake"], report["early_data"]) == ("resumed", "not-offered")
+        assert report["hqrt"] != "inherit"
 
 
 def test_rotated_keys_keep_tickets_and_new_keys_end_them(returning, visit, keys):

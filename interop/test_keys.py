@@ -189,9 +189,11 @@ class Restarts:
     """A server that has given out a ticket and stopped."""
 
     def __init__(self, serve, state, tickets, flags):
-        self._serve, self._tickets, self.state = serve, tickets, state
+        self._serve, self.state = serve, state
+        # A classical ticket has no secret of its own, so it depends on the keys alone.
+        self._client = ["--ssl-sessions", tickets, "--curves", "X25519"]
         server = serve(state=state)
-        assert server.fetch("--ssl-sessions", tickets)["handshake"] == "full"
+        assert server.fetch(*self._client)["handshake"] == "full"
         server.stop()
         self._address = server.address
         self.keys = state / "ticket-keys.json"
@@ -199,7 +201,7 @@ class Restarts:
 
     def next_handshake(self):
         server = self._serve(state=self.state, listen=self._address)
-        return server.fetch("--ssl-sessions", self._tickets)["handshake"]
+        return server.fetch(*self._client)["handshake"]
 
 
 @pytest.fixture

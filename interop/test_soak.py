@@ -36,6 +36,7 @@ def test_control_the_soak_notices_each_promise_that_is_broken():
     assert status == 1
     assert broken >= {
         "flights accepted twice",
+        "spent secrets left in the store",
         "unsafe requests run twice",
         "wrong responses",
         "panics and crashes",

@@ -46,7 +46,7 @@ impl Attacker {
         let _ = self.sockets[route.socket].send_to(datagram, route.node);
     }
 
-    /// Most copies are fresh by H16. Some come at about its 10 s, and after a new epoch's 22 s.
+    /// Most copies are fresh by H16. Some come at about its 10 s, and some long after.
     pub(crate) fn replay_later(self: &Arc<Self>, flight: Flight, random: &mut Rng) {
         let longest = match random.u8(..10) {
             0..5 => 20,

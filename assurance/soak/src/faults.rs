@@ -5,9 +5,9 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use crate::Soak;
 use crate::fleet::Process;
 use crate::report::CRASH;
+use crate::{Soak, audit};
 
 const VISITS_A_ROUND: u64 = 40_000;
 
@@ -18,14 +18,6 @@ const DOWNTIME: Duration = Duration::from_millis(200);
 const KEY_DELAY: Duration = Duration::from_secs(1);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
-/// Keeps the epoch and moves its start, so that the nodes take the loss for one that is dealt with.
-const LOSE_HELLOS_UNNOTICED: &str = "EVAL \"\
-    local header = redis.call('ZRANGE', KEYS[1], 0, 0)[1] \
-    local epoch, start, trimmed = string.match(header, '^(%S+ %x+) (%d+) (%d+)$') \
-    redis.call('DEL', KEYS[1]) \
-    redis.call('ZADD', KEYS[1], -1, string.format('%s %d %s', epoch, start + 1, trimmed))\
-    \" 1 hqrt:replay:v1";
-
 pub(crate) const KILLED_NODE: &str = "fault: node killed";
 pub(crate) const KILLED_STORE: &str = "fault: store killed";
 
@@ -33,7 +25,7 @@ pub(crate) const KILLED_STORE: &str = "fault: store killed";
 enum Fault {
     NewKey,
     Reload,
-    /// The store comes back from this, without the hellos recorded since.
+    /// The store comes back from this, with secrets that have been spent since.
     Snapshot,
     KillNode,
     KillStore,
@@ -50,7 +42,7 @@ pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
     for (position, (round, fault)) in (1..).zip(faults) {
         while ledger.begun() < position * gap {
             if soak.is_sabotaged {
-                fleet.store.tell(LOSE_HELLOS_UNNOTICED).await?;
+                audit::revive_secrets(soak).await?;
             }
             sleep(POLL_PERIOD).await;
         }
@@ -67,7 +59,7 @@ pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
                 fleet.nodes.iter().try_for_each(|node| node.signal(Signal::HUP))?;
                 ledger.count("fault: nodes reloaded");
             }
-            Fault::Snapshot => fleet.store.tell("SAVE").await?,
+            Fault::Snapshot => drop(fleet.store.tell("SAVE").await?),
             Fault::KillNode => {
                 if soak.is_sabotaged {
                     // A signal that it does not handle passes for a crash.
@@ -76,7 +68,12 @@ pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
                 }
                 restart(soak, &fleet.nodes[1], KILLED_NODE).await?;
             }
-            Fault::KillStore => restart(soak, &fleet.store, KILLED_STORE).await?,
+            Fault::KillStore => {
+                let spent = audit::spent(soak).await?;
+                audit::check(soak, &spent).await?;
+                restart(soak, &fleet.store, KILLED_STORE).await?;
+                audit::check(soak, &spent).await?;
+            }
         }
     }
     Ok(())

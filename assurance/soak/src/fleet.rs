@@ -151,9 +151,9 @@ impl Process {
         Ok(String::from_utf8_lossy(&fs::read(&self.log)?).into_owned())
     }
 
-    /// Has the store run a command.
-    pub(crate) async fn tell(&self, command: &str) -> anyhow::Result<()> {
-        self.ask(&format!("{command}\r\nQUIT\r\n")).await.map(drop)
+    /// Has the store run a command, and gives its answer.
+    pub(crate) async fn tell(&self, command: &str) -> anyhow::Result<String> {
+        self.ask(&format!("{command}\r\nQUIT\r\n")).await
     }
 
     /// The sum of a node's series that have this name and this text among their labels.

@@ -2,6 +2,7 @@
 //! loopback. docs/security.md has the method.
 
 mod attacker;
+mod audit;
 mod faults;
 mod fleet;
 mod footprint;
@@ -114,6 +115,7 @@ async fn run(options: &Options) -> anyhow::Result<Report> {
             footprint::watch(&soak)
         )?;
         soak.attacker.finish().await;
+        audit::check(&soak, &audit::spent(&soak).await?).await?;
         anyhow::Ok(samples)
     };
     let samples =

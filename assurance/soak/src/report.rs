@@ -15,14 +15,24 @@ pub(crate) const WRONG_RESPONSE: &str = "wrong responses";
 pub(crate) const FAILED_VISIT: &str = "visits that failed without a kill";
 pub(crate) const UNSAFE_AND_EARLY: &str = "unsafe requests run before the handshake";
 pub(crate) const CLASSICAL_EARLY_DATA: &str = "early data on a classical ticket";
+pub(crate) const CLASSICAL_HANDSHAKE: &str = "classical handshakes of post-quantum clients";
+pub(crate) const SECRET_KEPT: &str = "spent secrets left in the store";
 pub(crate) const CRASH: &str = "panics and crashes";
 
+pub(crate) const AUDITED: &str = "audit: spent secrets looked for in the store";
 const FIRST_COPY: &str = "attack: copies that came first, and ran";
 const REFUSED_COPY: &str = "attack: hellos that the steady node refused as replays";
 
 /// A run without one of these would pass for the wrong reason.
-const NEEDED: [&str; 6] =
-    ["early data: accepted", EARLY_POST, FIRST_COPY, REFUSED_COPY, KILLED_NODE, KILLED_STORE];
+const NEEDED: [&str; 7] = [
+    "early data: accepted",
+    EARLY_POST,
+    FIRST_COPY,
+    REFUSED_COPY,
+    KILLED_NODE,
+    KILLED_STORE,
+    AUDITED,
+];
 
 #[derive(Serialize)]
 pub(crate) struct Report {
@@ -64,7 +74,15 @@ impl Report {
             ("unsafe requests run twice", ledger.visits_where(|entry| entry.unsafe_runs > 1)),
             ("reloads that failed", steady.metric("hqrt_reloads_total", "failed").await?),
         ]);
-        for event in [WRONG_RESPONSE, FAILED_VISIT, UNSAFE_AND_EARLY, CLASSICAL_EARLY_DATA, CRASH] {
+        for event in [
+            WRONG_RESPONSE,
+            FAILED_VISIT,
+            UNSAFE_AND_EARLY,
+            CLASSICAL_EARLY_DATA,
+            CLASSICAL_HANDSHAKE,
+            SECRET_KEPT,
+            CRASH,
+        ] {
             broken.insert(event, events.remove(event).unwrap_or(0));
         }
         *broken.entry(CRASH).or_default() += own_panics;

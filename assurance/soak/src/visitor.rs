@@ -7,14 +7,16 @@ use anyhow::{Context, ensure};
 use fastrand::Rng;
 use http::Request;
 use quic_hqrt::http3::Client;
-use quic_hqrt::{ClientConfig, EarlyData, Endpoint, Handshake, Policy, TicketCache};
+use quic_hqrt::{
+    ClientConfig, EarlyData, Endpoint, Handshake, HandshakeKind, Mode, Policy, TicketCache,
+};
 use tokio::time::timeout;
 
 use crate::Soak;
 use crate::attacker::COPY;
 use crate::fleet::{FILE, HOST};
 use crate::origin::{page, upload};
-use crate::report::{CLASSICAL_EARLY_DATA, FAILED_VISIT, WRONG_RESPONSE};
+use crate::report::{CLASSICAL_EARLY_DATA, CLASSICAL_HANDSHAKE, FAILED_VISIT, WRONG_RESPONSE};
 use crate::tap::{FLEET, Fate, Tap};
 
 /// Longer than any timeout of the stack's own.
@@ -146,7 +148,7 @@ impl Visitor {
                 return Ok(());
             }
         };
-        self.enter(visit, response.handshake());
+        self.enter(visit, response.handshake(), !std::ptr::eq(client, &self.classical));
         let status = response.status();
         if response.bytes().await? != expected || status != 200 {
             self.soak
@@ -168,7 +170,7 @@ impl Visitor {
         request.finish()?;
         let frames = response.read_to_end(1 << 20).await?;
         let handshake = connection.established().await?;
-        self.enter(visit, &handshake);
+        self.enter(visit, &handshake, true);
         if handshake.early_data == EarlyData::Accepted {
             self.soak.ledger.count(EARLY_POST);
         }
@@ -183,12 +185,18 @@ impl Visitor {
         Ok(())
     }
 
-    fn enter(&self, visit: u64, handshake: &Handshake) {
+    fn enter(&self, visit: u64, handshake: &Handshake, is_post_quantum_client: bool) {
         let ledger = &self.soak.ledger;
         let was_accepted = handshake.early_data == EarlyData::Accepted;
         ledger.update(visit, |entry| entry.was_accepted = was_accepted);
         if was_accepted && !handshake.has_post_quantum_early_data() {
             ledger.complain(CLASSICAL_EARLY_DATA, format!("visit {visit}"));
+        }
+        // A ticket whose secret has gone must not leave its client with X25519 alone.
+        let has_kem = handshake.hqrt == Some(Mode::Kem) || handshake.group.contains("MLKEM");
+        let inherits = handshake.hqrt.is_some() && handshake.kind == HandshakeKind::Resumed;
+        if is_post_quantum_client && !has_kem && !inherits {
+            ledger.complain(CLASSICAL_HANDSHAKE, format!("visit {visit}"));
         }
         let mode = handshake.hqrt.map_or("no HQRT", |mode| mode.as_str());
         ledger.count(format!(
