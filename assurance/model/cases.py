@@ -9,6 +9,7 @@ from variants import (
     NO_H13,
     NO_SS_Q,
     NO_SS_T,
+    NO_TICKET_SECRETS,
     SIGNATURES_BROKEN,
     X25519_BROKEN,
     Variant,
@@ -106,16 +107,70 @@ INDEPENDENCE = [
         secret="psk_b late_data_3 psk_d",
         revealed=f"{OF_VISIT_2} early_data_3",
     ),
-    Case(
-        "cost-of-a-stolen-ticket-key",
-        VISIT_3,
-        [X25519_BROKEN, stolen_later("ticket_key")],
-        secret="late_data_3",
-        revealed=f"psk_b {OF_VISIT_2} early_data_3 psk_d",
-    ),
     # As in any TLS 1.3 resumption, whoever has the PSK in time can pose as the server.
     Case("impostor-compact", VISIT_2, [stolen_at_once("psk_a")], revealed=OF_VISIT_2),
     Case("impostor-rekeying", VISIT_3, [stolen_at_once("psk_c")], revealed=OF_VISIT_3),
+]
+
+# All that is left after a visit: the server's keys, the store's contents and the client's tickets.
+LEFT_AFTER_2 = "signing_key ticket_key secret_b secret_c psk_b psk_c"
+LEFT_AFTER_3 = "signing_key ticket_key secret_b secret_d psk_b psk_d"
+
+FORWARD_SECRECY = [
+    Case(
+        "used-ticket-compact",
+        VISIT_2,
+        [X25519_BROKEN, stolen_later(LEFT_AFTER_2)],
+        secret="psk_a early_data_2 late_data_2",
+        revealed="psk_b psk_c",
+    ),
+    Case(
+        "used-ticket-rekeying",
+        VISIT_3,
+        [X25519_BROKEN, stolen_later(LEFT_AFTER_3)],
+        secret=f"psk_a {OF_VISIT_2} early_data_3 late_data_3",
+        revealed="psk_b psk_d",
+    ),
+    # The same goes for the early data of a hello that never reached the store.
+    Case(
+        "no-erasure",
+        VISIT_2,
+        [X25519_BROKEN, stolen_later(f"{LEFT_AFTER_2} secret_a")],
+        revealed="psk_a early_data_2 late_data_2",
+    ),
+    Case(
+        "no-ticket-secrets",
+        VISIT_2,
+        [X25519_BROKEN, NO_TICKET_SECRETS, stolen_later("ticket_key")],
+        revealed=OF_VISIT_2,
+    ),
+    Case(
+        "ticket-key-alone",
+        VISIT_2,
+        [X25519_BROKEN, stolen_at_once("ticket_key")],
+        secret=f"psk_b {OF_VISIT_2}",
+    ),
+    Case(
+        "store-alone",
+        VISIT_2,
+        [X25519_BROKEN, stolen_at_once("secret_a secret_b secret_c")],
+        secret=f"psk_b {OF_VISIT_2}",
+    ),
+    # What remains. A thief who copied the key and the store after visit 1, and only listens, reads
+    # the chain until it rekeys. One who is on the path can also pose as the server.
+    Case(
+        "cost-of-a-stolen-store",
+        VISIT_3,
+        [X25519_BROKEN, stolen_later("ticket_key secret_a secret_b")],
+        secret="late_data_3 psk_d",
+        revealed=f"psk_b {OF_VISIT_2} early_data_3",
+    ),
+    Case(
+        "impostor-with-the-store",
+        VISIT_2,
+        [stolen_at_once("ticket_key secret_a")],
+        revealed=OF_VISIT_2,
+    ),
 ]
 
 RMS_STOLEN = [X25519_BROKEN, stolen_at_once("rms_1")]
@@ -142,4 +197,4 @@ DOWNGRADE = [
     ),
 ]
 
-CASES = SECRECY + INDEPENDENCE + CIPHERTEXT + DOWNGRADE
+CASES = SECRECY + INDEPENDENCE + FORWARD_SECRECY + CIPHERTEXT + DOWNGRADE

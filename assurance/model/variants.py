@@ -33,22 +33,33 @@ def untouched(text: str) -> str:
     return re.sub(r"^(\w+ -> \w+: )(.*)$", guard, text, flags=re.MULTILINE)
 
 
-def stolen_at_once(secret: str) -> Variant:
-    """The attacker has it as soon as it exists, and can use it in what follows."""
-    return rewrite(rf"^    {secret} = .*$", rf"\g<0>\n    leaks {secret}")
+def after_each(secrets: str, lines: str) -> Variant:
+    """Adds `lines`, with a secret's name for `{0}`, where its first owner comes by it."""
+
+    def apply(model: str) -> str:
+        for secret in secrets.split():
+            origin = rf"^    ({secret} = .*|knows private {secret})$"
+            model = rewrite(origin, r"\g<0>" + lines.format(secret), count=1)(model)
+        return model
+
+    return apply
 
 
-def stolen_later(secret: str) -> Variant:
-    """The attacker has it once all visits are over, even if its owner aborted in between."""
-    # Its owner publishes it in a box, whose key comes out in phase 1.
-    box = rewrite(
-        rf"^    ({secret} = .*|knows private {secret})$",
-        rf"\g<0>\n    knows private box_key\n    box = ENC(box_key, {secret})\n    leaks box",
-        count=1,
+def stolen_at_once(secrets: str) -> Variant:
+    """The attacker has each as soon as it exists, and can use it in what follows."""
+    return after_each(secrets, "\n    leaks {0}")
+
+
+def stolen_later(secrets: str) -> Variant:
+    """The attacker has them once all visits are over, even if an owner aborted in between."""
+    # An owner publishes each in a box, whose key comes out in phase 1.
+    boxes = after_each(
+        secrets,
+        "\n    knows private lock_{0}\n    box_{0} = ENC(lock_{0}, {0})\n    leaks box_{0}",
     )
-    return lambda model: (
-        box(model) + "phase[1]\nprincipal Thief[\n    knows private box_key\n    leaks box_key\n]\n"
-    )
+    keys = ", ".join(f"lock_{secret}" for secret in secrets.split())
+    thief = f"phase[1]\nprincipal Thief[\n    knows private {keys}\n    leaks {keys}\n]\n"
+    return lambda model: boxes(model) + thief
 
 
 def signatures_broken_later(model: str) -> str:
@@ -65,6 +76,7 @@ SIGNATURES_BROKEN = rewrite(r"PUBKEY\(signing_key", "PUBKEY[weak](signing_key")
 NO_SS_Q = rewrite(r"CONCAT\((ss_c_\w+), ss_q_\w+\)", r"\1")
 NO_SS_T = rewrite(r"CONCAT\((rms_\w+), ss_t_\w+\)", r"\1")
 NO_SS_T_AT_THE_CLIENT = rewrite(r"CONCAT\((rms_\d), ss_t_\w\)", r"\1")
+NO_TICKET_SECRETS = rewrite(r"MAC\(ticket_key, secret_\w\)", "ticket_key")
 NO_H9 = rewrite(r"^.* // H9\n", "")
 NO_H13 = rewrite(r"^.* // H13\n", "")
 GROUP_NOT_IN_TRANSCRIPT = rewrite(r"^(    hellos_\w+ = .*) group_\d,", r"\1")
