@@ -8,6 +8,7 @@
 #include <openssl/x509.h>
 
 #include <fstream>
+#include <map>
 #include <random>
 #include <set>
 #include <string>
@@ -20,7 +21,9 @@ namespace {
 
 uint64_t g_milliseconds;
 std::mt19937_64 g_random;
-std::set<Bytes> g_binders;
+// The secrets outlast an input, as the targets' honest tickets do.
+std::map<Bytes, Bytes> g_secrets;
+std::set<Bytes> g_spent;
 const SSL_PROTOCOL_METHOD *g_tls_method;
 
 Peer *PeerOf(const SSL *ssl) {
@@ -36,18 +39,23 @@ int FindTicketKey(void *, SSL_HQRT_TICKET_KEY *key, int seal) {
   return std::equal(name.begin(), name.end(), key->name);
 }
 
-const SSL_HQRT_REPLAY_METHOD kStore = {
-    [](void *, SSL_HQRT_STORE *store) {
-      std::fill_n(store->name, sizeof(store->name), kStoreByte);
-      std::fill_n(store->epoch, sizeof(store->epoch), kStoreByte);
-      store->epoch_start = kStart;
+// An ID is the start of its secret, and so does not depend on earlier inputs.
+const SSL_HQRT_SECRET_STORE kStore = {
+    [](void *, uint8_t *out_id, const uint8_t *secret, uint64_t expires_at) {
+      REQUIRE(expires_at >= Now());
+      std::copy_n(secret, SSL_HQRT_SECRET_ID_LENGTH, out_id);
+      g_secrets[Bytes(secret, secret + SSL_HQRT_SECRET_ID_LENGTH)].assign(
+          secret, secret + SSL_HQRT_SECRET_LENGTH);
       return 1;
     },
-    [](void *, SSL *, const uint8_t *binder, size_t len, uint64_t expires_at) {
-      REQUIRE(expires_at > Now());
-      return g_binders.emplace(binder, binder + len).second
-                 ? ssl_hqrt_replay_first_use
-                 : ssl_hqrt_replay_duplicate;
+    [](void *, SSL *, uint8_t *out_secret, const uint8_t *id_bytes) {
+      const Bytes id(id_bytes, id_bytes + SSL_HQRT_SECRET_ID_LENGTH);
+      const Bytes secret = SecretOf(id);
+      if (!g_spent.insert(id).second) {
+        return ssl_hqrt_take_duplicate;
+      }
+      std::copy(secret.begin(), secret.end(), out_secret);
+      return ssl_hqrt_take_first_use;
     },
 };
 
@@ -73,7 +81,7 @@ SSL_CTX *NewContext(const SSL_METHOD *method) {
   AddCertificate(ctx);
   SSL_CTX_set_tlsext_ticket_keys(ctx, upstream_ticket_keys, 48);
   SSL_CTX_set_hqrt_ticket_key_cb(ctx, FindTicketKey, nullptr);
-  SSL_CTX_set_hqrt_replay_method(ctx, &kStore, nullptr);
+  SSL_CTX_set_hqrt_secret_store(ctx, &kStore, nullptr);
   SSL_CTX_set_early_data_enabled(ctx, 1);
   SSL_CTX_set_current_time_cb(ctx, [](const SSL *, timeval *now) {
     now->tv_sec = Now();
@@ -164,8 +172,14 @@ void InterceptMessages(SSLImpl *ssl) {
 void Reset() {
   g_milliseconds = 0;
   g_random.seed(0);
-  g_binders.clear();
+  g_spent.clear();
   ERR_clear_error();
+}
+
+Bytes SecretOf(const Bytes &id) {
+  // IDs are sealed, so libssl asks only for those that the store has made.
+  REQUIRE(g_secrets.count(id));
+  return g_secrets[id];
 }
 
 void AdvanceMilliseconds(uint64_t milliseconds) {

@@ -2,7 +2,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
 // What the targets share: live peers on a clock, a random generator and a
-// replay store that start afresh for each input.
+// store that start afresh for each input.
 
 #ifndef HQRT_FUZZ_PEERS_H
 #define HQRT_FUZZ_PEERS_H
@@ -21,10 +21,13 @@ std::vector<Bytes> Seeds();
 void Run(Reader input);
 
 inline constexpr uint64_t kStart = 1'800'000'000;
-inline constexpr uint8_t kTicketKeyByte = 7, kStoreByte = 9;
+inline constexpr uint8_t kTicketKeyByte = 8;
 
-// Reset makes the time `kStart`, empties the store and rewinds the generator.
+// Reset makes the time `kStart`, makes every ticket unspent and rewinds the
+// generator.
 void Reset();
+// SecretOf gives the secret that the store has under `id`, spent or not.
+Bytes SecretOf(const Bytes &id);
 void AdvanceMilliseconds(uint64_t milliseconds);
 uint64_t Now();
 

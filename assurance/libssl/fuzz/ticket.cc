@@ -6,6 +6,8 @@
 
 #include <openssl/aead.h>
 #include <openssl/bytestring.h>
+#include <openssl/digest.h>
+#include <openssl/hkdf.h>
 #include <openssl/mem.h>
 
 #include "peers.h"
@@ -18,18 +20,32 @@ enum Subject : uint8_t {
   kServerField,
   kClientSession,
   kClientField,
+  kStatelessSession,
   kSubjects,
 };
 
 constexpr CBS_ASN1_TAG kFieldTag =
     CBS_ASN1_CONSTRUCTED | CBS_ASN1_CONTEXT_SPECIFIC | 127;
-constexpr uint64_t kAges[] = {0, 21, 22, 3600, 8 * 3600};
+constexpr uint64_t kAges[] = {0, 3600, 8 * 3600};
 constexpr size_t kMaxInput = 8192;
+constexpr uint8_t kStateless = 1, kSingleUse = 2;
 
-// Crypt seals or opens what follows the header of a ticket over TLS.
-Bytes Crypt(decltype(EVP_AEAD_CTX_seal) *function, const Bytes &nonce,
-            const Bytes &in, uint8_t verify_mode) {
-  const Bytes key(32, kTicketKeyByte), bindings = {1, 0, verify_mode, 0};
+Bytes TicketKey() { return Bytes(32, kTicketKeyByte); }
+
+// MixedKey is the key of the session in a single-use ticket.
+Bytes MixedKey(const Bytes &secret) {
+  const uint8_t label[] = "HQRT single-use ticket";
+  const Bytes both = TicketKey() + secret;
+  Bytes key(32);
+  REQUIRE(HKDF(key.data(), key.size(), EVP_sha256(), both.data(), both.size(),
+               nullptr, 0, label, sizeof(label) - 1));
+  return key;
+}
+
+// Crypt seals or opens a part of a ticket, with a nonce of zeros.
+Bytes Crypt(decltype(EVP_AEAD_CTX_seal) *function, const Bytes &key,
+            const Bytes &in, const Bytes &bindings) {
+  const Bytes nonce(12);
   bssl::ScopedEVP_AEAD_CTX aead;
   Bytes out(in.size() + 16);
   size_t len;
@@ -86,8 +102,6 @@ struct Label {
       root_group = reader.Number(2);
       hops_left = reader.Number(2);
       deadline = reader.Number(8);
-      store_name = reader.Take(8);
-      store_epoch = reader.Take(8);
       valid = version == 1 && origin <= 2 &&
               (field->size() == 14 || field->size() == 30);
     }
@@ -102,7 +116,6 @@ struct Label {
 
   bool valid = true;
   uint64_t origin = 0, root_group = 0, hops_left = 0, deadline = 0;
-  Bytes store_name, store_epoch;
 };
 
 // Both ends of a ticket's life use an ALPN protocol that has to be shortened.
@@ -144,18 +157,29 @@ struct Honest {
     ticket.assign(bytes, bytes + len);
     stored = Encode(pair.client.tickets[0].get());
     Reader reader(ticket);
-    header = reader.Take(9);
-    nonce = reader.Take(12);
-    plaintext = Crypt(EVP_AEAD_CTX_open, nonce, reader.Rest(), verify_mode);
+    REQUIRE(reader.Number() == kSingleUse);
+    key_name = reader.Take(8);
+    sealed_id = reader.Take(28);
+    key = MixedKey(SecretOf(
+        Crypt(EVP_AEAD_CTX_open, TicketKey(), sealed_id, {kSingleUse})));
+    plaintext =
+        Crypt(EVP_AEAD_CTX_open, key, reader.Rest(), Bindings(kSingleUse));
   }
 
+  Bytes Bindings(uint8_t version) const { return {version, 0, verify_mode, 0}; }
+
   Bytes Seal(const Bytes &session) const {
-    return header + nonce +
-           Crypt(EVP_AEAD_CTX_seal, nonce, session, verify_mode);
+    return Bytes{kSingleUse} + key_name + sealed_id +
+           Crypt(EVP_AEAD_CTX_seal, key, session, Bindings(kSingleUse));
+  }
+
+  Bytes SealStateless(const Bytes &session) const {
+    return Bytes{kStateless} + key_name + Bytes(12) +
+           Crypt(EVP_AEAD_CTX_seal, TicketKey(), session, Bindings(kStateless));
   }
 
   uint8_t verify_mode;
-  Bytes ticket, stored, header, nonce, plaintext;
+  Bytes ticket, stored, key_name, sealed_id, key, plaintext;
 };
 
 // A ticket without a client certificate, or with one that lasts an hour.
@@ -193,14 +217,15 @@ bool OfferToServer(Pair *pair, const Honest &honest, const Bytes &ticket,
     REQUIRE(terms.Number(4) <=
             std::min<uint64_t>(label.deadline - Now(), 8 * 3600));
   }
-  if (SSL_early_data_accepted(server)) {
-    // H16.
-    const Bytes ours(8, kStoreByte);
-    REQUIRE(label.store_name == ours);
-    REQUIRE(label.store_epoch == ours || Now() >= kStart + 22);
+  // H11 and H16.
+  if (ticket[0] == kStateless) {
+    REQUIRE(pair->server.Status().mode != ssl_hqrt_mode_inherit);
+    REQUIRE(!SSL_early_data_accepted(server));
+  } else {
     pair->Configure(&twin);
     twin.Step();
-    REQUIRE(!SSL_early_data_accepted(twin.ssl()));
+    REQUIRE(!SSL_session_reused(twin.ssl()) &&
+            !SSL_early_data_accepted(twin.ssl()));
     REQUIRE(twin.Status().refusal == ssl_hqrt_refusal_replay);
   }
   return true;
@@ -263,6 +288,8 @@ bool Resumes(Reader input) {
       [[fallthrough]];
     case kServerSession:
       return OfferToServer(&pair, honest, honest.Seal(bytes), bytes);
+    case kStatelessSession:
+      return OfferToServer(&pair, honest, honest.SealStateless(bytes), bytes);
     case kClientField:
       return LoadInClient(&pair, Layout(honest.stored).With(bytes));
     default:
@@ -280,7 +307,7 @@ std::vector<Bytes> Seeds() {
     const Honest &honest = ChooseHonest(&choice);
     const Bytes subjects[kSubjects] = {
         honest.ticket, honest.plaintext, *Layout(honest.plaintext).field,
-        honest.stored, *Layout(honest.stored).field};
+        honest.stored, *Layout(honest.stored).field, honest.plaintext};
     for (uint8_t subject = 0; subject < kSubjects; subject++) {
       for (uint8_t hops : {32, 0}) {
         seeds.push_back(Bytes{subject, which, 0, hops} + subjects[subject]);
