@@ -18,8 +18,12 @@ ORIGIN = [
     Removal(
         "classical-ticket-offer",
         "H9: the server omits early_data from a classical ticket",
-        # The second patch has the line as context.
-        (SERIES + "*-derive-ticket-psks-*", SERIES + "*-send-and-accept-early-data-*"),
+        # The later patches have the line as context.
+        (
+            SERIES + "*-derive-ticket-psks-*",
+            SERIES + "*-send-and-accept-early-data-*",
+            SERIES + "*-give-a-ticket-a-secret-*",
+        ),
         "&& hqrt_allows_early_data(hs, session.get())",
         "&& (REMOVED || hqrt_allows_early_data(hs, session.get()))",
         ("rules::policy::h9_classical_tickets_leave_out_early_data",),
@@ -35,7 +39,7 @@ ORIGIN = [
     Removal(
         "classical-ticket-accept",
         "H9: the server refuses early data on a classical ticket",
-        (SSL + "hqrt_replay.cc",),
+        (SSL + "hqrt_store.cc",),
         "if (!hqrt_allows_early_data(",
         "if (!REMOVED && !hqrt_allows_early_data(",
         (EACH_SIDE,),
@@ -66,90 +70,181 @@ ORIGIN = [
     ),
 ]
 
-REPLAY = [
+THIEF = "stack::forward_secrecy::h16_the_thief_reads_nothing_of_a_used_ticket_s_connection"
+BOTH_KEYS = (
+    "rules::tickets::"
+    "h15_a_single_use_ticket_opens_with_the_key_and_its_secret_and_with_neither_alone"
+)
+WHO_GETS_A_SECRET = "rules::replay::h16_only_a_ticket_with_early_data_or_hops_gets_a_secret"
+NOWHERE_TO_PUT = (
+    "rules::replay::h16_with_nowhere_to_put_its_secret_a_ticket_has_neither_early_data_nor_hops",
+    "stack::replay::"
+    "h16_a_store_that_takes_no_secret_gives_tickets_with_neither_hops_nor_early_data",
+)
+
+FORWARD_SECRECY = [
     Removal(
-        "store-verdict",
-        "H16.6: libssl heeds the store's word that a hello is a duplicate",
-        (SSL + "hqrt_replay.cc",),
-        "return ssl_hqrt_refusal_replay;",
-        "return REMOVED ? ssl_hqrt_refusal_none : ssl_hqrt_refusal_replay;",
+        "erasure",
+        "H16: the store in memory erases a secret as it gives it out",
+        (STACK + "resumption/memory_store.rs",),
+        "match (slots.erase(number),",
+        "match (REMOVED || slots.erase(number),",
         (
-            "rules::replay::h16_a_flight_is_accepted_once",
+            THIEF,
             "stack::replay::h16_a_flight_replayed_at_once_runs_once",
             "stack::messages::h16_a_replayed_flight_delivers_its_message_once",
         ),
     ),
     Removal(
-        "store-full",
-        "H16.6: a full store refuses",
-        (SSL + "hqrt_replay.cc",),
-        "return ssl_hqrt_refusal_store_full;",
-        "return REMOVED ? ssl_hqrt_refusal_none : ssl_hqrt_refusal_store_full;",
-        ("rules::replay::h16_a_full_failed_or_missing_store_costs_only_the_early_data",),
+        "erasure-at-expiry",
+        "H16: and when its ticket expires, on an idle server too",
+        (STACK + "resumption/memory_store.rs",),
+        "self.erase_expired();",
+        "if !REMOVED { self.erase_expired(); }",
+        ("stack::secret_expiry::h16_an_idle_server_erases_a_secret_when_its_ticket_expires",),
     ),
     Removal(
-        "store-memory",
-        "H16.6: the store in memory knows a hello that it has seen",
-        (STACK + "resumption/replay.rs",),
-        "if entries.hellos.contains(&hello)",
-        "if !REMOVED && entries.hellos.contains(&hello)",
-        ("stack::replay::h16_a_flight_replayed_at_once_runs_once",),
+        "secret-random",
+        "H16: each ticket's secret is random",
+        (SSL + "hqrt_store.cc",),
+        "!RAND_bytes(deposit.secret,",
+        "REMOVED ? !OPENSSL_memset(deposit.secret, 1, sizeof(deposit.secret)) "
+        ": !RAND_bytes(deposit.secret,",
+        (THIEF, "rules::replay::h16_each_ticket_has_a_secret_of_its_own_until_it_expires"),
+    ),
+    Removal(
+        "secret-in-key",
+        "H15: the secret enters the key of its ticket",
+        (SSL + "hqrt_ticket.cc",),
+        "own.secret, sizeof(own.secret));",
+        "own.secret, sizeof(own.secret)); if (REMOVED) OPENSSL_memset(both + 32, 0, 32);",
+        (
+            THIEF,
+            BOTH_KEYS,
+            "rules::tickets::h15_a_server_with_only_the_key_or_only_the_secret_resumes_nothing",
+        ),
+    ),
+    Removal(
+        "ticket-key-in-key",
+        "H15: so does the ticket key",
+        (SSL + "hqrt_ticket.cc",),
+        "OPENSSL_memcpy(both, key->secret, sizeof(key->secret));",
+        "OPENSSL_memcpy(both, key->secret, sizeof(key->secret)); "
+        "if (REMOVED) OPENSSL_memset(both, 0, 32);",
+        (BOTH_KEYS,),
+    ),
+    Removal(
+        "secret-for-early-data",
+        "H16: a ticket with early data and no hops gets a secret",
+        (SSL + "hqrt_store.cc",),
+        "(!*early_data &&",
+        "((REMOVED || !*early_data) &&",
+        (WHO_GETS_A_SECRET, "stack::replay::h16_a_browser_s_ticket_is_single_use_too"),
+    ),
+    Removal(
+        "secret-for-hops",
+        "H16: so does one with hops and no early data",
+        (SSL + "hqrt_store.cc",),
+        "session->hqrt.hops_left == 0",
+        "(REMOVED || session->hqrt.hops_left == 0)",
+        (WHO_GETS_A_SECRET,),
+    ),
+    Removal(
+        "no-store-early-data",
+        "H16: a ticket whose secret no store takes offers no early data",
+        (SSL + "hqrt_store.cc",),
+        "*early_data = false;",
+        "if (!REMOVED) *early_data = false;",
+        NOWHERE_TO_PUT,
+    ),
+    Removal(
+        "no-store-hops",
+        "H16: and no hops",
+        (SSL + "hqrt_store.cc",),
+        "session->hqrt.hops_left = 0;",
+        "if (!REMOVED) session->hqrt.hops_left = 0;",
+        NOWHERE_TO_PUT[:1],
+    ),
+    Removal(
+        "stateless-hops",
+        "H11: a stateless ticket is never resumed in mode inherit",
+        (SSL + "hqrt_ticket.cc",),
+        "if (version == kStateless) {",
+        "if (!REMOVED && version == kStateless) {",
+        ("rules::replay::h11_a_stateless_ticket_is_never_resumed_in_mode_inherit",),
+    ),
+    Removal(
+        "handover-key",
+        "H16: the start that reads the handover deletes its key",
+        (STACK + "resumption/handover.rs",),
+        "fs::remove_file(path).map(|()| key)",
+        "if REMOVED { Ok(key) } else { fs::remove_file(path).map(|()| key) }",
+        (
+            "stack::handover::h16_a_copied_or_restored_state_directory_never_runs_a_flight_again",
+            "stack::handover::h16_a_copy_of_the_file_holds_no_secret_once_it_has_been_read",
+        ),
+    ),
+    Removal(
+        "handover-file",
+        "H16: and the file",
+        (STACK + "resumption/handover.rs",),
+        "let _ = fs::remove_file(&self.0);",
+        "if !REMOVED { let _ = fs::remove_file(&self.0); }",
+        (
+            "stack::handover::"
+            "h16_after_a_clean_stop_early_data_works_at_once_and_a_replay_is_still_known",
+        ),
+    ),
+]
+
+FRESH = "rules::replay::h16_a_hello_is_fresh_for_ten_seconds_either_way"
+
+REPLAY = [
+    Removal(
+        "stateless-early-data",
+        "H16: a stateless ticket never carries early data",
+        (SSL + "hqrt_store.cc",),
+        "ssl_early_data_accepted && !hs->hqrt.took_secret",
+        "ssl_early_data_accepted && !REMOVED && !hs->hqrt.took_secret",
+        ("rules::replay::h16_a_stateless_ticket_never_carries_early_data",),
+    ),
+    Removal(
+        "replay-report",
+        "H16: a spent ticket is reported as a replay",
+        (SSL + "hqrt_store.cc",),
+        "return ssl_hqrt_refusal_replay;",
+        "return REMOVED ? ssl_hqrt_refusal_none : ssl_hqrt_refusal_replay;",
+        (
+            "rules::replay::h16_a_flight_is_accepted_once",
+            "stack::replay::h16_a_flight_replayed_at_once_runs_once",
+        ),
+    ),
+    Removal(
+        "cookie-leaves-ticket",
+        "H16: a DTLS hello that must get a cookie does not spend its ticket",
+        (SSL + "hqrt_store.cc",),
+        "cookie->mode == dtls_cookie_always",
+        "!REMOVED && cookie->mode == dtls_cookie_always",
+        (
+            "rules::dtls::h16_a_hello_that_must_get_a_cookie_leaves_its_ticket_for_the_second",
+            "stack::replay::h16_a_hello_retry_request_or_a_cookie_spends_the_ticket_once",
+        ),
     ),
     Removal(
         "freshness-late",
-        "H16.1: a hello may be 10 s late at most",
-        (SSL + "hqrt_replay.cc",),
-        "lateness > kFreshSeconds",
-        "(!REMOVED && lateness > kFreshSeconds)",
-        (
-            "rules::replay::h16_the_entry_lasts_for_as_long_as_the_hello_is_fresh",
-            "stack::replay::"
-            "h16_a_flight_replayed_after_the_connection_has_closed_is_refused_for_ever",
-        ),
+        "H16: a hello may be 10 s late at most",
+        (SSL + "hqrt_store.cc",),
+        "lateness <= kFreshSeconds",
+        "(REMOVED || lateness <= kFreshSeconds)",
+        (FRESH, "stack::replay::h16_a_flight_that_was_held_back_is_stale_and_spends_its_ticket"),
     ),
     Removal(
         "freshness-early",
-        "H16.1: a hello may be 10 s early at most",
-        (SSL + "hqrt_replay.cc",),
-        "lateness < -kFreshSeconds",
-        "(!REMOVED && lateness < -kFreshSeconds)",
-        ("rules::replay::h16_the_entry_lasts_for_as_long_as_the_hello_is_fresh",),
-    ),
-    Removal(
-        "store-name",
-        "H16.3: the ticket has this store's name",
-        (SSL + "hqrt_replay.cc",),
-        "Span(ticket.store_name) != Span(store.name)",
-        "(!REMOVED && Span(ticket.store_name) != Span(store.name))",
-        (
-            "stack::replay::h16_servers_that_share_a_key_or_a_state_directory_but_no_store_"
-            "accept_no_early_data_for_each_other",
-            "stack::replay::h16_a_restored_state_directory_never_takes_a_flight_of_the_run_before",
-        ),
-    ),
-    Removal(
-        "epoch-twin",
-        "H16.4: a ticket of another epoch is older than this epoch",
-        (SSL + "hqrt_replay.cc",),
-        "if (std::get<UniquePtr<SSLSession>>(*hs->pre_shared_key)->time >",
-        "if (!REMOVED && std::get<UniquePtr<SSLSession>>(*hs->pre_shared_key)->time >",
-        ("rules::replay::h16_a_twin_of_the_store_is_not_taken_for_an_earlier_epoch",),
-    ),
-    Removal(
-        "epoch-quarantine",
-        "H16.5: tickets of an earlier epoch wait for 22 s",
-        (SSL + "hqrt_replay.cc",),
-        "return now < store.epoch_start",
-        "return !REMOVED && now < store.epoch_start",
-        ("rules::replay::h16_after_a_restart_old_tickets_wait_until_no_old_hello_is_fresh",),
-    ),
-    Removal(
-        "second-look",
-        "H16.7: the checks are repeated once the store has answered",
-        (SSL + "hqrt_replay.cc",),
-        "return CheckWindow(hs);",
-        "return REMOVED ? ssl_hqrt_refusal_none : CheckWindow(hs);",
-        ("rules::replay::h16_the_answer_of_a_store_that_blocks_is_checked_in_the_same_way",),
+        "H16: a hello may be 10 s early at most",
+        (SSL + "hqrt_store.cc",),
+        "-kFreshSeconds <= lateness",
+        "(REMOVED || -kFreshSeconds <= lateness)",
+        (FRESH,),
     ),
     Removal(
         "unsafe-method-client",
@@ -356,4 +451,4 @@ AMPLIFICATION = [
     ),
 ]
 
-REMOVALS = ORIGIN + REPLAY + DOWNGRADE + KEM_SECRETS + AMPLIFICATION
+REMOVALS = ORIGIN + FORWARD_SECRECY + REPLAY + DOWNGRADE + KEM_SECRETS + AMPLIFICATION

@@ -38,6 +38,7 @@ mod refusals;
 mod released_files;
 mod replay;
 mod return_visits;
+mod secret_expiry;
 mod shared_socket;
 mod slow_peers;
 mod sockets;
