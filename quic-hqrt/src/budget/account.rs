@@ -14,9 +14,11 @@ use super::quota::Holder;
 use super::{Budget, Claim, Quota, Source};
 use crate::sync::lock;
 
-/// An idle connection and one small request. An idle HTTP/3 connection measures 36 kB.
+/// The least that a connection counts for. An idle HTTP/3 connection measures 36 kB.
 pub(crate) const CONNECTION_COST: u64 = 64 << 10;
-const IDLE_COST: u64 = 44 << 10;
+
+/// What that covers of its requests and buffers.
+const INCLUDED: u64 = 40 << 10;
 
 /// The shared ledgers move in steps of this, so that an ordinary request takes no shared lock.
 const STEP: u64 = 32 << 10;
@@ -190,7 +192,8 @@ impl Open {
         held.bytes[kind as usize] = held.bytes[kind as usize] + to - from;
         let [state, unsent, unread] = held.bytes;
 
-        let memory = (IDLE_COST + state + unsent + unread).next_multiple_of(STEP);
+        let memory = CONNECTION_COST
+            + (state + unsent + unread).saturating_sub(INCLUDED).next_multiple_of(STEP);
         if memory > held.reported_memory {
             pools.memory.take(self, memory - held.reported_memory, false);
             held.reported_memory = memory;

@@ -87,7 +87,7 @@ pub(crate) struct Options {
     /// A fleet's ticket keys, from `hqrt keys`
     #[arg(long, value_name = "FILE")]
     ticket_keys: Option<PathBuf>,
-    /// A fleet's replay store: redis://HOST:PORT or rediss://HOST:PORT
+    /// A fleet's replay store: redis://HOSTS or redis+sentinel://HOSTS/NAME; rediss for TLS
     #[arg(long, value_name = "URL")]
     replay_store: Option<String>,
     /// Trust these certificates for a rediss:// store, instead of the system's
