@@ -16,7 +16,9 @@ pub(super) trait Holder: Send + Sync {
 
 /// A number of places that connections [claim](super::Account::claim). Clones share them.
 #[derive(Clone)]
-pub struct Quota(Arc<(AtomicU64, Mutex<Ledger<Weak<dyn Holder>>>)>);
+pub struct Quota(Arc<(AtomicU64, Mutex<Holders>)>);
+
+type Holders = Ledger<Weak<dyn Holder>>;
 
 /// One place in a [`Quota`], until it is dropped.
 #[derive(Default)]

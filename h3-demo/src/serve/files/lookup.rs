@@ -44,7 +44,7 @@ pub(super) struct Target {
 pub(super) enum Found {
     /// Asked for without its final slash.
     Folder,
-    File(Resource),
+    File(Box<Resource>),
 }
 
 pub(super) struct Resource {
@@ -85,7 +85,8 @@ impl Target {
 impl Found {
     /// The bytes that it holds, unless it holds an open file.
     pub(super) fn size(&self) -> Option<usize> {
-        let Self::File(Resource { plain, precompressed, .. }) = self else { return Some(0) };
+        let Self::File(resource) = self else { return Some(0) };
+        let Resource { plain, precompressed, .. } = &**resource;
         let all = precompressed.iter().map(|(_, other)| other).chain([plain]);
         all.map(|one| match &one.contents {
             Contents::InMemory(bytes) => Some(bytes.len()),
@@ -139,7 +140,7 @@ pub(super) fn find(target: &Target, hidden: &Hidden, versions: &Versions) -> io:
         }
     }
     let content_type = content_type(&path, &plain.contents);
-    Ok(Found::File(Resource { content_type, plain, precompressed }))
+    Ok(Found::File(Box::new(Resource { content_type, plain, precompressed })))
 }
 
 /// Names the charset only where it matters and is certain, since it overrides what a page declares.

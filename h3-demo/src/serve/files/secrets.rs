@@ -33,7 +33,8 @@ pub(super) fn secret_in(contents: &[u8]) -> Option<&'static str> {
         }
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => rest,
     };
-    let checks: [(&str, fn(&[u8]) -> bool); 6] = [
+    type Check = fn(&[u8]) -> bool;
+    let checks: [(&str, Check); 6] = [
         ("a private key", has_pem_key),
         ("a private key", is_der_key),
         ("a key or tickets", |text| MAGIC.iter().any(|magic| text.starts_with(magic))),

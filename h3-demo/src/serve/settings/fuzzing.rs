@@ -114,7 +114,8 @@ fn value_stays_inside(key: &str, value: &DeValue<'_>, table: &DeTable<'_>) -> bo
         _ => return true,
     };
     let is_below = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    let needs_roots = Url::parse(text).is_ok_and(|url| ["https", "rediss"].contains(&url.scheme()));
+    let needs_roots = Url::parse(text)
+        .is_ok_and(|url| ["https", "rediss", "rediss+sentinel"].contains(&url.scheme()));
     let has_own_roots = table.keys().any(|other| *other.get_ref() == format!("{key}_ca"));
     match key {
         "listen" | "metrics" => text.parse::<SocketAddr>().is_ok(),
