@@ -1,5 +1,7 @@
 //! Cluster and Sentinel, whose replicas may have secrets that their primaries have given out.
 
+use std::sync::Weak;
+
 use crate::harness::*;
 use crate::valkey::free_port;
 
@@ -41,6 +43,19 @@ fn name_of(node: &Valkey) -> String {
     node.ask("CLUSTER MYID")
 }
 
+/// Lets a test drop the store of a node that runs on.
+struct Lent(Weak<RedisReplayStore>);
+
+impl ReplayStore for Lent {
+    fn put(&self, _: &TicketSecret, _: SystemTime) -> Option<SecretId> {
+        None
+    }
+
+    fn take(&self, id: SecretId) -> Taking {
+        self.0.upgrade().unwrap().take(id)
+    }
+}
+
 /// Kills `primary` when it has given out secrets that `replica` still has, and visits throughout.
 async fn survives_a_failover(url: &str, primary: &mut Valkey, replica: &Valkey) {
     let (store, fleet) = (connected(parse(url)).await, Fleet::new());
@@ -58,10 +73,14 @@ async fn survives_a_failover(url: &str, primary: &mut Valkey, replica: &Valkey) 
     // Replication stops here. The replica's own view of its primary stays as it is.
     replica.tell("CONFIG SET masterauth wrong");
     primary.tell("CLIENT KILL TYPE replica");
-    assert_eq!(take_all(&store, &ids).await, [first_use(1)]);
+    let spender = connected(parse(url)).await;
+    assert_eq!(take_all(&spender, &ids).await, [first_use(1)]);
     for flight in &flights {
-        assert_eq!(fleet.node(store.clone()).receive(flight).await, ACCEPTED);
+        let node = fleet.node(Arc::new(Lent(Arc::downgrade(&spender))));
+        assert_eq!(node.receive(flight).await, ACCEPTED);
     }
+    // Its witnesses would notice the spent secrets by themselves.
+    drop(spender);
     assert_eq!(copied(), held, "the replica has spent secrets");
     primary.kill();
 
@@ -75,7 +94,6 @@ async fn survives_a_failover(url: &str, primary: &mut Valkey, replica: &Valkey) 
     fleet.handshake(&node).await;
     assert_eq!(fleet.revisit(&node).await, ACCEPTED);
 
-    // A node that is new has no witness to go by.
     let newcomer = connected(parse(url)).await;
     assert!(!replica.dump_has(&secret(1)));
     for flight in &flights {
