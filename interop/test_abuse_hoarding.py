@@ -120,3 +120,40 @@ def test_stalled_http2_uploads_leave_room_for_another(serve, connect, config, ce
             for _ in range(3):
                 client.send(client.begin("/deaf", method="POST", is_all=False), bytes(900_000))
             assert client.request("/", method="POST", body=bytes(100_000)).body == bytes(100_000)
+
+
+def fill_the_shared_buffers(connect, server):
+    """Gives connections that are paced, and hold too little to be shed."""
+    clients = [connect(Http2, server) for _ in range(70)]
+    for client in clients:
+        client.http.increment_flow_control_window(1 << 30)
+        client.http.update_settings({4: 130_000})
+        client.starved.update(client.begin("/large") for _ in range(6))
+    eventually(lambda: server.metric("hqrt_budget_used", resource="memory") > 55 << 20)
+    return clients
+
+
+def test_a_paced_connection_gets_small_responses_and_cannot_queue_cancelled_ones(serve, connect):
+    server = serve(*METRICS)
+    client = fill_the_shared_buffers(connect, server)[0]
+    assert [client.request("/").status for _ in range(3)] == [200] * 3
+    client.starved.update(client.begin("/large") for _ in range(50))
+    for stream in [client.begin("/cancelled") for _ in range(10)]:
+        client.abandon(stream)
+    client.close()
+    eventually(lambda: server.metric("hqrt_connections") == 69)
+    assert "/cancelled" not in server.access_log.read_text()
+    assert server.metric("hqrt_shed_connections_total") == 0
+
+
+def test_an_upload_that_is_passed_on_holds_no_memory(serve, connect, origin):
+    server = serve("--proxy", origin.url, "--limit", "memory=4MiB")
+    body = bytes(6 << 20)
+    assert connect(Http2, server).request("/", method="POST", body=body).body == body
+
+
+def test_unread_http1_responses_count(serve, connect, root):
+    (root / "huge").write_bytes(bytes(15 << 20))
+    server = serve(*METRICS)
+    connect(Http1, server).socket.sendall(b"GET /huge HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    eventually(lambda: server.metric("hqrt_budget_used", resource="memory") > 256 << 10)

@@ -27,7 +27,10 @@ def test_secrets_are_hidden_by_their_contents(serve, connect, root, tmp_path):
     copies = {
         "key-old.pem": key.encode(),
         "both.txt": ((root / "certs/cert.pem").read_text() + key).encode(),
-        "large.txt": (" " * 500_000 + key).encode(),
+        "large.txt": (" " * 515_990 + key + " " * 200_000).encode(),
+        "joined.js": " +\n".join(f'"{line}\\n"' for line in key.split("\n")).encode(),
+        "page.html": key.replace("\n", "<br>").encode(),
+        "mail.txt": key.replace("\n", "\n> ").rpartition("-----END")[0].encode(),
         "windows.txt": key.replace("\n", "\r\n").encode("utf-16"),
         "account.json": json.dumps({"private_key": key}).encode(),
         "values.yaml": ("key: |\n" + "".join(f"  {line}\n" for line in key.split("\n"))).encode(),
@@ -40,6 +43,8 @@ def test_secrets_are_hidden_by_their_contents(serve, connect, root, tmp_path):
     public = {
         "parser.js": b'a = "-----BEGIN PRIVATE KEY-----" + b + "-----END PRIVATE KEY-----"',
         "manual.md": b"-----BEGIN PRIVATE KEY-----\nMIIE...\n-----END PRIVATE KEY-----\n",
+        "help.txt": (" and so on " * 9).join(key.strip().split("\n")[::4]).encode(),
+        "one-line.md": b"-----BEGIN PRIVATE KEY-----\nMIIE" + b"A" * 60 + b"\n...\n",
         "jwks.json": json.dumps({"keys": [{"kty": "OKP", "x": "AA"}]}).encode(),
         "sample.toml": b'replay_store = "redis://store"\n',
     }

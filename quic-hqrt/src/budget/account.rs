@@ -57,8 +57,16 @@ pub(super) struct Held {
     bytes: [u64; 3],
     /// Bytes of responses that have left.
     pub(super) sent: u64,
+    /// The least that has been unsent since the connection began to be paced.
+    pub(super) paced_at: Option<u64>,
     reported_memory: u64,
     reported_buffers: u64,
+}
+
+impl Held {
+    pub(super) fn unsent(&self) -> u64 {
+        self.bytes[Kind::Unsent as usize]
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -212,7 +220,8 @@ impl Open {
             buffers.remove(source, id);
             buffers.add(source, id, excess, ());
         }
-        if kind == Kind::Unsent && to < from && unsent < SEND_ALLOWANCE {
+        if kind == Kind::Unsent && to < from && (unsent < SEND_ALLOWANCE || held.paced_at.is_some())
+        {
             self.on_room.notify_one();
         }
     }

@@ -20,6 +20,9 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// Under pressure, a connection with waiting streams must take this much in this time.
 const LEAST_PROGRESS: (u64, Duration) = (8 << 10, Duration::from_secs(10));
 
+/// A connection that holds less, as for a few paused videos, is not worth shedding.
+const HOARD: u64 = 1 << 20;
+
 /// A larger piece was in the service's memory anyway, and must not hold up the other streams.
 const LARGEST_PIECE: usize = 128 << 10;
 
@@ -74,11 +77,15 @@ impl Unsent {
 }
 
 impl Account {
-    /// Runs one of a connection's many requests, once there is room for another response.
-    pub(crate) async fn in_turn<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
-        if !self.may_send_more() {
-            Box::pin(wait_for_room(self.clone())).await;
+    /// Completes when there is room for another of a connection's many requests.
+    pub(crate) async fn room_for_request(&self) {
+        if !self.may_start() {
+            Box::pin(wait_for_room(self.clone(), Self::may_start)).await;
         }
+    }
+
+    /// Runs a request for which there is [room](Self::room_for_request).
+    pub(crate) async fn run_request<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
         let starting = Unsent::nominal(self);
         // Boxed, so that a request that waits is small.
         let mut request = Box::pin(start());
@@ -88,11 +95,21 @@ impl Account {
         drop(starting);
         request.await
     }
+
+    /// A paced connection goes on with requests for as long as their responses leave.
+    fn may_start(&self) -> bool {
+        let (Some(open), has_room) = (&self.0, self.may_send_more()) else { return true };
+        let mut held = lock(&open.held);
+        let unsent = held.unsent();
+        held.paced_at = (!has_room).then(|| held.paced_at.unwrap_or(unsent).min(unsent));
+        held.paced_at.is_none_or(|before| unsent < before + 2 * NOMINAL as u64)
+    }
 }
 
 impl Turn {
     pub(crate) fn new(account: Account) -> Self {
-        Self { account, waiting: None, has_begun: false }
+        // The request has had its turn, which covers the first piece.
+        Self { account, waiting: None, has_begun: true }
     }
 
     pub(crate) fn account(&self) -> &Account {
@@ -102,7 +119,8 @@ impl Turn {
     /// Ready when the body may be polled. It stays so until [`took`](Self::took).
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.waiting.is_none() && !self.has_begun && !self.account.may_send_more() {
-            self.waiting = Some(Box::pin(wait_for_room(self.account.clone())));
+            self.waiting =
+                Some(Box::pin(wait_for_room(self.account.clone(), Account::may_send_more)));
         }
         if let Some(waiting) = &mut self.waiting {
             ready!(waiting.as_mut().poll(cx));
@@ -118,12 +136,12 @@ impl Turn {
     }
 }
 
-async fn wait_for_room(account: Account) {
+async fn wait_for_room(account: Account, has_room: fn(&Account) -> bool) {
     let Some(open) = &account.0 else { return };
     let sent = || lock(&open.held).sent;
     let mut mark = (sent(), Instant::now());
-    while !account.may_send_more() {
-        if sent() - mark.0 >= LEAST_PROGRESS.0 {
+    while !has_room(&account) {
+        if sent() - mark.0 >= LEAST_PROGRESS.0 || lock(&open.held).unsent() < HOARD {
             mark = (sent(), Instant::now());
         } else if mark.1.elapsed() >= LEAST_PROGRESS.1 {
             open.shed();

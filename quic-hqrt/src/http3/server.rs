@@ -250,9 +250,13 @@ impl Peer {
         async move {
             let (account, body_failed) =
                 (self.connection.account(), Arc::new(AtomicBool::new(false)));
+            let answer = async {
+                account.room_for_request().await;
+                account.run_request(|| self.answer(*resolver, service, body_failed.clone())).await
+            };
             tokio::select! {
                 biased;
-                result = account.in_turn(|| self.answer(*resolver, service, body_failed.clone())) => {
+                result = answer => {
                     let result = result.inspect_err(|error| tracing::debug!("request failed: {error}"));
                     result.is_ok() && !body_failed.load(Ordering::Relaxed)
                 }

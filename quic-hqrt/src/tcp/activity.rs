@@ -9,16 +9,17 @@ use crate::Limits;
 use crate::budget::{Account, Memory};
 use crate::sync::lock;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Activity(Arc<Mutex<Record>>);
 
+#[derive(Debug)]
 pub(super) struct Record {
     pub(super) account: Account,
     /// The bytes that a client must take of a waiting response in each `write_timeout`.
     pub(super) least_progress: u64,
     /// The requests that have a body.
     pub(super) uploads: usize,
-    /// hyper does not say what it has buffered of those, so all that came counts, up to `window`.
+    /// What came meanwhile and is not known to be read, up to `window`.
     received: Memory,
     window: usize,
     has_had_request: bool,
@@ -87,6 +88,10 @@ impl Record {
     pub(super) fn note_received(&mut self, bytes: usize) {
         let most = if self.uploads > 0 { self.window } else { 0 };
         self.received.resize(most.min(self.received.bytes() + bytes));
+    }
+
+    pub(super) fn note_read(&mut self, bytes: usize) {
+        self.received.resize(self.received.bytes().saturating_sub(bytes));
     }
 
     fn deadline(&self, limits: &Limits) -> Option<Instant> {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 
+use super::activity::Activity;
 use crate::http3::heads::Expectation;
 
 /// A request's body as it arrives. It is read only as fast as it is consumed, and a body that was cut
@@ -18,7 +19,12 @@ pub struct Body(pub(super) Source);
 #[derive(Debug)]
 pub(super) enum Source {
     Http1(Incoming),
-    Http2 { stream: h2::RecvStream, remaining: Option<u64>, expectation: Expectation },
+    Http2 {
+        stream: h2::RecvStream,
+        remaining: Option<u64>,
+        expectation: Expectation,
+        activity: Activity,
+    },
 }
 
 impl http_body::Body for Body {
@@ -29,11 +35,11 @@ impl http_body::Body for Body {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let (stream, remaining) = match &mut self.0 {
+        let (stream, remaining, activity) = match &mut self.0 {
             Source::Http1(body) => return Pin::new(body).poll_frame(cx).map_err(io::Error::other),
-            Source::Http2 { stream, remaining, expectation } => {
+            Source::Http2 { stream, remaining, expectation, activity } => {
                 expectation.meet();
-                (stream, remaining)
+                (stream, remaining, activity)
             }
         };
         let Some(data) = ready!(stream.poll_data(cx)).transpose().map_err(io::Error::other)? else {
@@ -42,6 +48,7 @@ impl http_body::Body for Body {
         };
         // It fails if the stream has ended, and then no more is to come.
         let _ = stream.flow_control().release_capacity(data.len());
+        activity.update(|record| record.note_read(data.len()));
         *remaining = remaining.map(|bytes| bytes.saturating_sub(data.len() as u64));
         Poll::Ready(Some(Ok(Frame::data(data))))
     }

@@ -14,6 +14,7 @@ use http_body::{Body, Frame, SizeHint};
 use tokio::time::Instant;
 
 use super::activity::{Activity, until};
+use super::http2::Stream;
 use crate::budget::{Account, Memory, REQUEST_COST, Turn, Unsent};
 use crate::http3::BoxError;
 use crate::sync::lock;
@@ -31,10 +32,21 @@ tokio::task_local!(static STREAM: WaitingSince);
 pub(super) struct StreamExecutor(pub(super) Option<Duration>, pub(super) Account);
 
 impl StreamExecutor {
-    pub(super) fn execute<F: Future + Send>(&self, start: impl FnOnce() -> F + Send + 'static) {
+    pub(super) fn execute<D: Buf + Send + 'static, F: Future + Send>(
+        &self,
+        mut stream: Stream<D>,
+        start: impl FnOnce(Stream<D>) -> F + Send + 'static,
+    ) {
         let (Self(timeout, account), since) = (self.clone(), WaitingSince::default());
         tokio::spawn(async move {
-            let stream = account.in_turn(|| STREAM.scope(since.clone(), start()).map(drop));
+            let waiting = account.memory(cost_of(stream.request()));
+            tokio::select! {
+                biased;
+                () = account.room_for_request() => drop(waiting),
+                () = stream.cancelled() => return,
+            }
+            let stream =
+                account.run_request(|| STREAM.scope(since.clone(), start(stream)).map(drop));
             let stalled = async {
                 let Some(timeout) = timeout else { return std::future::pending().await };
                 until(timeout, || lock(&since).map(|(since, _)| since + timeout)).await
@@ -46,6 +58,15 @@ impl StreamExecutor {
             }
         });
     }
+}
+
+fn cost_of<B>(request: &Request<B>) -> usize {
+    let fields = request
+        .headers()
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len() + FIELD_COST);
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    REQUEST_COST + fields.sum::<usize>() + target
 }
 
 /// Counts as a request in progress until it is dropped.
@@ -60,16 +81,10 @@ impl Exchange {
     /// Call this in the task that serves the request.
     pub(super) fn begin(activity: Activity, request: &Request<impl Body>) -> Self {
         activity.count_request();
-        let fields = request
-            .headers()
-            .iter()
-            .map(|(name, value)| name.as_str().len() + value.len() + FIELD_COST);
-        let head = fields.sum::<usize>()
-            + request.uri().path_and_query().map_or(0, |target| target.as_str().len());
         let has_upload = !request.body().is_end_stream();
         let _cost = activity.update(|record| {
             record.uploads += usize::from(has_upload);
-            record.account.memory(REQUEST_COST + head)
+            record.account.memory(cost_of(request))
         });
         Self {
             activity,

@@ -13,6 +13,7 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::activity::Activity;
 use super::body::{Body, Source};
 use crate::Limits;
 use crate::http3::heads::{Expectation, Heads};
@@ -97,10 +98,20 @@ where
 }
 
 impl<D: Buf> Stream<D> {
+    pub(super) fn request(&self) -> &Request<RecvStream> {
+        &self.0
+    }
+
+    /// Completes when the client resets the stream, or the connection ends.
+    pub(super) async fn cancelled(&mut self) {
+        let _ = poll_fn(|cx| self.1.poll_reset(cx)).await;
+    }
+
     /// Sends what `answer` makes of the request, and drops its future if the client cancels.
     pub(super) async fn serve<B: http_body::Body<Data = D>, A: Future<Output = Response<B>>>(
         self,
         heads: Heads,
+        activity: Activity,
         answer: impl FnOnce(Request<Body>) -> A,
     ) -> Result<(), h2::Error> {
         let Self(mut request, mut reply) = self;
@@ -114,7 +125,8 @@ impl<D: Buf> Stream<D> {
         let (method, headers) = (request.method().clone(), request.headers());
         let (remaining, expectation) =
             (fields::content_length(headers), Expectation::of(headers, &heads));
-        let request = request.map(|stream| Body(Source::Http2 { stream, remaining, expectation }));
+        let request =
+            request.map(|stream| Body(Source::Http2 { stream, remaining, expectation, activity }));
 
         let mut answer = pin!(maybe_done(answer(request)));
         while let Some(head) = tokio::select! {

@@ -68,9 +68,9 @@ impl Peer {
             let connection = http2::Connection::new(io, &limits, move |stream| {
                 let (shared, service, context) =
                     (shared.clone(), S::clone(&service), shared.context());
-                let heads = context.heads.clone();
+                let (heads, activity) = (context.heads.clone(), shared.activity.clone());
                 let answer = move |request| shared.answer(service, context, request, None);
-                executor.execute(move || stream.serve(heads, answer));
+                executor.execute(stream, move |stream| stream.serve(heads, activity, answer));
             });
             watch.run(connection, http2::Connection::graceful_shutdown).await
         } else {

@@ -10,6 +10,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use super::TlsStream;
 use super::activity::Activity;
+use crate::budget::Memory;
 
 /// After our last byte, the socket stays until the client has been silent for this long. Closing
 /// sooner answers its next packet with a reset, and that destroys what it has yet to read. An
@@ -18,11 +19,16 @@ const HTTP2_SILENCE: Duration = Duration::from_secs(2);
 const HTTP1_SILENCE: Duration = Duration::from_millis(250);
 const LONGEST_LINGER: Duration = Duration::from_secs(30);
 
+/// hyper's buffer under the default `header_section`, and the piece that overfills it.
+const HTTP1_UNSENT: usize = 256 << 10;
+
 pub(super) struct WatchedStream {
     stream: TlsStream,
     activity: Activity,
     is_http2: bool,
     is_blocked: bool,
+    /// hyper's copy of an HTTP/1.1 response that the socket does not take.
+    unsent: Memory,
     /// The timer for silence, and the end of all waiting.
     linger: Option<(Pin<Box<Sleep>>, Instant)>,
 }
@@ -30,11 +36,19 @@ pub(super) struct WatchedStream {
 impl WatchedStream {
     pub(super) fn new(stream: TlsStream, activity: Activity) -> Self {
         let is_http2 = stream.handshake().alpn == b"h2";
-        Self { stream, activity, is_http2, is_blocked: false, linger: None }
+        Self {
+            unsent: stream.account().memory(0),
+            stream,
+            activity,
+            is_http2,
+            is_blocked: false,
+            linger: None,
+        }
     }
 
     fn note<T>(&mut self, write: Poll<T>) -> Poll<T> {
         if std::mem::replace(&mut self.is_blocked, write.is_pending()) != write.is_pending() {
+            self.unsent.resize(if self.is_blocked && !self.is_http2 { HTTP1_UNSENT } else { 0 });
             let now = Instant::now();
             self.activity.update(|record| {
                 (record.blocked_since, record.last_progress) =

@@ -16,8 +16,11 @@ const MAGIC: [&[u8]; 4] = [
     b"\xce\xce\xce\xce\0\0\0",
 ];
 
-/// Base64 of the smallest private key, an Ed25519 one.
-const SHORTEST_KEY: usize = 64;
+/// A line of PEM has 64 characters, and so has the smallest key.
+const SHORTEST_LINE: usize = 60;
+
+/// A PEM key shows within this many bytes of its label.
+pub(super) const PEM_REACH: usize = 512;
 
 /// The arcs 1.2.840.113549.1, under which PKCS #5, #7 and #12 are.
 const PKCS: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01";
@@ -45,23 +48,30 @@ pub(super) fn secret_in(contents: &[u8]) -> Option<&'static str> {
     checks.into_iter().find(|(_, check)| check(text)).map(|(kind, _)| kind)
 }
 
-/// A whole block, so that code and manuals which only mention the label are served.
-fn has_pem_key(text: &[u8]) -> bool {
-    let labels = [&b"PRIVATE KEY-----"[..], b"PRIVATE KEY BLOCK-----"];
-    labels.into_iter().any(|label| {
-        let ends: Vec<_> = memmem::find_iter(text, label).collect();
-        ends.windows(2).any(|pair| {
-            let block = &text[pair[0] + label.len()..pair[1]];
-            let Some(end) = memmem::rfind(block, b"-----END ") else { return false };
-            // Lines may be indented or commented out, and in JSON they end in an escape.
-            let symbols = block[..end]
-                .iter()
-                .rev()
-                .filter(|byte| !byte.is_ascii_whitespace() && !b"\\#".contains(byte));
-            let base64 =
-                symbols.take_while(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte));
-            base64.count() >= SHORTEST_KEY
-        })
+/// A label and a key's worth of base64, however its lines are quoted. Code that only mentions the label,
+/// and a manual that shows one line of a key, are served.
+pub(super) fn has_pem_key(text: &[u8]) -> bool {
+    memmem::find_iter(text, b"PRIVATE KEY").any(|at| {
+        let (before, after) =
+            (&text[at.saturating_sub(30)..at], &text[at..text.len().min(at + PEM_REACH)]);
+        let body = after
+            .splitn(2, |byte| *byte == b'-')
+            .nth(1)
+            .and_then(|rest| rest.strip_prefix(b"----"));
+        let Some(body) = body.filter(|_| memmem::find(before, b"-----BEGIN ").is_some()) else {
+            return false;
+        };
+        let body = &body[..memmem::find(body, b"-----").unwrap_or(body.len())];
+        // JSON may escape a slash or a line's end.
+        let runs = body.split(|byte| !byte.is_ascii_alphanumeric() && !b"+/=\\".contains(byte));
+        let lines: Vec<_> = runs.filter(|run| run.len() >= SHORTEST_LINE).collect();
+        // Only a DER key of over 127 bytes starts like that.
+        let is_long_key = |line: &[u8]| memmem::find(&line[..5], b"MI").is_some();
+        match lines[..] {
+            [] => false,
+            [line] => line.len() > 2 * SHORTEST_LINE || !is_long_key(line),
+            _ => true,
+        }
     })
 }
 

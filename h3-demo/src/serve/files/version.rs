@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use boring::sha::Sha256;
 use quick_cache::sync::Cache;
 
-use super::secrets::secret_in;
+use super::secrets::{PEM_REACH, has_pem_key, secret_in};
 
 /// A file up to this size is hashed whole, so that every node gives it the same tag. That takes about
 /// 10 ms, once for each version.
@@ -85,7 +85,7 @@ impl Fingerprint {
         }
     }
 
-    /// Looks for secrets in the first and the last 64 KiB.
+    /// Of a file that is too large to read whole, this covers the first and the last 64 KiB.
     fn read(file: &File, length: u64) -> io::Result<Self> {
         let mut buffer = vec![0; PIECE.min(length) as usize];
         let (mut hash, mut crc, mut secret) = (Sha256::new(), crc32fast::Hasher::new(), None);
@@ -99,11 +99,15 @@ impl Fingerprint {
         if length > HASHED_WHOLE {
             return Ok(Self { digest: shorten(hash), crc: None, secret });
         }
-        for offset in (0..length).step_by(PIECE as usize) {
+        // Pieces overlap, for a key that lies across two.
+        let step = PIECE as usize - 2 * PEM_REACH;
+        for offset in (0..length).step_by(step) {
             let piece = &mut buffer[..PIECE.min(length - offset) as usize];
             file.read_exact_at(piece, offset)?;
-            hash.update(piece);
-            crc.update(piece);
+            secret = secret.or_else(|| has_pem_key(piece).then_some("a private key"));
+            let new = &piece[..step.min(piece.len())];
+            hash.update(new);
+            crc.update(new);
         }
         Ok(Self { digest: shorten(hash), crc: Some(crc.finalize()), secret })
     }
