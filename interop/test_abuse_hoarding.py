@@ -124,12 +124,12 @@ def test_stalled_http2_uploads_leave_room_for_another(serve, connect, config, ce
 
 def fill_the_shared_buffers(connect, server):
     """Gives connections that are paced, and hold too little to be shed."""
-    clients = [connect(Http2, server) for _ in range(70)]
+    clients = [connect(Http2, server) for _ in range(120)]
     for client in clients:
         client.http.increment_flow_control_window(1 << 30)
         client.http.update_settings({4: 130_000})
         client.starved.update(client.begin("/large") for _ in range(6))
-    eventually(lambda: server.metric("hqrt_budget_used", resource="memory") > 55 << 20)
+    eventually(lambda: server.metric("hqrt_budget_used", resource="memory") > 65 << 20)
     return clients
 
 
@@ -141,7 +141,7 @@ def test_a_paced_connection_gets_small_responses_and_cannot_queue_cancelled_ones
     for stream in [client.begin("/cancelled") for _ in range(10)]:
         client.abandon(stream)
     client.close()
-    eventually(lambda: server.metric("hqrt_connections") == 69)
+    eventually(lambda: server.metric("hqrt_connections") == 119)
     assert "/cancelled" not in server.access_log.read_text()
     assert server.metric("hqrt_shed_connections_total") == 0
 

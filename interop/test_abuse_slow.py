@@ -9,7 +9,9 @@ from program import eventually
 pytest_plugins = ["abuse_site"]
 
 STREAMS = 100
-CONNECTION_WINDOW = 3 << 19
+LARGEST_WINDOW = 24 << 20
+SHARED_BUFFERS = 40 << 20
+STALLED = 700_000
 FLOW_CONTROL_ERROR = 0x3
 
 # What the kernel may hold between the proxy and the origin. Linux allows about 10 MiB.
@@ -108,16 +110,15 @@ def test_an_upload_goes_no_faster_than_the_origin_reads(site):
     peer.reset(stream)
 
 
-def test_unread_bytes_of_all_streams_share_one_window(site):
-    peer = site.peer()
-    streams = [peer.open(b"", end=False) for _ in range(STREAMS)]
+def test_unread_bytes_open_the_window_only_while_there_is_room(site):
+    peer, sent = site.peer(), 0
     # The first byte of each is missing, so the server can read nothing.
-    for stream in streams[:-1]:
-        peer.inject(varints(0x0E, stream, CONNECTION_WINDOW // STREAMS - 1, 1) + b"x")
-    peer.ping()
-    assert not peer.closed, "control"
-    peer.inject(varints(0x0E, streams[-1], 2 * CONNECTION_WINDOW // STREAMS, 1) + b"x")
-    assert peer.end() == Closed(FLOW_CONTROL_ERROR)
+    while not peer.closed:
+        peer.inject(varints(0x0E, peer.open(b"", end=False), STALLED - 1, 1) + b"x")
+        peer.ping()
+        sent += STALLED
+    assert peer.closed == Closed(FLOW_CONTROL_ERROR)
+    assert SHARED_BUFFERS < sent < SHARED_BUFFERS + LARGEST_WINDOW + 3 * STALLED
 
 
 def test_an_upload_that_was_answered_early_keeps_its_place_until_it_ends(site_with):

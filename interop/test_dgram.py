@@ -98,6 +98,9 @@ def let_a_copy_win(relay, port, then=lambda: None):
     """The next first flight reaches `port` from another address before it goes on."""
 
     def copy(datagram, _):
+        # The last client's goodbye may still be on its way.
+        if len(datagram) < 200:
+            return
         relay.loses = lambda *_: False
         replay([datagram], port)
         then()
@@ -138,15 +141,23 @@ def test_confirm_keeps_a_stolen_flight_from_the_service(
     assert service[1] == [*forwarded, "last"]
 
 
+def test_early_data_outlives_a_clean_stop(serve, send):
+    server = serve()
+    send(server.port, "first")
+    server.stop()
+    serve(listen=server.address)
+    assert send(server.port, "again")["early_data"] == "accepted"
+
+
 def test_a_refused_message_is_sent_again_unless_told_not_to(serve, send, flags, service):
     server = serve("--forward", service[0])
     send(server.port, "first", "--retries", "0")
     server.stop()
-    server = serve("--forward", service[0], listen=server.address)
+    server = serve("--forward", service[0], listen=server.address, name="another")
     report = send(server.port, "again", "--retries", "0")
-    assert (report["handshake"], report["early_data"], report["sends"]) == ("resumed", "refused", 2)
+    assert (report["handshake"], report["early_data"], report["sends"]) == ("full", "refused", 2)
     server.stop()
-    serve("--forward", service[0], listen=server.address)
+    serve("--forward", service[0], listen=server.address, name="a third")
     result = hqrt(*flags, "--no-resend", f"localhost:{server.port}", "never")
     assert (result.returncode, "refused the early message" in result.stderr) == (1, True)
     assert service[1] == ["first", "again"]

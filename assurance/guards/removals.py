@@ -223,8 +223,8 @@ REPLAY = [
         "cookie-leaves-ticket",
         "H16: a DTLS hello that must get a cookie does not spend its ticket",
         (SSL + "hqrt_store.cc",),
-        "cookie->mode == dtls_cookie_always",
-        "!REMOVED && cookie->mode == dtls_cookie_always",
+        "cookie != nullptr && (cookie->mode == dtls_cookie_always",
+        "!REMOVED && cookie != nullptr && (cookie->mode == dtls_cookie_always",
         (
             "rules::dtls::h16_a_hello_that_must_get_a_cookie_leaves_its_ticket_for_the_second",
             "stack::replay::h16_a_hello_retry_request_or_a_cookie_spends_the_ticket_once",

@@ -238,6 +238,10 @@ void hqrt_erase_all_keys(SSLImpl *ssl);
 bool hqrt_parse_clienthello(SSL_HANDSHAKE *hs, uint8_t *out_alert,
                             CBS *contents);
 
+// hqrt_server_lacks_share returns whether the ClientHello needs a
+// HelloRetryRequest whatever its ticket says.
+bool hqrt_server_lacks_share(SSL_HANDSHAKE *hs);
+
 // hqrt_server_select applies H11 to the first ClientHello. It chooses the group
 // and the mode, and resets `*session` if the ticket is to be ignored.
 bool hqrt_server_select(SSL_HANDSHAKE *hs, uint8_t *out_alert,

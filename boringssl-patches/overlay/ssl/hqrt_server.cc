@@ -79,6 +79,10 @@ uint16_t ChooseGroup(const SSL_HANDSHAKE *hs, const Shares &shares,
   return best;
 }
 
+bool UsesHQRT(const SSL_HANDSHAKE *hs) {
+  return hs->hqrt.offered && hs->config->hqrt->policy != ssl_hqrt_policy_off;
+}
+
 bool WithinBudget(const SSL_HANDSHAKE *hs, const HQRTTicketInfo &ticket) {
   return ticket.hops_left > 0 && hs->config->hqrt->compact_hops > 0 &&
          hqrt_now(hs->ssl) < ticket.compact_deadline;
@@ -91,6 +95,17 @@ bool hqrt_parse_clienthello(SSL_HANDSHAKE *hs, uint8_t *out_alert,
   // H2: a body is ignored, which leaves room for a later version.
   hs->hqrt.offered = contents != nullptr;
   return true;
+}
+
+bool hqrt_server_lacks_share(SSL_HANDSHAKE *hs) {
+  SSLMessage msg;
+  SSL_CLIENT_HELLO client_hello;
+  if (!hs->GetClientHello(&msg, &client_hello)) {
+    return true;
+  }
+  const Shares shares(hs, &client_hello);
+  return !(UsesHQRT(hs) && shares.OnlyX25519()) &&
+         !shares.Has(ChooseGroup(hs, shares, UsesHQRT(hs)));
 }
 
 bool hqrt_server_select(SSL_HANDSHAKE *hs, uint8_t *out_alert,
@@ -106,8 +121,7 @@ bool hqrt_server_select(SSL_HANDSHAKE *hs, uint8_t *out_alert,
     return hqrt_check_policy(hs, out_alert, /*group_id=*/0);
   }
 
-  const bool use_hqrt =
-      hs->hqrt.offered && hs->config->hqrt->policy != ssl_hqrt_policy_off;
+  const bool use_hqrt = UsesHQRT(hs);
   const Shares shares(hs, client_hello);
   const auto has_ticket = [&](ssl_hqrt_origin_t origin) {
     return *session != nullptr && (*session)->hqrt.origin == origin;

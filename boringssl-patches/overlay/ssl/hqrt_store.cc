@@ -60,7 +60,9 @@ bool hqrt_take_secret(SSL_HANDSHAKE *hs, HQRTTicketSecret *secret) {
   SSLImpl *const ssl = hs->ssl;
   const DTLSCookieState *const cookie =
       SSL_is_dtls(ssl) ? ssl->d1->cookie.get() : nullptr;
-  if (cookie != nullptr && cookie->mode == dtls_cookie_always) {
+  if (cookie != nullptr && (cookie->mode == dtls_cookie_always ||
+                            (cookie->mode == dtls_cookie_unless_resumed &&
+                             hqrt_server_lacks_share(hs)))) {
     // This hello leaves no state, so the secret must be there for the next.
     hs->hqrt.ticket_deferred = true;
     return false;

@@ -88,7 +88,10 @@ def replay_refused(evidence: Evidence) -> None:
     replay = tshark.read_part(evidence.pcap(Side.SERVER), keys, only_the_copy)
     require(replay.packets(Side.CLIENT, Kind.ZERO_RTT), "no 0-RTT flight was replayed")
     handshake = replay.packets(Side.SERVER, Kind.HANDSHAKE)
-    _first(tls.completing(tls.ENCRYPTED_EXTENSIONS, handshake), "answer to the replay")
+    # A server that no longer resumes the ticket may need another key share, which ends its answer.
+    retry_requests = filter(tls.is_retry_request, replay.packets(Side.SERVER, Kind.INITIAL))
+    answers = [*tls.completing(tls.ENCRYPTED_EXTENSIONS, handshake), *retry_requests]
+    _first(answers, "answer to the replay")
     require(not tls.accepts_early_data(handshake), "the server accepted the early data twice")
     for packet in replay.short_packets(Side.SERVER):
         require(packet.has("quic.frame_type"), "an answer to the replay cannot be decrypted")

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use boringssl_patches::{SecretId, TicketSecret, Verdict};
 use zeroize::{Zeroize, Zeroizing};
 
-use super::{ReplayStore, StoreStats, Taking, random};
+use super::{KEY_MAINTENANCE_PERIOD, ReplayStore, StoreStats, Taking, random};
 use crate::clock;
 use crate::sync::lock;
 
@@ -48,6 +48,8 @@ struct Slots {
     stats: StoreStats,
     /// One moment on both clocks.
     started: (Instant, SystemTime),
+    /// The period of the last look for expired secrets.
+    swept_in: u64,
     is_closed: bool,
 }
 
@@ -70,6 +72,11 @@ impl MemoryReplayStore {
     /// Erases every secret that has expired. Issuing a ticket does that only for the oldest.
     fn erase_expired(&self) {
         let (mut number, now) = (0, clock::posix_seconds());
+        // Each socket asks, and one look serves them all.
+        let period = now / KEY_MAINTENANCE_PERIOD.as_secs();
+        if std::mem::replace(&mut self.slots().swept_in, period) == period {
+            return;
+        }
         loop {
             // A block at a time, so that handshakes do not wait.
             let mut slots = self.slots();
@@ -184,6 +191,7 @@ impl Slots {
             blocks: VecDeque::new(),
             stats,
             started,
+            swept_in: 0,
             is_closed: false,
         }
     }

@@ -24,7 +24,7 @@ pub trait ReplayStore: Send + Sync + 'static {
     /// erased even if the future is dropped.
     fn take(&self, id: SecretId) -> Taking;
 
-    /// Erases the secrets that have expired. A server calls it once a minute.
+    /// Erases the secrets that have expired. A server calls it at least once a minute.
     fn maintain(&self) {}
 
     /// What it holds, and what has become of the rest.

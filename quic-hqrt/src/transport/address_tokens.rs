@@ -91,17 +91,14 @@ impl Spent {
     }
 
     fn spend(&mut self, issued: u32, id: [u8; 8], now: u32) -> bool {
-        if self.horizon > now.saturating_add(1) {
-            // The clock has gone back, and no token would work until it had caught up.
-            *self = Self::new(self.capacity);
-        }
-        self.horizon = self.horizon.max(now.saturating_sub(TICKET_LIFETIME.as_secs() as u32));
-        let is_new = issued >= self.horizon && self.tokens.insert((issued, id));
+        // Expiry leaves the horizon alone, so that a clock which was ahead does no lasting harm.
+        let expired = now.saturating_sub(TICKET_LIFETIME.as_secs() as u32);
+        let is_new = issued >= self.horizon.max(expired) && self.tokens.insert((issued, id));
         // A few at a time, because this runs in the router.
         for _ in 0..4 {
             let is_full = self.tokens.len() > self.capacity;
             match self.tokens.first() {
-                Some(&(oldest, _)) if is_full || oldest < self.horizon => {
+                Some(&(oldest, _)) if is_full || oldest < self.horizon.max(expired) => {
                     self.tokens.pop_first();
                     self.horizon = self.horizon.max(oldest.saturating_add(1));
                 }

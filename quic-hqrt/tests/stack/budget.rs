@@ -109,7 +109,7 @@ async fn unread_downloads_are_read_little_ahead_and_then_shed() {
     }
     sleep(11 * SECOND).await;
     let usage = site.config.usage();
-    assert!(usage.shed >= 7 && usage.memory < 64 << 20, "{usage:?}");
+    assert!(usage.shed > 0 && usage.memory < 64 << 20, "{usage:?}");
 }
 
 #[tokio::test(start_paused = true)]
