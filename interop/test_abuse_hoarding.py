@@ -137,6 +137,7 @@ def test_a_paced_connection_gets_small_responses_and_cannot_queue_cancelled_ones
     server = serve(*METRICS)
     client = fill_the_shared_buffers(connect, server)[0]
     assert [client.request("/").status for _ in range(3)] == [200] * 3
+    client.http.update_settings({4: 0})  # Nothing leaves now, so later requests get no turn.
     client.starved.update(client.begin("/large") for _ in range(50))
     for stream in [client.begin("/cancelled") for _ in range(10)]:
         client.abandon(stream)
