@@ -30,10 +30,16 @@
 //! comes as a [`MaybeReplayed`].
 
 pub mod budget;
-pub mod clock;
+mod config;
 mod dtls;
+mod error;
+mod http;
 pub mod http3;
+mod maybe_replayed;
 pub mod messages;
+mod net;
+mod qlog;
+mod quic;
 mod quic_version;
 mod resumption;
 mod secret_file;
@@ -41,11 +47,17 @@ mod setup_error;
 mod sync;
 pub mod tcp;
 mod tls;
-mod transport;
 
 pub use boringssl_patches::{
     EarlyDataReason, Mode, Origin, Policy, SecretId, TicketSecret, UnknownPolicy, Verdict,
 };
+pub use config::{
+    ClientConfig, ClientConfigBuilder, Limits, Load, Logs, Retry, ServerConfig, ServerConfigBuilder,
+};
+pub use error::{ConnectionError, DatagramError, MigrationError, StreamError};
+pub use maybe_replayed::MaybeReplayed;
+pub use net::{Datagram, Ecn, Socket, Transmit, clock};
+pub use quic::{Connecting, Connection, EcnState, Endpoint, RecvStream, SendStream, Stats};
 pub use quic_version::QuicVersion;
 #[cfg(feature = "redis")]
 pub use resumption::RedisReplayStore;
@@ -57,10 +69,4 @@ pub use tls::benchmark_only;
 pub use tls::{
     Algorithm, CertificateRequest, Certificates, CipherSuite, ClientAuth, ClientCertificate,
     EarlyData, Handshake, HandshakeKind, Host, Hosts, Identity, Trust,
-};
-pub use transport::{
-    ClientConfig, ClientConfigBuilder, Connecting, Connection, ConnectionError, Datagram,
-    DatagramError, Ecn, EcnState, Endpoint, Limits, Load, Logs, MaybeReplayed, MigrationError,
-    RecvStream, Retry, SendStream, ServerConfig, ServerConfigBuilder, Socket, Stats, StreamError,
-    Transmit,
 };

@@ -11,8 +11,9 @@ use tokio::sync::{mpsc, watch};
 
 use super::records::OVERHEAD;
 use crate::budget::Account;
+use crate::maybe_replayed::Confirms;
+use crate::resumption::ticket_timeout;
 use crate::sync::lock;
-use crate::transport::{Confirms, ticket_patience};
 use crate::{ConnectionError, DatagramError, Handshake, Limits, MaybeReplayed};
 
 /// When the last clone is dropped, what was queued is sent and the association closes.
@@ -134,7 +135,7 @@ impl Association {
 
     pub(crate) async fn wait_for_tickets(&self) -> bool {
         if self.established().await.is_ok() {
-            let patience = ticket_patience(self.0.status.borrow().rtt.unwrap_or_default());
+            let patience = ticket_timeout(self.0.status.borrow().rtt.unwrap_or_default());
             let settled =
                 self.until(|status| (status.has_tickets && status.is_settled).then_some(()));
             let _ = tokio::time::timeout(patience, settled).await;

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::error::TryRecvError;
 use super::association::Ends;
 use super::records::{Kind, OVERHEAD, records};
 use super::session::{Event, Session};
-use crate::transport::CORK_TIME;
+use crate::net::CORK_TIME;
 use crate::{ConnectionError, Limits, Socket, Transmit, clock};
 
 /// When a flight is first sent again, if the round trip is not known (RFC 9147 §5.8.2).

@@ -14,9 +14,10 @@ use super::Association;
 use super::hellos::{HelloName, Hellos};
 use super::records::records;
 use super::server::{self, Arrival};
+use crate::config::accept_queue;
+use crate::net::MAX_DATAGRAM_SIZE;
 use crate::resumption::random;
 use crate::sync::lock;
-use crate::transport::{MAX_DATAGRAM_SIZE, accept_queue};
 use crate::{Datagram, ServerConfig, Socket};
 
 /// Hellos that TLS has yet to look at. More are dropped, and their clients send them again.

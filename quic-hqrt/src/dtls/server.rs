@@ -16,8 +16,9 @@ use super::driver::{Driver, RETRANSMIT_TIME};
 use super::hellos::Flight;
 use super::listener::Registration;
 use super::records::{plain_alert, records};
+use crate::config::{HandshakeSlot, ServerSettings};
+use crate::net::{canonical, octets};
 use crate::tls::{ReplayCheck, poll_replay_check};
-use crate::transport::{HandshakeSlot, Server, address_octets, canonical_address};
 use crate::{ConnectionError, EarlyDataReason, Handshake, Retry, Transmit};
 
 /// TLS has no alert for a server that is full.
@@ -32,7 +33,7 @@ pub(super) struct Arrival {
 struct ServerSide {
     driver: Driver,
     registration: Registration,
-    config: Arc<Server>,
+    config: Arc<ServerSettings>,
     /// The application's handle, until the association is worth its while.
     undelivered: Option<Association>,
     handshake: Option<HandshakeSlot>,
@@ -41,7 +42,7 @@ struct ServerSide {
 pub(super) async fn serve(registration: Registration, arrival: Arrival) {
     let Arrival { flight, local_ip, unscreened } = arrival;
     let (config, peer) = (registration.hub.config.current(), registration.peer);
-    let (limits, occupancy) = (&config.transport.limits, &config.lasting.dtls);
+    let (limits, occupancy) = (&config.limits, &config.persistent.dtls);
     let envelope = Transmit { from: local_ip, ..Transmit::new(peer, &[]) };
     let socket = registration.hub.socket.clone();
     let refuse = || {
@@ -73,7 +74,7 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
         if let (Some(observe), Some(EarlyDataReason::Replay)) =
             (&config.observer, hello.early_data_reason)
         {
-            observe(&hello, canonical_address(peer));
+            observe(&hello, canonical(peer));
         }
     } else {
         let Some((connection, handshake)) = occupancy.admit(limits, peer.ip()) else {
@@ -94,26 +95,26 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
 impl ServerSide {
     fn new(
         registration: Registration,
-        config: Arc<Server>,
+        config: Arc<ServerSettings>,
         flight: Flight,
         envelope: Transmit<'static>,
     ) -> Result<Self, ConnectionError> {
         let failed = |error: boring::error::ErrorStack| ConnectionError::Tls(error.to_string());
-        let (Registration { hub, peer, .. }, limits) = (&registration, &config.transport.limits);
+        let (Registration { hub, peer, .. }, limits) = (&registration, &config.limits);
         let mode = match flight.name.sequence {
-            0 if config.retry == Retry::Always || config.lasting.dtls.is_busy(limits, 0) => {
+            0 if config.retry == Retry::Always || config.persistent.dtls.is_busy(limits, 0) => {
                 CookieMode::Always
             }
             0 => CookieMode::UnlessResumed,
             _ => CookieMode::Expected,
         };
-        let address = [&address_octets(peer.ip())[..], &peer.port().to_be_bytes()].concat();
+        let address = [&octets(peer.ip())[..], &peer.port().to_be_bytes()].concat();
         let key = Zeroizing::new(hmac_sha256(&*hub.cookie_secret, &address).map_err(failed)?);
         let mut ssl = config.dtls_tls.accept().map_err(failed)?;
         ssl.set_cookie_mode(mode, &key).map_err(failed)?;
         ssl.set_retransmit_time(RETRANSMIT_TIME);
 
-        let (association, ends) = Association::new(canonical_address(*peer), limits);
+        let (association, ends) = Association::new(canonical(*peer), limits);
         let mut driver = Driver::new(ssl, ends, (hub.socket.clone(), envelope), limits)?;
         driver.allowance = Some(0);
         driver.credit(flight.received);
@@ -124,7 +125,7 @@ impl ServerSide {
 
     /// Lets TLS answer the hello. Says whether there was an early message.
     async fn screen(&mut self) -> Result<bool, ConnectionError> {
-        let timeout = self.config.transport.limits.replay_store_timeout;
+        let timeout = self.config.limits.replay_store_timeout;
         let has_message = self.driver.take_in()?;
         let (session, mut timer) = (&mut self.driver.session, None);
         let was_waiting = poll_fn(|cx| match poll_replay_check(session.ssl(), timeout, cx) {
@@ -155,7 +156,7 @@ impl ServerSide {
             self.driver.allowance = None;
         }
         if let Some(observe) = &self.config.observer {
-            observe(&hello, canonical_address(self.registration.peer));
+            observe(&hello, canonical(self.registration.peer));
         }
         if has_message {
             self.driver.cork();

@@ -15,7 +15,7 @@ use super::fields::Section;
 use super::guard::{CRITICAL_STREAM_CLOSED, Guard, Scope, Violation};
 use super::{Error, target};
 use crate::budget::{Memory, REQUEST_COST};
-use crate::transport::Direction;
+use crate::quic::Direction;
 use crate::{Connection, ConnectionError, RecvStream, SendStream, StreamError};
 
 const READ_SIZE: usize = 64 << 10;

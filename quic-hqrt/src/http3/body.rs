@@ -14,9 +14,9 @@ use http_body_util::BodyExt;
 
 use super::Error;
 use super::adapter::Receiver;
-use super::heads::Expectation;
 use super::pool::Session;
 use crate::Connection;
+use crate::http::Expectation;
 
 /// A request's or a response's body as it arrives. It is read only as fast as it is consumed, and a
 /// body that was cut off ends in an error.

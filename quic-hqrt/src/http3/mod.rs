@@ -7,12 +7,10 @@ mod abandoned;
 mod adapter;
 mod body;
 mod client;
-mod context;
 mod control;
 mod error;
-pub(crate) mod fields;
+mod fields;
 mod guard;
-pub(crate) mod heads;
 mod outgoing;
 mod pool;
 mod request;
@@ -23,14 +21,10 @@ mod unread;
 
 pub use body::Body;
 pub use client::{Client, ClientBuilder};
-pub use context::RequestContext;
 pub use error::Error;
 pub use outgoing::RequestBody;
 pub use response::Response;
 pub use server::{Serve, serve};
-pub use target::RequestTarget;
 
-/// The header with which an intermediary marks a request that it got as early data (RFC 8470 §5.1).
-pub const EARLY_DATA: http::HeaderName = http::HeaderName::from_static("early-data");
-
-pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::http::BoxError;
+pub use crate::http::{EARLY_DATA, RequestContext, RequestTarget};

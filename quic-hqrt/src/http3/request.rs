@@ -16,9 +16,9 @@ use tower_service::Service;
 
 use super::adapter::{Sender, Transport};
 use super::body::Source;
-use super::heads::{Expectation, Heads};
 use super::outgoing::{FRAME_CREATED, FRAME_PARSED, Sink, log_headers};
 use super::{Body, BoxError, EARLY_DATA, Error, RequestContext, fields, target, unread};
+use crate::http::{Expectation, Informational};
 use crate::{Connection, Handshake};
 
 #[derive(Clone)]
@@ -72,7 +72,7 @@ impl Peer {
             // RFC 8470 §5.1: our handshake says nothing about the one that an intermediary had.
             if was_forwarded_early {
                 let refusal = status_only(StatusCode::TOO_EARLY);
-                return self.respond(send, &method, &Heads::default(), refusal).await;
+                return self.respond(send, &method, &Informational::default(), refusal).await;
             }
             connection.established().await?;
             is_early = false;
@@ -82,7 +82,7 @@ impl Peer {
             self.handshake.clone(),
             connection.remote_address(),
             connection.account(),
-            is_early.then(|| connection.clone()),
+            is_early.then(|| Arc::new(connection.clone()) as _),
         );
         let heads = context.heads.clone();
         request.extensions_mut().insert(context);
@@ -118,7 +118,7 @@ impl Peer {
         &self,
         mut stream: Stream,
         method: &Method,
-        heads: &Heads,
+        heads: &Informational,
         response: Response<B>,
     ) -> Result<(), Error>
     where

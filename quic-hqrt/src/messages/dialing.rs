@@ -8,8 +8,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::{Channel, Over, Transport};
+use crate::net::Dialer;
 use crate::tls::canonical_host;
-use crate::transport::Dialer;
 use crate::{ClientConfig, Connecting, ConnectionError, Endpoint, MaybeReplayed, Socket, dtls};
 
 /// A channel that is yet to open. Await it for an ordinary handshake, or call

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::{Channel, Over, Transport};
-use crate::{Endpoint, ServerConfig, SetupError, Socket, dtls, transport};
+use crate::{Endpoint, ServerConfig, SetupError, Socket, dtls, net};
 
 /// Many peers on one UDP socket. It needs a tokio runtime.
 pub struct Listener(Over<Endpoint, dtls::Listener>);
@@ -17,7 +17,7 @@ impl Listener {
         config: ServerConfig,
         address: SocketAddr,
     ) -> Result<Self, SetupError> {
-        Self::on(transport, config, transport::bind(address)?)
+        Self::on(transport, config, net::bind(address)?)
     }
 
     /// Listens on a socket of the caller's.

@@ -1,5 +1,6 @@
 //! What lasts from one connection to the next: ticket keys, the replay store, a client's tickets.
 
+mod address_tokens;
 mod cache_file;
 mod fleet_keys;
 #[cfg(test)]
@@ -19,6 +20,7 @@ mod ticket_keys;
 
 #[cfg(feature = "redis")]
 pub use self::redis::RedisReplayStore;
+pub(crate) use address_tokens::AddressTokens;
 pub use key_file::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
 pub use memory_store::MemoryReplayStore;
 pub(crate) use node::Node;
@@ -27,7 +29,7 @@ pub use replay::{ReplayStore, StoreStats, Taking};
 pub(crate) use server_store::ServerStore;
 pub(crate) use stored::Blob;
 pub use ticket_cache::TicketCache;
-pub(crate) use ticket_cache::{Server, Ticket};
+pub(crate) use ticket_cache::{Server, Ticket, ticket_timeout};
 pub(crate) use ticket_keys::TICKET_LIFETIME;
 pub use ticket_keys::TicketKeys;
 

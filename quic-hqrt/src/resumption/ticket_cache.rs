@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use boringssl_patches::{Origin, Settings};
 use hashlink::LinkedHashMap;
@@ -198,6 +199,12 @@ impl fmt::Debug for TicketCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TicketCache").finish_non_exhaustive()
     }
+}
+
+/// How long a client waits for tickets: enough for one retransmission, and for a slow server on
+/// a short path.
+pub(crate) fn ticket_timeout(rtt: Duration) -> Duration {
+    5 * rtt + Duration::from_millis(50)
 }
 
 #[cfg(test)]

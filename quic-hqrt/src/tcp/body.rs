@@ -9,7 +9,7 @@ use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::activity::Activity;
-use crate::http3::heads::Expectation;
+use crate::http::Expectation;
 
 /// A request's body as it arrives. It is read only as fast as it is consumed, and a body that was cut
 /// off ends in an error.

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::activity::{Activity, until};
 use super::http2::Stream;
 use crate::budget::{Account, Memory, REQUEST_COST, Turn, Unsent};
-use crate::http3::BoxError;
+use crate::http::BoxError;
 use crate::sync::lock;
 
 /// Since when a response has waited for the client, and the too few bytes that it has taken since.

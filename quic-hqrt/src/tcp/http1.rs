@@ -16,8 +16,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::body::{Body, Source};
 use super::request_lines::{Framing, RequestLines};
-use crate::http3::RequestTarget;
-use crate::http3::heads::Heads;
+use crate::http::Informational;
+use crate::http::RequestTarget;
 use crate::sync::lock;
 
 /// The connection as hyper sees it.
@@ -69,7 +69,7 @@ impl Bypass {
     pub(super) async fn serve<A: Future>(
         self,
         version: Version,
-        heads: Heads,
+        heads: Informational,
         answer: A,
     ) -> A::Output {
         let mut answer = pin!(maybe_done(answer));

@@ -16,8 +16,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::activity::Activity;
 use super::body::{Body, Source};
 use crate::Limits;
-use crate::http3::heads::{Expectation, Heads};
-use crate::http3::{RequestTarget, fields};
+use crate::http::{Expectation, Informational};
+use crate::http::{RequestTarget, fields};
 
 /// Unsent bytes of one response.
 const SEND_BUFFER: usize = 64 << 10;
@@ -110,7 +110,7 @@ impl<D: Buf> Stream<D> {
     /// Sends what `answer` makes of the request, and drops its future if the client cancels.
     pub(super) async fn serve<B: http_body::Body<Data = D>, A: Future<Output = Response<B>>>(
         self,
-        heads: Heads,
+        heads: Informational,
         activity: Activity,
         answer: impl FnOnce(Request<Body>) -> A,
     ) -> Result<(), h2::Error> {

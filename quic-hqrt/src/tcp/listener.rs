@@ -15,8 +15,9 @@ use tokio_boring::SslStreamBuilder;
 
 use super::TlsStream;
 use super::stream::{Wire, handshake_failure};
+use crate::config::{ConnectionSlot, HandshakeSlot, ServerSettings};
+use crate::net::canonical;
 use crate::resumption::KEY_MAINTENANCE_PERIOD;
-use crate::transport::{ConnectionSlot, HandshakeSlot, Server, canonical_address};
 use crate::{ConnectionError, ServerConfig, SetupError};
 
 /// Connections that wait in the kernel, which grants what its own limit allows.
@@ -90,8 +91,8 @@ impl Listener {
 
     fn admit(&mut self, socket: TcpStream, peer: SocketAddr) {
         let server = self.config.current();
-        if let Some(slots) = server.lasting.tcp.admit(&server.transport.limits, peer.ip()) {
-            self.handshakes.spawn(shake_hands(server, socket, canonical_address(peer), slots));
+        if let Some(slots) = server.persistent.tcp.admit(&server.limits, peer.ip()) {
+            self.handshakes.spawn(shake_hands(server, socket, canonical(peer), slots));
         }
     }
 }
@@ -110,7 +111,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 async fn shake_hands(
-    server: Arc<Server>,
+    server: Arc<ServerSettings>,
     socket: TcpStream,
     peer: SocketAddr,
     (connection, mut handshake): (ConnectionSlot, HandshakeSlot),
@@ -123,7 +124,7 @@ async fn shake_hands(
         }
         () = poll_fn(|cx| handshake.poll_evicted(cx)) => Err(ConnectionError::Tls("it had to make room".into())),
         () = connection.account.shed() => Err(ConnectionError::Tls("it had to make room".into())),
-        () = tokio::time::sleep(server.transport.limits.handshake_timeout) => {
+        () = tokio::time::sleep(server.limits.handshake_timeout) => {
             Err(ConnectionError::Tls("it timed out".into()))
         }
     };

@@ -3,7 +3,7 @@
 //! A mask keeps the length, and hyper says how each body is framed. So this cannot change where
 //! hyper sees a request begin or end.
 
-use crate::http3::RequestTarget;
+use crate::http::RequestTarget;
 
 const MASK: u8 = b'_';
 

@@ -13,7 +13,8 @@ use tower_service::Service;
 use super::service::Peer;
 use super::watch::FAREWELL;
 use super::{Body, Listener, TlsStream};
-use crate::http3::BoxError;
+use crate::Limits;
+use crate::http::{BoxError, EarlyPolicy};
 
 /// How long a client may remember that there is HTTP/3, in seconds: as long as its tickets last.
 const ALT_SVC_LIFETIME: u64 = crate::resumption::TICKET_LIFETIME.as_secs();
@@ -26,7 +27,7 @@ const ALT_SVC_LIFETIME: u64 = crate::resumption::TICKET_LIFETIME.as_secs();
 pub fn serve<S>(listener: Listener, service: S) -> Serve<S> {
     let http3_port = Some(listener.local_address().port());
     let shutdown = Box::pin(pending());
-    Serve { listener, service, http3_port, is_intermediary: false, others: None, shutdown }
+    Serve { listener, service, http3_port, early: EarlyPolicy::new(true), others: None, shutdown }
 }
 
 /// An HTTP/1.1 and HTTP/2 server that is yet to be awaited.
@@ -35,7 +36,7 @@ pub struct Serve<S> {
     listener: Listener,
     service: S,
     http3_port: Option<u16>,
-    is_intermediary: bool,
+    early: EarlyPolicy,
     others: Option<OtherProtocols>,
     shutdown: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
@@ -52,7 +53,7 @@ impl<S> Serve<S> {
     /// Passes an unsafe request that came with an `Early-Data` header to the service, which must
     /// forward that header or answer 425 (RFC 8470 §5.1). Otherwise the server answers 425 itself.
     pub fn as_intermediary(mut self) -> Self {
-        self.is_intermediary = true;
+        self.early.is_intermediary = true;
         self
     }
 
@@ -89,17 +90,16 @@ where
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { mut listener, service, http3_port, is_intermediary, others, mut shutdown } =
-            self;
+        let Self { mut listener, service, http3_port, early, others, mut shutdown } = self;
         Box::pin(async move {
             let alt_svc = http3_port.map(|port| format!("h3=\":{port}\"; ma={ALT_SVC_LIFETIME}"));
             let alt_svc = alt_svc.and_then(|value| HeaderValue::try_from(value).ok());
             let (draining, config) = (watch::Sender::new(false), listener.config.clone());
             let peer = |stream| Peer {
                 stream,
-                limits: config.current().transport.limits.clone(),
+                limits: Limits::clone(&config.current().limits),
                 alt_svc: alt_svc.clone(),
-                is_intermediary,
+                early: early.clone(),
                 is_draining: draining.subscribe(),
             };
             let start = |stream: TlsStream, service: S| {

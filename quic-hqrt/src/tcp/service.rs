@@ -1,7 +1,6 @@
 //! Runs a service on one HTTP/1.1 or HTTP/2 connection.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -11,7 +10,6 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::server::conn::http1::{Builder, UpgradeableConnection};
 use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
-use tower_service::Service;
 
 use super::activity::Activity;
 use super::exchange::{Exchange, StreamExecutor, WatchedBody};
@@ -20,7 +18,9 @@ use super::watch::Watch;
 use super::watched_stream::WatchedStream;
 use super::{Body, TlsStream, http2};
 use crate::budget::Account;
-use crate::http3::{BoxError, EARLY_DATA, RequestContext};
+use crate::http::{
+    BoxError, EarlyPolicy, EarlyVerdict, HttpService, RequestContext, call, status_only,
+};
 use crate::{Handshake, Limits};
 
 /// Fields in an HTTP/1.1 request. Browsers send about 20.
@@ -32,20 +32,17 @@ pub(super) struct Peer {
     pub(super) stream: TlsStream,
     pub(super) limits: Limits,
     pub(super) alt_svc: Option<HeaderValue>,
-    pub(super) is_intermediary: bool,
+    pub(super) early: EarlyPolicy,
     pub(super) is_draining: watch::Receiver<bool>,
 }
 
 impl Peer {
     pub(super) async fn serve<S, B>(self, service: S)
     where
-        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
-            + Clone
-            + Send
-            + 'static,
+        S: HttpService<Body, B>,
         B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
-        let Self { stream, limits, alt_svc, is_intermediary, is_draining } = self;
+        let Self { stream, limits, alt_svc, early, is_draining } = self;
         let (peer, is_http2) = (stream.remote_address(), stream.handshake().alpn == b"h2");
         let http1_buffer = (2 * limits.header_section as usize).max(LEAST_HTTP1_BUFFER);
         let buffered =
@@ -57,7 +54,7 @@ impl Peer {
             account: stream.account(),
             activity: activity.clone(),
             alt_svc,
-            is_intermediary,
+            early,
         });
         let io = WatchedStream::new(stream, activity.clone());
         let watch = Watch { activity, limits: &limits, is_draining };
@@ -107,7 +104,7 @@ struct Shared {
     account: Account,
     activity: Activity,
     alt_svc: Option<HeaderValue>,
-    is_intermediary: bool,
+    early: EarlyPolicy,
 }
 
 impl Shared {
@@ -115,27 +112,23 @@ impl Shared {
         RequestContext::new(self.handshake.clone(), self.peer, self.account.clone(), None)
     }
 
-    async fn answer<S, B>(
+    async fn answer<B>(
         self: Arc<Self>,
-        mut service: S,
+        service: impl HttpService<Body, B>,
         context: RequestContext,
-        mut request: Request<Body>,
+        request: Request<Body>,
         refusal: Option<StatusCode>,
-    ) -> Response<WatchedBody<B>>
-    where
-        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>>,
-    {
+    ) -> Response<WatchedBody<B>> {
         let exchange = Exchange::begin(self.activity.clone(), &request);
         let response = async {
             refusal.map_or(Ok(()), Err)?;
-            // H17: an earlier hop may have taken it from a replay.
-            let was_early = request.headers().contains_key(EARLY_DATA);
-            if was_early && !self.is_intermediary && !request.method().is_safe() {
+            let (mut head, body) = request.into_parts();
+            head.extensions.insert(context);
+            let head = Request::from_parts(head, ());
+            if self.early.judge(&head, false) == EarlyVerdict::TooEarly {
                 return Err(StatusCode::TOO_EARLY);
             }
-            request.extensions_mut().insert(context);
-            poll_fn(|cx| service.poll_ready(cx)).await.map_err(report)?;
-            Ok(service.call(request).await.map_err(report)?.map(Some))
+            Ok(call(service, head.map(|()| body)).await?.map(Some))
         };
         let mut response = response.await.unwrap_or_else(status_only);
         if let Some(value) = &self.alt_svc {
@@ -143,15 +136,4 @@ impl Shared {
         }
         response.map(|body| exchange.respond_with(body))
     }
-}
-
-fn report(error: impl Into<BoxError>) -> StatusCode {
-    tracing::error!("the service failed: {}", error.into());
-    StatusCode::INTERNAL_SERVER_ERROR
-}
-
-fn status_only<B>(status: StatusCode) -> Response<Option<B>> {
-    let mut response = Response::new(None);
-    *response.status_mut() = status;
-    response
 }

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio_boring::{HandshakeError, SslStream};
 
 use crate::budget::Account;
-use crate::transport::ConnectionSlot;
+use crate::config::ConnectionSlot;
 use crate::{ConnectionError, Handshake};
 
 /// After this much silence the kernel asks whether the peer is still there.

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::activity::Activity;
 use crate::Limits;
-use crate::http3::BoxError;
+use crate::http::BoxError;
 
 /// How long an idle connection has to take its GOAWAY or `close_notify`.
 pub(super) const FAREWELL: Duration = Duration::from_secs(2);

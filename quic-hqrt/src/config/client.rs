@@ -1,0 +1,131 @@
+//! The settings of a client.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::common::{Common, common_setters};
+use super::quic::QuicSettings;
+use super::{Limits, Logs};
+use crate::tls::ClientTls;
+use crate::{Identity, Policy, QuicVersion, SetupError, TicketCache, Trust};
+
+/// A client's settings. Clones share the ticket cache.
+#[derive(Clone)]
+pub struct ClientConfig(pub(crate) Arc<ClientSettings>);
+
+pub(crate) struct ClientSettings {
+    pub(crate) quic: QuicSettings,
+    pub(crate) limits: Arc<Limits>,
+    pub(crate) tls: ClientTls,
+    pub(crate) spare_first_datagram: bool,
+    pub(crate) follows_preferred_address: bool,
+    pub(crate) short_ids: bool,
+    /// Made on first use, because few clients speak DTLS.
+    dtls: OnceLock<Arc<ClientTls>>,
+    settings: ClientConfigBuilder,
+}
+
+/// Builds a [`ClientConfig`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientConfigBuilder {
+    pub(crate) common: Common,
+    trust: Trust,
+    identity: Option<Identity>,
+    tickets: Option<TicketCache>,
+    spare_first_datagram: bool,
+    ignores_preferred_address: bool,
+    short_ids: bool,
+}
+
+impl ClientConfig {
+    /// Starts from the defaults: HQRT preferred, the system's roots, tickets in memory.
+    pub fn builder() -> ClientConfigBuilder {
+        ClientConfigBuilder::default()
+    }
+
+    pub(crate) fn for_dtls(&self) -> Result<(Arc<ClientTls>, &Limits), SetupError> {
+        let ClientSettings { dtls, settings, limits, .. } = &*self.0;
+        let tls = match dtls.get() {
+            Some(tls) => tls,
+            None => {
+                let mut settings = settings.clone();
+                settings.common.tls = settings.common.tls.for_dtls();
+                let tls = Arc::new(settings.tls()?);
+                dtls.get_or_init(|| tls)
+            }
+        };
+        Ok((tls.clone(), limits))
+    }
+}
+
+impl ClientConfigBuilder {
+    common_setters!();
+
+    /// Sets which certificates are accepted.
+    pub fn trust(mut self, trust: Trust) -> Self {
+        self.trust = trust;
+        self
+    }
+
+    /// Sets the certificate to show a server that asks for one.
+    pub fn identity(mut self, identity: Identity) -> Self {
+        self.identity = Some(identity);
+        self
+    }
+
+    /// Sets where tickets are kept.
+    pub fn tickets(mut self, cache: TicketCache) -> Self {
+        self.tickets = Some(cache);
+        self
+    }
+
+    /// Sends each connection's first datagram twice, for links that are known to be lossy. It is off.
+    pub fn spare_first_datagram(mut self, enabled: bool) -> Self {
+        self.spare_first_datagram = enabled;
+        self
+    }
+
+    /// Moves to a server's preferred address, if it names one and answers there. It is on.
+    pub fn follow_preferred_address(mut self, enabled: bool) -> Self {
+        self.ignores_preferred_address = !enabled;
+        self
+    }
+
+    /// Uses connection IDs of 4 bytes and not 12, which leaves 0.6 % more of a download's packets for
+    /// data. It is off, and meant for a socket with few connections.
+    pub fn short_connection_ids(mut self, enabled: bool) -> Self {
+        self.short_ids = enabled;
+        self
+    }
+
+    /// Checks the settings, and opens the files that they name.
+    pub fn build(mut self) -> Result<ClientConfig, SetupError> {
+        let quic = self.common.quic(&[QuicVersion::V1])?;
+        self.tickets.get_or_insert_with(TicketCache::in_memory);
+        let (tls, spare_first_datagram) = (self.tls()?, self.spare_first_datagram);
+        Ok(ClientConfig(Arc::new(ClientSettings {
+            quic,
+            limits: self.common.limits.clone().into(),
+            tls,
+            spare_first_datagram,
+            follows_preferred_address: !self.ignores_preferred_address,
+            short_ids: self.short_ids,
+            dtls: OnceLock::new(),
+            settings: self,
+        })))
+    }
+
+    pub(crate) fn tls(&self) -> Result<ClientTls, SetupError> {
+        let Common { tls, logs, .. } = &self.common;
+        let tickets = self.tickets.clone().unwrap_or_else(TicketCache::in_memory);
+        ClientTls::new(tls, logs.key_log.as_deref(), &self.trust, self.identity.as_ref(), tickets)
+    }
+}
+
+impl fmt::Debug for ClientConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientConfig").field("limits", &self.0.limits).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,73 @@
+//! The settings in the form that quiche takes.
+
+use std::time::Duration;
+
+use boring::ssl::{SslContextBuilder, SslMethod};
+
+use super::Limits;
+use crate::net::MAX_DATAGRAM_SIZE;
+use crate::qlog::QlogFolder;
+use crate::{QuicVersion, SetupError};
+
+/// A remembered round trip is kept within these. The floor allows for a busy peer, and for a path
+/// that has grown longer. The ceiling gives the probe timeout of a path that is not known at all.
+const REMEMBERED_RTT: (Duration, Duration) =
+    (Duration::from_millis(10), Duration::from_millis(500));
+
+pub(crate) struct QuicSettings {
+    pub(crate) quiche: quiche::Config,
+    pub(crate) qlog_dir: Option<QlogFolder>,
+    /// Best first, and never empty.
+    pub(crate) versions: Vec<QuicVersion>,
+    pub(super) ecn: bool,
+    pub(super) packets_per_key: u64,
+}
+
+impl QuicSettings {
+    /// Sets what quiche takes for each connection. `last_rtt` is from the previous one.
+    pub(crate) fn apply(
+        &self,
+        quic: &mut quiche::Connection,
+        last_rtt: Option<Duration>,
+    ) -> quiche::Result<()> {
+        quic.set_packets_per_key(self.packets_per_key);
+        quic.repeat_whole_flights();
+        quic.pad_with_frames();
+        quic.tend_paths();
+        if let Some(rtt) = last_rtt {
+            quic.remember_rtt(rtt.clamp(REMEMBERED_RTT.0, REMEMBERED_RTT.1));
+        }
+        if self.ecn {
+            quic.enable_ecn();
+        }
+        quic.set_versions(&self.versions.iter().map(|version| version.code()).collect::<Vec<_>>())
+    }
+}
+
+pub(super) fn quiche_config(limits: &Limits) -> Result<quiche::Config, SetupError> {
+    // Each connection brings its own TLS object, so this context is never used.
+    let unused = SslContextBuilder::new(SslMethod::tls()).map_err(SetupError::tls)?;
+    let mut config = quiche::Config::with_boring_ssl_ctx_builder(quiche::PROTOCOL_VERSION, unused)
+        .map_err(|error| SetupError::Tls(error.to_string()))?;
+    config.set_max_idle_timeout(limits.idle_timeout.as_millis() as u64);
+    config.set_initial_max_streams_bidi(limits.bidirectional_streams);
+    config.set_initial_max_streams_uni(limits.unidirectional_streams);
+    config.set_initial_max_stream_data_bidi_local(limits.stream_window);
+    config.set_initial_max_stream_data_bidi_remote(limits.stream_window);
+    config.set_initial_max_stream_data_uni(limits.stream_window);
+    config.set_initial_max_data(limits.connection_window);
+    config.set_max_stream_window(limits.stream_window.max(16 << 20));
+    config.set_max_connection_window(limits.connection_window.max(24 << 20));
+    config.enable_dgram(
+        limits.datagram_queue > 0,
+        limits.datagram_queue,
+        limits.datagram_queue.max(1),
+    );
+    config.set_max_send_udp_payload_size(limits.largest_payload());
+    config.set_usual_udp_payload_size(limits.payload_to(|| ([0u8; 4], 0).into()));
+    config.set_max_recv_udp_payload_size(MAX_DATAGRAM_SIZE);
+    config.set_initial_congestion_window_packets(limits.initial_window);
+    config.set_enable_send_streams_blocked(true);
+    config.pack_stream_frames(true);
+    Ok(config)
+}

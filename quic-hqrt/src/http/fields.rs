@@ -1,0 +1,60 @@
+//! Rules on fields that HTTP/2 and HTTP/3 share.
+
+use std::cell::RefCell;
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::header::{CONTENT_LENGTH, DATE, HeaderMap, TE};
+use http::response::Parts;
+use http::{HeaderValue, Method, StatusCode};
+
+use crate::clock;
+
+/// Fields that describe one HTTP/1.1 connection. Passing them on is how requests get smuggled.
+pub(crate) const CONNECTION_SPECIFIC: [&str; 5] =
+    ["connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"];
+
+pub(crate) fn parse_length(value: &[u8]) -> Option<u64> {
+    value.iter().all(u8::is_ascii_digit).then(|| str::from_utf8(value).ok()?.parse().ok())?
+}
+
+pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
+    parse_length(headers.get(CONTENT_LENGTH)?.as_bytes())
+}
+
+/// Services written for HTTP/1.1 set these, and an HTTP/3 peer must reject them.
+pub(crate) fn remove_connection_specific(headers: &mut HeaderMap) {
+    for name in CONNECTION_SPECIFIC {
+        headers.remove(name);
+    }
+}
+
+/// Fits a service's response for HTTP/2 or HTTP/3, and says whether its body is to be sent.
+pub(crate) fn prepare_response(head: &mut Parts, method: &Method, length: Option<u64>) -> bool {
+    remove_connection_specific(&mut head.headers);
+    head.headers.remove(TE);
+    if let Some(date) = date_now() {
+        head.headers.entry(DATE).or_insert(date);
+    }
+    if matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+        // Clients would wait for that much, or take the response for malformed.
+        head.headers.remove(CONTENT_LENGTH);
+        return false;
+    }
+    if let Some(length) = length.filter(|_| method != Method::HEAD) {
+        head.headers.entry(CONTENT_LENGTH).or_insert_with(|| length.into());
+    }
+    method != Method::HEAD
+}
+
+/// The `Date` field, which is formatted once a second.
+fn date_now() -> Option<HeaderValue> {
+    thread_local!(static LAST: RefCell<Option<(u64, HeaderValue)>> = const { RefCell::new(None) });
+    let second = clock::posix_seconds();
+    LAST.with_borrow_mut(|last| {
+        if last.as_ref().is_none_or(|(then, _)| *then != second) {
+            let text = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(second));
+            *last = Some((second, text.try_into().ok()?));
+        }
+        last.as_ref().map(|(_, date)| date.clone())
+    })
+}

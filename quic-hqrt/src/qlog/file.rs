@@ -1,0 +1,115 @@
+//! One connection's qlog, and when it has earned a file.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::folder::{Destination, QlogFolder};
+use crate::sync::lock;
+
+/// What a server keeps of a handshake that has no file yet, and writes of one that has not finished.
+const MAX_HELD_BYTES: usize = 32 << 10;
+const MAX_UNFINISHED_BYTES: usize = 256 << 10;
+
+/// quiche writes to one clone. The driver passes that on from another, in whole events, so that a
+/// process that is killed leaves a usable log.
+#[derive(Clone)]
+pub(crate) struct QlogFile(Arc<Mutex<Log>>);
+
+struct Log {
+    folder: QlogFolder,
+    destination: Arc<Destination>,
+    is_server: bool,
+    stage: Stage,
+    unwritten: Vec<u8>,
+    length: usize,
+}
+
+enum Stage {
+    Held,
+    /// The place is given back only if the handshake finishes.
+    Unfinished(OwnedSemaphorePermit),
+    Trusted,
+}
+
+impl QlogFile {
+    /// Both sides name the file after the client's first destination ID, so that they can be paired.
+    pub(crate) fn attach(
+        quic: &mut quiche::Connection,
+        folder: &QlogFolder,
+        original_id: &[u8],
+    ) -> Self {
+        let id: String = original_id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let is_server = quic.is_server();
+        let role = if is_server { "server" } else { "client" };
+        let names =
+            [format!("{id}_{role}.sqlog"), format!("{id}_{}_{role}.sqlog", quic.trace_id())];
+        let file = Self(Arc::new(Mutex::new(Log {
+            folder: folder.clone(),
+            destination: Destination::new(names),
+            is_server,
+            stage: if is_server { Stage::Held } else { Stage::Trusted },
+            unwritten: Vec::new(),
+            length: 0,
+        })));
+        quic.set_qlog(Box::new(file.clone()), "quic-hqrt".into(), id);
+        file
+    }
+
+    pub(crate) fn save(&self, quic: &mut quiche::Connection) {
+        let mut log = lock(&self.0);
+        if quic.is_established() {
+            log.stage = Stage::Trusted;
+        } else if matches!(log.stage, Stage::Held)
+            && has_read_hello(quic)
+            && let Some(place) = log.folder.place_for_unfinished()
+        {
+            log.stage = Stage::Unfinished(place);
+        }
+        log.pass_on();
+    }
+}
+
+fn has_read_hello(quic: &mut quiche::Connection) -> bool {
+    let mut random = [0; 32];
+    quic.as_mut().client_random(&mut random);
+    random != [0; 32]
+}
+
+impl Log {
+    fn pass_on(&mut self) {
+        let piece = match self.stage {
+            Stage::Held if self.length <= MAX_HELD_BYTES => return,
+            _ => std::mem::take(&mut self.unwritten),
+        };
+        match self.stage {
+            Stage::Held => self.destination.cut(),
+            Stage::Unfinished(_) if self.length > MAX_UNFINISHED_BYTES => self.destination.cut(),
+            _ if piece.is_empty() || self.destination.is_cut() => (),
+            // A client's process may end with its connection. A server has others to serve.
+            _ => self.folder.append(&self.destination, piece, !self.is_server),
+        }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.pass_on();
+        if let Stage::Unfinished(place) = std::mem::replace(&mut self.stage, Stage::Held) {
+            place.forget();
+        }
+    }
+}
+
+impl Write for QlogFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut log = lock(&self.0);
+        log.length += bytes.len();
+        log.unwritten.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

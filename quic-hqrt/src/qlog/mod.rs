@@ -1,0 +1,7 @@
+//! Writing qlog files.
+
+mod file;
+mod folder;
+
+pub(crate) use file::QlogFile;
+pub(crate) use folder::QlogFolder;
