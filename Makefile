@@ -20,7 +20,7 @@ SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/
 SOAK_VISITS ?= 1000000
 FUZZ_SECONDS ?= 300
 
-.PHONY: demo test lint interop bench deb build wolfssl-peer
+.PHONY: demo test lint interop bench deb build wolfssl-peer python-environment
 .PHONY: assure assure-libssl assure-fuzz assure-model assure-guards assure-soak
 .PHONY: build-tools python-tools interop-tools test-tools assure-tools
 .NOTPARALLEL:
@@ -67,6 +67,7 @@ lint: test-tools $(VENV)/requirements.txt
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/python -m mypy
+	tools/import-circles
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(IN_WOLFSSL) cargo fmt --check
 	$(IN_WOLFSSL) cargo clippy --locked -- -D warnings
@@ -100,8 +101,10 @@ wolfssl-peer: test-tools
 build-tools python-tools interop-tools test-tools assure-tools:
 	@tools/dependencies $(@:-tools=)
 
+python-environment: $(VENV)/requirements.txt
+
 # The copy is made last, so that an interrupted installation is tried again.
-$(VENV)/requirements.txt: interop/requirements.txt | python-tools
+$(VENV)/requirements.txt: test-support/requirements.txt | python-tools
 	python3 -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	cp $< $@

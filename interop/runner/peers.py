@@ -102,7 +102,7 @@ class Aioquic(Peer):
     name = "aioquic"
     post_quantum = True
     follows_preferred_address = True
-    _REQUIREMENTS = REPOSITORY / "interop" / "requirements.txt"
+    _REQUIREMENTS = REPOSITORY / "test-support" / "requirements.txt"
     _VENV = TOOLS / "python"
     _PYTHON = _VENV / "bin" / "python"
 

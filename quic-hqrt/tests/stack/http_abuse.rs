@@ -1,5 +1,5 @@
 //! What an HTTP/3 peer can make the other side hold or do, where that takes minutes or exact counts
-//! to see. interop/test_abuse_*.py has the rest.
+//! to see. h3-demo/tests/test_abuse_*.py has the rest.
 
 use std::convert::Infallible;
 use std::future::pending;

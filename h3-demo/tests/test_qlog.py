@@ -12,7 +12,7 @@ import browsers
 from program import HQRT, eventually, fetch, hqrt
 from relay import Relay
 
-RECORDED = Path(__file__).parent.parent / "qlog-analysis/tests/recorded"
+RECORDED = Path(__file__).parents[2] / "qlog-analysis/tests/recorded"
 CLEAN, RETRY = RECORDED / "quic-go/transfer-clean", RECORDED / "quic-go/transfer-retry"
 
 

@@ -83,7 +83,7 @@ def test_rotating_the_log_applies_no_configuration(serve, config, tmp_path, page
     server = serve("--config", config(host.format("root")), identity=None)
     config(host.format(tmp_path))
     server.access_log.unlink()
-    with open(os.path.dirname(__file__) + "/../packaging/hqrt.logrotate") as rules:
+    with open(os.path.dirname(__file__) + "/../../packaging/hqrt.logrotate") as rules:
         os.kill(server.pid, signal.Signals["SIG" + re.search(r"--signal=(\w+)", rules.read())[1]])
     eventually(server.access_log.exists)
     assert server.fetch()["body"] == page

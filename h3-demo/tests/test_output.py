@@ -10,7 +10,7 @@ import pytest
 
 from program import HQRT, PATIENCE, hqrt
 
-LOG = Path(__file__).parent.parent / "qlog-analysis/tests/recorded/quic-go/transfer-clean"
+LOG = Path(__file__).parents[2] / "qlog-analysis/tests/recorded/quic-go/transfer-clean"
 
 needs_full_disk = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 
