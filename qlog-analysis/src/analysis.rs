@@ -30,7 +30,7 @@ pub struct Analysis {
     pub problems: Vec<Problem>,
     /// The slowest connections, the slowest first.
     #[serde(skip)]
-    pub(crate) drawings: Vec<Drawing>,
+    drawings: Vec<Drawing>,
 }
 
 #[derive(Default)]
@@ -119,6 +119,7 @@ impl Analysis {
 
     /// Writes one HTML page that needs no network and runs no script.
     pub fn write_report(&self, mut out: impl io::Write) -> io::Result<()> {
-        out.write_all(report::page(self).as_bytes())
+        let page = report::page(&self.connections, &self.summary, &self.problems, &self.drawings);
+        out.write_all(page.as_bytes())
     }
 }

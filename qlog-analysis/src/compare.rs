@@ -12,6 +12,7 @@ use crate::analysis::Analysis;
 use crate::cause::Cause;
 use crate::connection::Connection;
 use crate::summary::{by_kind, rank, sorted_times};
+use crate::table;
 use crate::time::rounded;
 
 const RESAMPLES: usize = 2000;
@@ -129,7 +130,22 @@ impl Comparison {
 
     /// Writes one row for each percentile of each kind, and one for each cause.
     pub fn write_csv(&self, out: impl io::Write) -> io::Result<()> {
-        crate::table::comparison(self, out)
+        let head = ["kind", "measure", "before_ms", "after_ms", "change_ms", "low_ms", "high_ms"];
+        let row = |kind: &str, measure: String, change: Change| {
+            let Change { before_ms, after_ms, change_ms, interval_ms: [low, high] } = change;
+            let numbers = [before_ms, after_ms, change_ms, low, high].map(|ms| ms.to_string());
+            [table::text(Some(kind)), measure].into_iter().chain(numbers).collect()
+        };
+        let percentiles = [&self.all].into_iter().chain(&self.kinds).flat_map(|kind| {
+            kind.percentiles
+                .iter()
+                .map(|at| row(&kind.kind, format!("p{}", at.percentile), at.change))
+        });
+        let causes = self.causes.iter().map(|mean| row("all", mean.cause.to_string(), mean.change));
+        table::write(
+            [head.map(String::from).into()].into_iter().chain(percentiles).chain(causes),
+            out,
+        )
     }
 }
 

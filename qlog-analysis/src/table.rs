@@ -3,12 +3,11 @@
 use std::io;
 
 use crate::cause::Cause;
-use crate::compare::{Change, Comparison};
 use crate::connection::Connection;
 use crate::text::inert;
 
 /// A spreadsheet would run a cell that begins like a formula.
-fn text(cell: Option<&str>) -> String {
+pub(crate) fn text(cell: Option<&str>) -> String {
     let cell = inert(cell.unwrap_or_default());
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if is_formula { format!("'{cell}") } else { cell }
@@ -26,7 +25,10 @@ fn into_io(error: csv::Error) -> io::Error {
     }
 }
 
-fn write(rows: impl Iterator<Item = Vec<String>>, out: impl io::Write) -> io::Result<()> {
+pub(crate) fn write(
+    rows: impl Iterator<Item = Vec<String>>,
+    out: impl io::Write,
+) -> io::Result<()> {
     let mut writer = csv::Writer::from_writer(out);
     rows.into_iter().try_for_each(|row| writer.write_record(row)).map_err(into_io)?;
     writer.flush()
@@ -59,19 +61,4 @@ pub(crate) fn connections(connections: &[Connection], out: impl io::Write) -> io
         columns.iter().map(|(_, cell)| cell(one)).chain(causes).collect()
     });
     write([head].into_iter().chain(rows), out)
-}
-
-pub(crate) fn comparison(comparison: &Comparison, out: impl io::Write) -> io::Result<()> {
-    let head = ["kind", "measure", "before_ms", "after_ms", "change_ms", "low_ms", "high_ms"];
-    let row = |kind: &str, measure: String, change: Change| {
-        let Change { before_ms, after_ms, change_ms, interval_ms: [low, high] } = change;
-        let numbers = [before_ms, after_ms, change_ms, low, high].map(|ms| ms.to_string());
-        [text(Some(kind)), measure].into_iter().chain(numbers).collect()
-    };
-    let percentiles = [&comparison.all].into_iter().chain(&comparison.kinds).flat_map(|kind| {
-        kind.percentiles.iter().map(|at| row(&kind.kind, format!("p{}", at.percentile), at.change))
-    });
-    let causes =
-        comparison.causes.iter().map(|mean| row("all", mean.cause.to_string(), mean.change));
-    write([head.map(String::from).into()].into_iter().chain(percentiles).chain(causes), out)
 }

@@ -14,8 +14,9 @@ use quic_hqrt::{
 };
 
 use crate::case::Case;
+use crate::files;
+use crate::log::log;
 use crate::settings::{Settings, configure};
-use crate::{files, log};
 
 /// Each holds a file open, and a process often has 1,024 descriptors.
 const MAX_PARALLEL: usize = 500;

@@ -3,6 +3,7 @@
 mod case;
 mod client;
 mod files;
+mod log;
 mod server;
 mod settings;
 
@@ -13,6 +14,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use crate::case::Case;
+use crate::log::log;
 use crate::settings::Settings;
 
 /// How the runner hears that an endpoint lacks a case.
@@ -54,9 +56,4 @@ fn run(case: Case) -> Result<()> {
         "server" => runtime.block_on(server::run(&Settings::from_env(case, "SERVER_PARAMS")?)),
         other => bail!("ROLE is {other:?}, and must be client or server"),
     }
-}
-
-/// Unlike `eprintln!`, it does not panic when nobody reads any more.
-fn log(line: std::fmt::Arguments<'_>) {
-    let _ = writeln!(std::io::stderr(), "hqrt-interop: {line}");
 }

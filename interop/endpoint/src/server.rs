@@ -17,8 +17,9 @@ use quic_hqrt::{
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::case::Case;
+use crate::files;
+use crate::log::log;
 use crate::settings::{Settings, configure};
-use crate::{files, log};
 
 /// The longest path that Linux has, and `GET`.
 const MAX_REQUEST: usize = 4200;

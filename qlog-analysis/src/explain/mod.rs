@@ -1,12 +1,14 @@
 //! Says where one connection's time went.
 
 mod advice;
+mod flights;
 mod repeats;
 mod steps;
 mod timeline;
 mod walk;
 
 pub(crate) use self::timeline::Timeline;
+use self::timeline::first_byte;
 use crate::cause::{Cause, Evidence, Side};
 use crate::connection::{Connection, Interval, shares};
 use crate::time::{Micros, rounded, to_ms};
@@ -50,10 +52,6 @@ pub(crate) fn explain(timeline: &Timeline) -> Connection {
     };
     connection.advice = advice::advise(&connection, timeline);
     connection
-}
-
-fn first_byte(client: &Trace) -> Option<Arrival<'_>> {
-    client.arrival_of(Flow::Stream(client.response?), 1)
 }
 
 fn last_byte(client: &Trace) -> Option<Arrival<'_>> {

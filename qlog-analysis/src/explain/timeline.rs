@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::first_byte;
 use crate::cause::{Evidence, Side};
 use crate::handshake::Handshake;
 use crate::time::Micros;
-use crate::trace::{Kind, Trace, mirror};
+use crate::trace::flow::Arrival;
+use crate::trace::{Flow, Kind, Trace, mirror};
 
 /// The packets that the clocks are compared by. Later ones would bring in the clocks' drift.
 const COMPARED_PACKETS: usize = 2000;
@@ -139,4 +139,8 @@ fn first_answer(own: &Trace) -> Option<Micros> {
         .iter()
         .find(|packet| own.side == Side::Client || packet.kind == Kind::Handshake)?;
     Some(answer.time - own.sent.iter().find(|packet| packet.time <= answer.time)?.time)
+}
+
+pub(super) fn first_byte(client: &Trace) -> Option<Arrival<'_>> {
+    client.arrival_of(Flow::Stream(client.response?), 1)
 }

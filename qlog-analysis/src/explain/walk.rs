@@ -1,11 +1,11 @@
 //! Walks back from a byte's arrival along what each step waited for: the packet's flight, the lost
 //! copies before it, the sender's wait, and then the peer's data that let the sender go on.
 
+use super::flights::hello_retry_bytes;
 use super::steps::{Otherwise, Steps};
 use super::{Timeline, repeats};
 use crate::cause::{Cause, Evidence, Side};
 use crate::connection::Interval;
-use crate::handshake::hello_retry_bytes;
 use crate::time::{Micros, REACTION};
 use crate::trace::flow::Arrival;
 use crate::trace::{Flow, Kind, Packet, Signal};

@@ -1,6 +1,7 @@
 //! Turns files of any dialect into one stream of events.
 
 mod document;
+mod event;
 mod header;
 pub(crate) mod loose;
 pub(crate) mod names;
@@ -13,47 +14,13 @@ mod window;
 
 use std::path::Path;
 
-use serde::Deserialize;
 use walkdir::WalkDir;
 
+pub(crate) use self::event::{Event, Sink};
 pub(crate) use self::header::Header;
 use self::records::Records;
 use self::window::Window;
 use crate::problem::{Problems, Severity};
-use crate::time::Micros;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Event<'a> {
-    /// Since the header's anchor.
-    pub(crate) time: Micros,
-    pub(crate) category: &'a str,
-    /// As qlog 0.3 has it, in lower case.
-    pub(crate) name: &'a str,
-    /// Tells apart the connections that share a trace.
-    pub(crate) group: Option<&'a str>,
-    /// Begins with the data's JSON, which may be damaged or have more after it.
-    data: &'a str,
-}
-
-impl<'a> Event<'a> {
-    /// `None` if the data is not valid JSON.
-    pub(crate) fn data<T: Deserialize<'a>>(&self) -> Option<T> {
-        T::deserialize(&mut serde_json::Deserializer::from_str(self.data)).ok()
-    }
-}
-
-pub(crate) trait Sink {
-    fn begin_file(&mut self, path: &Path);
-
-    /// `None` if the event's data turns out to be damaged.
-    fn event(&mut self, header: &Header, event: &Event<'_>) -> Option<()>;
-
-    /// The header is whole only now, since a document may put it after the events.
-    fn end_trace(&mut self, header: &Header);
-
-    /// What the sink had to leave out of the file.
-    fn end_file(&mut self) -> Vec<String>;
-}
 
 /// Reads files, and every file under folders, each once.
 pub(crate) fn read_paths(

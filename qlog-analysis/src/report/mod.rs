@@ -7,17 +7,22 @@ mod sequence;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub(crate) use self::drawing::Drawing;
-use crate::analysis::Analysis;
-use crate::cause::{Cause, Evidence};
-use crate::connection::Interval;
+use self::sequence::swatch;
+use crate::cause::Evidence;
+use crate::connection::{Connection, Interval};
+use crate::problem::Problem;
 use crate::summary::{Group, Summary};
 use crate::text::{count, inert, size};
 
 /// Kinds of handshake in the table.
 const KINDS: usize = 50;
 
-pub(crate) fn page(analysis: &Analysis) -> String {
-    let Analysis { connections, summary, problems, drawings, .. } = analysis;
+pub(crate) fn page(
+    connections: &[Connection],
+    summary: &Summary,
+    problems: &[Problem],
+    drawings: &[Drawing],
+) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -54,10 +59,6 @@ pub(crate) fn page(analysis: &Analysis) -> String {
 fn ms(time: f64) -> String {
     // Adding zero takes the sign off a negative one.
     format!("{:.1}\u{a0}ms", (10.0 * time).round() / 10.0 + 0.0)
-}
-
-fn swatch(cause: Cause) -> Markup {
-    html! { span class={ "swatch " (cause) } {} (cause) }
 }
 
 fn overview(summary: &Summary) -> Markup {

@@ -3,7 +3,6 @@
 use maud::{Markup, html};
 
 use super::drawing::{Arrow, Drawing, Fate};
-use super::swatch;
 use crate::cause::{Cause, Side};
 use crate::time::{self, Micros, to_ms};
 
@@ -129,4 +128,8 @@ fn labels(drawing: &Drawing, side: Side, scale: &Scale) -> Vec<Label> {
         free = label.y + LINE_HEIGHT;
     }
     labels
+}
+
+pub(super) fn swatch(cause: Cause) -> Markup {
+    html! { span class={ "swatch " (cause) } {} (cause) }
 }

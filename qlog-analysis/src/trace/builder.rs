@@ -1,8 +1,8 @@
 //! Folds one connection's records, in order of time, into a trace.
 
 use super::acks::Acks;
-use super::flow::Reach;
 use super::kept::Kept;
+use super::reach::Reach;
 use super::record::{Flow, Kind, Metrics, Packet, Record, Signal};
 use super::series::{Point, Series};
 use super::waits::Watcher;

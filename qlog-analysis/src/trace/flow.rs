@@ -1,31 +1,11 @@
 //! When the bytes of a crypto or application stream were sent, and when they could be read.
 
-use std::collections::BTreeMap;
-
 use rangemap::RangeSet;
-use serde::{Deserialize, Serialize};
 
 use super::Trace;
 use super::record::{Flow, Packet};
 use crate::limits::KEPT_PACKETS;
 use crate::time::Micros;
-
-/// A position in each of the first request streams.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Reach(BTreeMap<u64, u64>);
-
-impl Reach {
-    const STREAMS: usize = 1000;
-
-    pub(super) fn extend(&mut self, flow: Flow, position: u64) {
-        if let Some(id) =
-            flow.request().filter(|id| self.0.len() < Self::STREAMS || self.0.contains_key(id))
-        {
-            let reach = self.0.entry(id).or_default();
-            *reach = position.max(*reach);
-        }
-    }
-}
 
 /// A packet that made more of a flow readable.
 #[derive(Clone, Copy)]
@@ -41,7 +21,7 @@ pub(crate) struct Arrival<'a> {
 impl Trace {
     pub(crate) fn arrivals(&self, flow: Flow) -> impl Iterator<Item = Arrival<'_>> {
         let (mut present, mut readable) = (RangeSet::new(), 0);
-        let omitted = flow.request().and_then(|id| self.omitted.0.get(&id));
+        let omitted = self.omitted.of(flow);
         self.received.iter().enumerate().filter_map(move |(index, packet)| {
             if let Some(&reach) = omitted.filter(|reach| index == KEPT_PACKETS && **reach > 0) {
                 present.insert(0..reach);

@@ -3,23 +3,25 @@
 mod acks;
 mod builder;
 pub(crate) mod collector;
+mod facts;
 pub(crate) mod flow;
 mod kept;
 pub(crate) mod mirror;
 pub(crate) mod parse;
+mod reach;
 mod record;
 pub(crate) mod series;
 pub(crate) mod waits;
 
 use serde::{Deserialize, Serialize};
 
-use self::flow::Reach;
+pub(crate) use self::facts::{Facts, Origin};
 pub(crate) use self::kept::Kept;
+use self::reach::Reach;
 pub(crate) use self::record::{Flow, Kind, Packet, Signal};
 use self::series::Series;
 use self::waits::Waits;
 use crate::cause::Side;
-use crate::handshake::Handshake;
 use crate::time::Micros;
 
 /// Its times count from its first event.
@@ -44,34 +46,6 @@ pub(crate) struct Trace {
     pub(crate) knows_lost_packets: bool,
     /// Whether it is made up from the peer's log.
     pub(crate) is_mirrored: bool,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Origin {
-    pub(crate) file: String,
-    pub(crate) producer: Option<String>,
-    /// Its place among all the traces that were read.
-    pub(crate) order: usize,
-    /// The log's own time for its first event.
-    pub(crate) start: Micros,
-    /// The Unix time of the log's time 0.
-    pub(crate) anchor: Option<Micros>,
-}
-
-/// What holds for the whole connection.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Facts {
-    /// What the log calls the connection.
-    pub(crate) name: Option<String>,
-    pub(crate) original_id: Option<String>,
-    pub(crate) client_id: Option<String>,
-    pub(crate) server_id: Option<String>,
-    pub(crate) handshake: Option<Handshake>,
-    pub(crate) had_retry: bool,
-    pub(crate) had_unreadable_early_data: bool,
-    /// Whether the log says when and why it is blocked.
-    pub(crate) logs_blocking: bool,
-    pub(crate) logs_tls_cpu: bool,
 }
 
 impl Trace {

@@ -1,0 +1,34 @@
+//! What holds for a whole trace: where it was read, and which connection it describes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::handshake::Handshake;
+use crate::time::Micros;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub(crate) file: String,
+    pub(crate) producer: Option<String>,
+    /// Its place among all the traces that were read.
+    pub(crate) order: usize,
+    /// The log's own time for its first event.
+    pub(crate) start: Micros,
+    /// The Unix time of the log's time 0.
+    pub(crate) anchor: Option<Micros>,
+}
+
+/// What holds for the whole connection.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Facts {
+    /// What the log calls the connection.
+    pub(crate) name: Option<String>,
+    pub(crate) original_id: Option<String>,
+    pub(crate) client_id: Option<String>,
+    pub(crate) server_id: Option<String>,
+    pub(crate) handshake: Option<Handshake>,
+    pub(crate) had_retry: bool,
+    pub(crate) had_unreadable_early_data: bool,
+    /// Whether the log says when and why it is blocked.
+    pub(crate) logs_blocking: bool,
+    pub(crate) logs_tls_cpu: bool,
+}
