@@ -49,3 +49,9 @@ pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
         .min_by_key(SocketAddr::is_ipv6)
         .ok_or("expected an address and a port, such as 127.0.0.1:4433 or [::]:443")
 }
+
+/// A timeout in seconds, which cannot be turned off.
+pub(crate) fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.001 to 3600")
+}

@@ -1,4 +1,4 @@
-//! The `hqrt` program.
+//! The `hqrt` program: its command line, and a module for each command.
 
 mod access_log;
 mod cert;
@@ -24,10 +24,6 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
-/// It takes BoringSSL's allocations too.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// HTTP/3 whose 0-RTT is post-quantum and replay-safe.
 #[derive(Parser)]
 #[command(
@@ -42,7 +38,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show a first visit, a return visit and a replay over a 100 ms link
+    /// Show a first connection, a resumed one and a replay over a 100 ms link
     Demo,
     /// Make a private CA and a certificate under it
     Cert(cert::Options),
@@ -64,11 +60,12 @@ enum Command {
     Completions(completions::Options),
 }
 
-fn main() -> ExitCode {
+/// Runs the command that the process's arguments name, and reports any error on standard error.
+pub fn main() -> ExitCode {
     core_dumps::prevent();
     let outcome = match Arguments::try_parse() {
         Ok(arguments) => run(arguments.command),
-        Err(mistake) if mistake.use_stderr() => Ok(terminal::usage_error(&mistake)),
+        Err(error) if error.use_stderr() => Ok(terminal::usage_error(&error)),
         // clap's own exit ignores a failure to write.
         Err(help) => terminal::print(|_| help.print())
             .map(|()| ExitCode::SUCCESS)

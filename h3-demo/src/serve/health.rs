@@ -1,4 +1,4 @@
-//! Which of the server's lasting tasks have died.
+//! Which of the server's long-running tasks have died.
 
 use std::future::Future;
 use std::sync::{Mutex, PoisonError};

@@ -8,7 +8,7 @@ use quic_hqrt::{Endpoint, ServerConfig, SetupError, tcp};
 use super::settings::{Fixed, Tcp};
 use crate::sockets::{bind_both, raise_descriptor_limit};
 
-/// A busy port is said first: if the same command holds it, the state directory would add a warning.
+/// A busy port is reported first: if the same command holds it, the state directory would add a warning.
 pub(super) fn check_free(address: SocketAddr) -> Result<(), SetupError> {
     std::net::UdpSocket::bind(address)
         .map(drop)

@@ -30,7 +30,7 @@ pub(super) struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// A line about a replayed hello, which never becomes a request.
+    /// A line about a replayed ClientHello, which never becomes a request.
     pub(super) fn about(handshake: &'a Handshake, client: SocketAddr) -> Self {
         Self {
             time: access_log::now(),

@@ -20,7 +20,7 @@ static COUNTS: OnceLock<PrometheusHandle> = OnceLock::new();
 
 pub(super) fn start() -> anyhow::Result<()> {
     let handle = PrometheusBuilder::new().set_buckets(DURATION_BUCKETS)?.install_recorder()?;
-    describe_counter!("hqrt_handshakes_total", "Hellos answered, replays included");
+    describe_counter!("hqrt_handshakes_total", "ClientHellos answered, replays included");
     describe_counter!("hqrt_requests_total", "Requests that have ended");
     describe_counter!("hqrt_response_bytes_total", "Bytes of response bodies");
     describe_histogram!("hqrt_request_duration_seconds", "From a request's head to its last byte");
@@ -37,7 +37,7 @@ pub(super) fn start() -> anyhow::Result<()> {
 }
 
 /// Samples pile up until this folds them into their buckets.
-pub(super) async fn keep_up() {
+pub(super) async fn run_upkeep() {
     while let Some(handle) = COUNTS.get() {
         handle.run_upkeep();
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -136,7 +136,10 @@ pub(super) fn render(
                 "hqrt_ticket_secrets",
                 "Secrets of unspent tickets in the replay store"
             );
-            describe_gauge!("hqrt_ticket_secrets_limit", "The most that it holds");
+            describe_gauge!(
+                "hqrt_ticket_secrets_limit",
+                "The maximum number of ticket secrets that are kept"
+            );
             describe_counter!("hqrt_ticket_secrets_erased_total", "Secrets that it has erased");
             gauge!("hqrt_ticket_secrets").set(stats.held as f64);
             gauge!("hqrt_ticket_secrets_limit").set(stats.capacity as f64);

@@ -74,14 +74,14 @@ async fn serve(options: Options, settings: Settings) -> anyhow::Result<Arc<Runni
     if let Some(listener) = monitoring {
         report(format_args!("Metrics are at http://{}/metrics", listener.local_addr()?));
         tokio::spawn(monitoring::serve(listener, server.clone()));
-        server.tasks.spawn("metrics", metrics::keep_up());
+        server.tasks.spawn("metrics", metrics::run_upkeep());
     }
     announce(&server, endpoint.local_address(), listener.is_some(), development_ca.as_deref());
     // In tasks, because this thread is no worker, and so that a reload holds nothing up.
     let serving = tokio::spawn(serve_until_drained(server.clone(), endpoint, listener));
     tokio::select! {
         result = serving => result?.context("the server stopped")?,
-        () = obey(signals, &server, &options, drain_timeout) => (),
+        () = handle_signals(signals, &server, &options, drain_timeout) => (),
     }
     Ok(server)
 }
@@ -137,7 +137,7 @@ fn announce(server: &Running, address: SocketAddr, has_tcp: bool, development_ca
 }
 
 /// Reloads when asked. Returns when the server should be gone, whether it has drained or not.
-async fn obey(
+async fn handle_signals(
     mut signals: Signals,
     server: &Running,
     options: &Options,

@@ -25,14 +25,14 @@ const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 const MAX_HEAD_SIZE: usize = 16 << 10;
 
 pub(super) async fn serve(listener: TcpListener, server: Arc<Running>) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             // Most likely there is no descriptor free.
             sleep(Duration::from_millis(250)).await;
             continue;
         };
-        let Ok(permit) = room.clone().try_acquire_owned() else { continue };
+        let Ok(permit) = permits.clone().try_acquire_owned() else { continue };
         let server = server.clone();
         let service = service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(answer(&request, &server)))

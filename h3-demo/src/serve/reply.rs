@@ -6,6 +6,9 @@ use http::{HeaderValue, StatusCode};
 
 pub(super) type Response = http::Response<Body>;
 
+/// A response of our own, in place of the origin's.
+pub(super) type Rejection = Box<Response>;
+
 /// Among a response's extensions: what went wrong, for the operator and not for the client.
 #[derive(Clone)]
 pub(super) struct Cause(pub(super) String);

@@ -26,7 +26,7 @@ pub(super) struct Site {
 pub(super) struct Routes {
     /// By the decoded segments of their paths.
     actions: HashMap<Vec<Vec<u8>>, Action>,
-    /// The most segments that one has.
+    /// The maximum number of segments in a route's path.
     depth: usize,
 }
 
@@ -87,7 +87,7 @@ impl Routes {
     }
 }
 
-pub(super) fn decoded(text: &str) -> Cow<'_, [u8]> {
+fn decoded(text: &str) -> Cow<'_, [u8]> {
     percent_decode_str(text).into()
 }
 
@@ -97,7 +97,7 @@ fn has_dot_segment(path: &str) -> bool {
     loose_segments(&decoded(path)).any(|segment| matches!(segment, b"." | b".."))
 }
 
-/// The most that any origin makes of a decoded path. Servlet containers drop what follows a semicolon.
+/// A decoded path as the most lenient origin splits it. Servlet containers drop what follows a semicolon.
 fn loose_segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     let segments = path.split(|byte| b"/\\".contains(byte));
     segments

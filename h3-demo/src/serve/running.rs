@@ -69,7 +69,7 @@ impl Running {
             .collect()
     }
 
-    /// Reads every file again, and gives the time that a drain may now take. After a mistake the
+    /// Reads every file again, and gives the time that a drain may now take. After an error the
     /// running settings stay, but the log is still reopened and the certificates are still renewed.
     pub(super) fn reload(&self, options: &Options) -> anyhow::Result<Duration> {
         self.log.reopen();

@@ -8,9 +8,12 @@ use quic_hqrt::messages::Channel;
 use quic_hqrt::{DatagramError, Handshake};
 use tokio::time::timeout;
 
-use super::{FIRST_WAIT, Options};
+use super::options::Options;
 use crate::dgram::wire::{self, HEADER_LEN, Request, Status};
 use crate::terminal::report;
+
+/// The minimum time for which a reply is awaited before the message is sent again.
+pub(super) const MIN_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 const DEFAULT_RETRIES: u32 = 10;
 
@@ -40,7 +43,7 @@ impl<'a> Exchange<'a> {
     ) -> anyhow::Result<(Handshake, Option<Bytes>)> {
         let handshake = self.send_first(channel).await?;
         // The handshake took at least a round trip.
-        let wait = FIRST_WAIT.max(self.start.elapsed()).min(3 * FIRST_WAIT);
+        let wait = MIN_RETRY_INTERVAL.max(self.start.elapsed()).min(3 * MIN_RETRY_INTERVAL);
         if self.options.no_reply && !self.has_ids {
             if self.options.link.alpn.is_none() {
                 ensure!(
@@ -63,8 +66,8 @@ impl<'a> Exchange<'a> {
         Ok((handshake, self.answer(channel).await?))
     }
 
-    /// What to say when the time is up.
-    pub(super) fn fate(&self) -> &'static str {
+    /// What is known about delivery, for the message after a timeout.
+    pub(super) fn delivery_status(&self) -> &'static str {
         match (self.is_delivered, self.has_ids || self.retries() > 0) {
             (true, _) => "the message was delivered",
             (false, true) => "the message may have been delivered",
@@ -132,7 +135,7 @@ impl<'a> Exchange<'a> {
         loop {
             let datagram = match channel.recv().await {
                 Ok(datagram) => datagram.confirmed().await?,
-                Err(error) => bail!("no reply came: {error}; {}", self.fate()),
+                Err(error) => bail!("no reply came: {error}; {}", self.delivery_status()),
             };
             if !self.has_ids {
                 return Ok(Some(datagram));

@@ -1,6 +1,7 @@
 //! `hqrt dgram send`.
 
 mod exchange;
+mod options;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read, Write};
@@ -16,48 +17,14 @@ use quic_hqrt::messages::{Channel, Dialing};
 use serde::Serialize;
 use tokio::time::timeout;
 
-use self::exchange::Exchange;
-use super::Link;
-use crate::flag_values::{HostAndPort, seconds};
-use crate::peer_flags::ClientFlags;
+use self::exchange::{Exchange, MIN_RETRY_INTERVAL};
+pub(super) use self::options::Options;
+use super::link::Link;
+use crate::flag_values::HostAndPort;
 use crate::terminal::{printable, printable_json, report, show_logs};
 
-/// The least time for which a reply is awaited before the message is sent again.
-const FIRST_WAIT: Duration = Duration::from_secs(1);
-
-/// How long leaving may take, when the peer has fallen silent.
-const FAREWELL: Duration = Duration::from_secs(3);
-
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    #[command(flatten)]
-    link: Link,
-    #[command(flatten)]
-    client: ClientFlags,
-    /// Print one JSON object with the reply and what was negotiated
-    #[arg(long)]
-    json: bool,
-    /// Send again this often while no answer comes; a server without hqrt-dgram/2 delivers each
-    /// repeat [default: 10, and 0 for such a server]
-    #[arg(long, value_name = "N")]
-    retries: Option<u32>,
-    /// Wait only until the message is delivered
-    #[arg(long)]
-    no_reply: bool,
-    /// Fail if the server refuses early data, instead of sending the message again
-    #[arg(long)]
-    no_resend: bool,
-    /// Give up after this long
-    #[arg(short, long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
-    max_time: Duration,
-    /// Show what was negotiated
-    #[arg(short, long)]
-    verbose: bool,
-    #[arg(value_name = "HOST:PORT")]
-    server: HostAndPort,
-    /// The message; - reads it from standard input
-    message: OsString,
-}
+/// How long closing may take, when the peer has fallen silent.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize)]
 struct Outcome {
@@ -80,7 +47,8 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
     let time_limit = Some(options.max_time).filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
     let mut limits = link.limits();
     // Just after our own limit, whose message says more.
-    let longest = time_limit.clamp(limits.idle_timeout, Duration::from_secs(86_000)) + FIRST_WAIT;
+    let longest =
+        time_limit.clamp(limits.idle_timeout, Duration::from_secs(86_000)) + MIN_RETRY_INTERVAL;
     (limits.handshake_timeout, limits.idle_timeout) = (longest, longest);
     let config = options.client.settings()?.alpn(link.protocols()).limits(limits).build()?;
 
@@ -95,7 +63,9 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
     let handshake = opened.as_ref().and_then(Channel::handshake);
     let is_answering = result.is_ok() || handshake.is_some();
     let result = result.unwrap_or_else(|_| match &handshake {
-        Some(_) => Err(anyhow!("no reply came within {time_limit:?}; {}", exchange.fate())),
+        Some(_) => {
+            Err(anyhow!("no reply came within {time_limit:?}; {}", exchange.delivery_status()))
+        }
         None => {
             Err(anyhow!("no handshake within {time_limit:?}; check the address and --transport"))
         }
@@ -120,9 +90,9 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
 
     if let Some(channel) = opened.filter(|_| is_answering) {
         if options.client.ssl_sessions.is_some() {
-            let _ = timeout(FAREWELL, channel.wait_for_tickets()).await;
+            let _ = timeout(CLOSE_TIMEOUT, channel.wait_for_tickets()).await;
         }
-        let _ = timeout(FAREWELL, channel.close()).await;
+        let _ = timeout(CLOSE_TIMEOUT, channel.close()).await;
     }
     printed
 }

@@ -5,56 +5,28 @@ mod ledger;
 mod once;
 mod peer;
 mod plain;
+mod service;
 
-use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
-use quic_hqrt::budget::{Account, Quota};
+use quic_hqrt::budget::Account;
 use quic_hqrt::messages::{Channel, Listener};
 use quic_hqrt::{EarlyDataReason, Retry, ServerConfigBuilder};
 use tokio::sync::watch;
 
-use self::ledger::Ledger;
 use self::peer::Peer;
-use super::{Link, wire};
-use crate::access_log::AccessLog;
-use crate::flag_values::socket_address;
-use crate::peer_flags::{self, ServerFlags};
+pub(super) use self::service::Options;
+use self::service::Service;
+use super::wire;
+use crate::peer_flags;
 use crate::signals::Signals;
 use crate::sockets::raise_descriptor_limit;
 use crate::terminal::{report, show_server_logs};
 
-/// Each takes a port, of which Linux hands out 28,232 to all programs together.
-const MAX_FORWARD_SOCKETS: u64 = 25_000;
-
 /// How long peers have to hear that the server is stopping.
-const FAREWELL: Duration = Duration::from_secs(1);
-
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    #[command(flatten)]
-    link: Link,
-    #[command(flatten)]
-    server: ServerFlags,
-    /// Pass each message to this UDP service, and its replies back, instead of echoing
-    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
-    forward: Option<SocketAddr>,
-    /// Hold early messages until the handshake ends, so that no copy of a flight is delivered
-    #[arg(long)]
-    confirm: bool,
-    /// Make every client prove its address first, and not only under load
-    #[arg(long)]
-    retry: bool,
-}
-
-struct Service {
-    options: Options,
-    log: AccessLog,
-    ledger: Mutex<Ledger>,
-    ports: Quota,
-}
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[tokio::main]
 pub(super) async fn run(options: Options) -> anyhow::Result<()> {
@@ -62,9 +34,7 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     raise_descriptor_limit();
     let log = options.server.start_log()?;
-    let ledger = Mutex::new(Ledger::new(Instant::now()));
-    let service =
-        Arc::new(Service { options, log, ledger, ports: Quota::new(MAX_FORWARD_SOCKETS) });
+    let service = Arc::new(Service::new(options, log));
     let Options { link, server, forward, .. } = &service.options;
     let config = server.start(&format!("dgram-{}", link.transport), service.settings()?).await?;
     let listener = Listener::bind(link.transport, config.clone(), server.listen)?;
@@ -78,7 +48,7 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
     let stopping = watch::Sender::new(());
     let accept = async {
         while let Some(channel) = listener.accept().await {
-            tokio::spawn(service.clone().attend(channel, stopping.subscribe()));
+            tokio::spawn(service.clone().serve_channel(channel, stopping.subscribe()));
         }
     };
     let reload = || peer_flags::reload(&config, &service.log, || service.settings());
@@ -88,7 +58,7 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
     }
     drop(listener);
     stopping.send_replace(());
-    let _ = tokio::time::timeout(FAREWELL, stopping.closed()).await;
+    let _ = tokio::time::timeout(CLOSE_TIMEOUT, stopping.closed()).await;
     service.log.flush();
     Ok(())
 }
@@ -113,11 +83,7 @@ impl Service {
         }))
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    async fn attend(self: Arc<Self>, channel: Channel, mut stopping: watch::Receiver<()>) {
+    async fn serve_channel(self: Arc<Self>, channel: Channel, mut stopping: watch::Receiver<()>) {
         tokio::select! {
             Err(error) = self.relay(&channel) => tracing::debug!("{}: {error:#}", channel.remote_address()),
             _ = stopping.changed() => (),

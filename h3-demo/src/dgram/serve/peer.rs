@@ -8,8 +8,8 @@ use quic_hqrt::Handshake;
 use quic_hqrt::budget::Account;
 use serde::Serialize;
 
-use super::Service;
 use super::forward::Forward;
+use super::service::Service;
 use crate::access_log;
 
 /// It does not keep the connection open.

@@ -13,7 +13,7 @@ pub(super) async fn relay(peer: &Peer, channel: &Channel) -> anyhow::Result<()> 
         Some(address) => Some(peer.connect(address).await?),
         None => None,
     };
-    // A QUIC client may have moved.
+    // A QUIC client may have migrated.
     let current = || Peer { address: channel.remote_address(), ..peer.clone() };
 
     let inward = async {

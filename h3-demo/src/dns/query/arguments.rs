@@ -4,8 +4,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use hickory_proto::op::{MessageType, Metadata, OpCode, Query};
 use hickory_proto::rr::{DNSClass, Name, RecordType};
 
-use super::Options;
-use super::exchange::Transport;
+use super::options::{Options, Transport};
 use crate::dns::message::{DNSSEC_OK, Message, QUERY_BLOCK};
 use crate::dns::names;
 use crate::flag_values::HostAndPort;

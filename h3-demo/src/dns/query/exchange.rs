@@ -11,25 +11,11 @@ use quic_hqrt::{ClientConfig, Connecting, Connection, ConnectionError, Handshake
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::Options;
+use super::options::{Options, Transport};
 use crate::dns::framing::{self, MAX_FRAME};
 use crate::dns::message::{MAX_MESSAGE, Message, TCP_KEEPALIVE};
-use crate::dns::{DOQ_NO_ERROR, DOQ_PROTOCOL_ERROR, MEDIA_TYPE, is_dns_message};
+use crate::dns::protocols::{DOQ_NO_ERROR, DOQ_PROTOCOL_ERROR, MEDIA_TYPE, is_dns_message};
 use crate::flag_values::HostAndPort;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Transport {
-    /// DNS over QUIC
-    #[value(alias = "doq")]
-    Quic,
-    /// DNS over HTTPS, on HTTP/3
-    #[value(aliases = ["doh", "https"])]
-    H3,
-    /// DNS over TLS, which has no early data
-    #[value(alias = "dot")]
-    Tls,
-}
 
 pub(super) enum Client {
     Quic(ClientConfig),

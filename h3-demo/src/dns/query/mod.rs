@@ -4,51 +4,25 @@ mod arguments;
 mod exchange;
 #[cfg(test)]
 mod fuzzing;
+mod options;
 mod rdata;
 mod report;
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Context;
 
 use self::arguments::Question;
-use self::exchange::{Client, Transport};
+use self::exchange::Client;
+pub(super) use self::options::Options;
 use self::report::Report;
-use crate::peer_flags::ClientFlags;
 use crate::terminal::{print, printable_json, report, show_logs};
 
 const USAGE: u8 = 2;
 
 /// dig's code.
 const NO_REPLY: u8 = 9;
-
-#[derive(clap::Args)]
-#[command(after_help = "Options in dig's style: +dnssec, +short, +norecurse, +cdflag, +noadflag, \
-                        +noedns, +nopadding.\nExit codes: 0 an answer with any status, 1 a local \
-                        failure, 2 bad usage, 9 no answer.")]
-pub(super) struct Options {
-    /// @HOST[:PORT], NAME, TYPE (A by default), CLASS and +OPTIONs
-    #[arg(required = true, value_name = "@HOST:PORT NAME [TYPE]")]
-    words: Vec<String>,
-    /// Ask for the name of this address
-    #[arg(short = 'x', value_name = "ADDRESS")]
-    reverse: Option<std::net::IpAddr>,
-    /// What carries the query
-    #[arg(long, value_enum, default_value = "quic")]
-    transport: Transport,
-    /// The URL's path, with --transport h3
-    #[arg(long, default_value = super::DOH_PATH)]
-    path: String,
-    /// Give up after this long
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = super::seconds)]
-    timeout: Duration,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    client: ClientFlags,
-}
 
 #[tokio::main(flavor = "current_thread")]
 pub(super) async fn run(options: &Options) -> anyhow::Result<ExitCode> {

@@ -9,7 +9,8 @@ use hickory_proto::rr::RecordType;
 use quic_hqrt::Handshake;
 use serde::Serialize;
 
-use super::exchange::{Reply, Transport};
+use super::exchange::Reply;
+use super::options::Transport;
 use super::rdata;
 use crate::dns::message::{DNSSEC_OK, EXTENDED_ERROR, Message, PADDING, Section};
 use crate::dns::names;

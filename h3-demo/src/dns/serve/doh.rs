@@ -14,10 +14,11 @@ use http::{HeaderValue, Method, StatusCode, Version};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use quic_hqrt::http3::{EARLY_DATA, RequestContext};
 
-use super::forwarder::{Client, Forwarder, Request};
+use super::forwarder::Forwarder;
+use super::request::{Client, Request};
 use crate::dns::framing::READ_TIMEOUT;
 use crate::dns::message::{MAX_MESSAGE, Message, Section};
-use crate::dns::{DOH_PATH, MEDIA_TYPE, is_dns_message};
+use crate::dns::protocols::{DOH_PATH, MEDIA_TYPE, is_dns_message};
 
 const NOERROR: u16 = 0;
 const NXDOMAIN: u16 = 3;

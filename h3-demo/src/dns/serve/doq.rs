@@ -9,11 +9,11 @@ use quic_hqrt::{Connection, Handshake, RecvStream, SendStream, StreamError};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::forwarder::{Client, Forwarder, Request};
-use super::{MAX_PIPELINED, WRITE_TIMEOUT};
+use super::forwarder::{Forwarder, MAX_PIPELINED, WRITE_TIMEOUT};
+use super::request::{Client, Request};
 use crate::dns::framing::{self, MAX_FRAME, READ_TIMEOUT};
 use crate::dns::message::{RESPONSE_BLOCK, TCP_KEEPALIVE};
-use crate::dns::{DOQ_NO_ERROR, DOQ_PROTOCOL_ERROR, DOQ_REQUEST_CANCELLED};
+use crate::dns::protocols::{DOQ_NO_ERROR, DOQ_PROTOCOL_ERROR, DOQ_REQUEST_CANCELLED};
 
 /// The least time that a client gets to acknowledge its last answers.
 const FAREWELL: Duration = Duration::from_secs(2);

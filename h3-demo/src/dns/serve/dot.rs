@@ -13,8 +13,8 @@ use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::forwarder::{Client, Forwarder, Request};
-use super::{MAX_PIPELINED, WRITE_TIMEOUT};
+use super::forwarder::{Forwarder, MAX_PIPELINED, WRITE_TIMEOUT};
+use super::request::{Client, Request};
 use crate::dns::framing;
 
 /// How long a client has to close its side after we have closed ours.

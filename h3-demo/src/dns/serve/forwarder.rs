@@ -1,21 +1,23 @@
 //! What becomes of a query, whichever protocol brought it.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use hickory_proto::op::{Header, MessageType, Metadata, ResponseCode};
-use hickory_proto::serialize::binary::BinDecodable;
-use quic_hqrt::budget::Account;
-use quic_hqrt::{ConnectionError, Handshake};
+use hickory_proto::op::{Metadata, ResponseCode};
+use quic_hqrt::ConnectionError;
 use tokio::sync::watch;
 
 use super::gate::Gate;
 use super::log::Entry;
+use super::request::{Client, Request};
 use super::upstream::{Failure, Upstream};
 use crate::access_log::AccessLog;
 use crate::dns::message::{Message, PADDING, RESPONSE_BLOCK};
+
+/// Queries in progress on one connection.
+pub(super) const MAX_PIPELINED: usize = 100;
+
+/// How long a client may take to read an answer.
+pub(super) const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// RFC 8914 §4.
 const OTHER_ERROR: u16 = 0;
@@ -30,38 +32,6 @@ pub(super) struct Forwarder {
     log: AccessLog,
     pub(super) idle_timeout: Duration,
     is_draining: watch::Sender<bool>,
-}
-
-/// Who asks, and how.
-#[derive(Clone)]
-pub(super) struct Client {
-    pub(super) protocol: &'static str,
-    pub(super) address: SocketAddr,
-    pub(super) account: Account,
-    pub(super) handshake: Arc<Handshake>,
-    /// Whether the handshake is unfinished, so that the query may be a replay.
-    pub(super) is_early: bool,
-    /// Whether its answers are padded even if it does not ask for that.
-    pub(super) is_always_padded: bool,
-}
-
-/// Something with a query's header. Anything less cannot be answered in DNS.
-pub(super) struct Request {
-    pub(super) header: Metadata,
-    pub(super) query: anyhow::Result<Message>,
-}
-
-impl Request {
-    pub(super) fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
-        let header =
-            Header::from_bytes(bytes).ok().context("too short for a DNS message")?.metadata;
-        ensure!(header.message_type == MessageType::Query, "a response, not a query");
-        Ok(Self { header, query: Message::parse(bytes) })
-    }
-
-    pub(super) fn is_replay_safe(&self) -> bool {
-        self.query.as_ref().map_or(true, Message::is_replay_safe)
-    }
 }
 
 impl Forwarder {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use quic_hqrt::Handshake;
 use serde::Serialize;
 
-use super::forwarder::{Client, Request};
+use super::request::{Client, Request};
 use crate::access_log::{self, AccessLog};
 use crate::dns::message::Message;
 use crate::dns::names;
@@ -95,7 +95,7 @@ impl Drop for Entry<'_> {
     }
 }
 
-/// A replayed hello never becomes a query.
+/// A replayed ClientHello never becomes a query.
 pub(super) fn replay(log: &AccessLog, handshake: &Handshake, client: SocketAddr) {
     log.write(|| line("replay", handshake, client, Outcome::default()));
 }

@@ -6,6 +6,7 @@ mod dot;
 mod forwarder;
 mod gate;
 mod log;
+mod request;
 mod upstream;
 
 use std::io;
@@ -17,12 +18,12 @@ use std::time::Duration;
 use anyhow::Context;
 use quic_hqrt::{EarlyDataReason, Endpoint, Limits, ServerConfigBuilder, http3, tcp};
 
-use self::forwarder::Forwarder;
+use self::forwarder::{Forwarder, MAX_PIPELINED, WRITE_TIMEOUT};
 use self::gate::{Gate, Unsigned};
 use self::upstream::Upstream;
-use super::DOH_PATH;
+use super::protocols::DOH_PATH;
 use crate::access_log::AccessLog;
-use crate::flag_values::socket_address;
+use crate::flag_values::{socket_address, timeout};
 use crate::peer_flags::{self, ServerFlags};
 use crate::signals::Signals;
 use crate::sockets;
@@ -30,12 +31,6 @@ use crate::terminal::{report, show_server_logs};
 
 /// Over UDP, and as many again over TCP.
 const MAX_CONNECTIONS: usize = 10_000;
-
-/// Queries in progress on one connection.
-const MAX_PIPELINED: usize = 100;
-
-/// How long a client may take to read an answer.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -45,7 +40,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
     upstream: SocketAddr,
     /// Answer SERVFAIL when the resolver has taken this long
-    #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = super::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = timeout)]
     upstream_timeout: Duration,
     /// Answer SERVFAIL while this many queries wait for the resolver
     #[arg(long, value_name = "N", default_value_t = 2048)]
@@ -55,7 +50,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "OPCODES", value_delimiter = ',')]
     allow_unsigned: Vec<Unsigned>,
     /// Close a connection that has had no query for this long
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = super::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = timeout)]
     idle_timeout: Duration,
 }
 
@@ -85,18 +80,18 @@ async fn serve(options: &Options) -> anyhow::Result<AccessLog> {
     let gate = Gate::new(options.allow_unsigned.clone());
     let forwarder = Arc::new(Forwarder::new(upstream, gate, log.clone(), options.idle_timeout));
     let serving = tokio::spawn(serve_until_drained(forwarder.clone(), endpoint, listener));
-    let obey = async {
+    let handle_signals = async {
         let reload = || peer_flags::reload(&config, &log, || options.settings(&log));
         signals.reload_until_stop(reload).await;
         forwarder.begin_drain();
-        let patience = options.upstream_timeout + WRITE_TIMEOUT;
-        if tokio::time::timeout(patience, signals.stop()).await.is_err() {
-            tracing::warn!("stopping with connections still open after {patience:?}");
+        let drain_timeout = options.upstream_timeout + WRITE_TIMEOUT;
+        if tokio::time::timeout(drain_timeout, signals.stop()).await.is_err() {
+            tracing::warn!("stopping with connections still open after {drain_timeout:?}");
         }
     };
     tokio::select! {
         result = serving => result?.context("the server stopped")?,
-        () = obey => (),
+        () = handle_signals => (),
     }
     Ok(log)
 }
@@ -106,10 +101,10 @@ impl Options {
         let mut limits = Limits::default();
         limits.connections = MAX_CONNECTIONS;
         limits.bidirectional_streams = MAX_PIPELINED as u64;
-        // Room for the largest message.
+        // Enough for the largest message.
         (limits.stream_window, limits.connection_window) = (128 << 10, 256 << 10);
         limits.datagram_queue = 0;
-        // QUIC is silent while the upstream thinks.
+        // QUIC is silent while the upstream resolves a query.
         limits.idle_timeout = self.idle_timeout.max(2 * self.upstream_timeout);
         limits.unused_timeout = Some(self.idle_timeout);
         limits.write_timeout = Some(WRITE_TIMEOUT);

@@ -1,5 +1,6 @@
 //! From a request's path to open files, without leaving the root. All of it blocks.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,11 +12,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use http::HeaderValue;
+use percent_encoding::percent_decode_str;
 use rustix::fs::{Mode, OFlags};
 
 use super::secrets::Hidden;
 use super::version::{Fingerprint, Stamp, Versions};
-use crate::serve::routes::decoded;
 
 /// A file up to this size is read whole, and may be kept in memory.
 const SMALL: u64 = 256 << 10;
@@ -72,7 +73,7 @@ pub(super) enum Contents {
 
 impl Target {
     pub(super) fn new(root: &Arc<Path>, url_path: &str) -> Option<Self> {
-        let relative = decoded(url_path.trim_start_matches('/'));
+        let relative: Cow<'_, [u8]> = percent_decode_str(url_path.trim_start_matches('/')).into();
         let relative = Path::new(OsStr::from_bytes(&relative));
         is_public(relative).then(|| Self {
             root: root.clone(),

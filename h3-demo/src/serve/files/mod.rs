@@ -182,13 +182,13 @@ mod tests {
         let _entered = runtime.enter();
         let (_release, held) = std::sync::mpsc::channel::<()>();
         drop(runtime.spawn_blocking(move || held.recv()));
-        let is_at_hand =
+        let is_ready =
             |path| files.entry(target(path), &Account::default()).now_or_never().is_some();
 
-        assert!(!is_at_hand("/small"));
+        assert!(!is_ready("/small"));
         for (path, expected) in [("/small", true), ("/large", false)] {
             files.read(target(path)).unwrap();
-            assert_eq!(is_at_hand(path), expected, "{path}");
+            assert_eq!(is_ready(path), expected, "{path}");
         }
     }
 }

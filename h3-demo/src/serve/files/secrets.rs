@@ -1,5 +1,5 @@
 //! What is never served even though it is under a root: secrets by their contents, and the server's
-//! own files by their place.
+//! own files by their paths.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -28,14 +28,7 @@ const PKCS: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01";
 /// What kind of secret `contents`, or this much of them, are.
 pub(super) fn secret_in(contents: &[u8]) -> Option<&'static str> {
     // The server reads its keys from UTF-16 too.
-    let narrowed: Vec<_>;
-    let text = match contents {
-        [0xff, 0xfe, rest @ ..] | [0xfe, 0xff, rest @ ..] => {
-            narrowed = rest.iter().copied().filter(|byte| *byte != 0).collect();
-            &narrowed
-        }
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => rest,
-    };
+    let (text, ..) = encoding_rs::UTF_8.decode(contents);
     type Check = fn(&[u8]) -> bool;
     let checks: [(&str, Check); 6] = [
         ("a private key", has_pem_key),
@@ -45,7 +38,10 @@ pub(super) fn secret_in(contents: &[u8]) -> Option<&'static str> {
         ("a key log", is_key_log),
         ("the replay store's password", has_store_password),
     ];
-    checks.into_iter().find(|(_, check)| check(text)).map(|(kind, _)| kind)
+    checks
+        .into_iter()
+        .find(|(_, check)| check(contents) || check(text.as_bytes()))
+        .map(|(kind, _)| kind)
 }
 
 /// A label and a key's worth of base64, however its lines are quoted. Code that only mentions the label,
@@ -114,7 +110,7 @@ fn is_json_key(text: &[u8]) -> bool {
         })
 }
 
-/// `SSLKEYLOGFILE`: a label, the hello's random and a secret.
+/// `SSLKEYLOGFILE`: a label, the client random and a secret.
 fn is_key_log(text: &[u8]) -> bool {
     text.split(|byte| *byte == b'\n').take(2).any(|line| {
         let mut words = line.trim_ascii_end().split(|byte| *byte == b' ');

@@ -35,7 +35,7 @@ pub(super) struct Fingerprint {
 /// What the kernel says of a file. No program can keep `changed` as it was.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Stamp {
-    place: (u64, u64),
+    inode: (u64, u64),
     pub(super) length: u64,
     pub(super) modified: SystemTime,
     pub(super) changed: SystemTime,
@@ -50,8 +50,8 @@ pub(super) struct Versions {
 impl Stamp {
     pub(super) fn of(metadata: &Metadata) -> io::Result<Self> {
         let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-        let (place, length) = ((metadata.dev(), metadata.ino()), metadata.len());
-        Ok(Self { place, length, modified: metadata.modified()?, changed: UNIX_EPOCH + changed })
+        let (inode, length) = ((metadata.dev(), metadata.ino()), metadata.len());
+        Ok(Self { inode, length, modified: metadata.modified()?, changed: UNIX_EPOCH + changed })
     }
 
     /// For an `ETag`.

@@ -9,20 +9,20 @@ use http_body::{Body, Frame};
 use hyper::body::Incoming;
 use quic_hqrt::budget::Memory;
 
-use super::Place;
 use super::pool::{Connection, Pool};
+use super::reservation::Reservation;
 
 pub(super) struct Download {
     body: Incoming,
-    connection: Option<(Connection, Fate)>,
+    connection: Option<(Connection, Disposition)>,
     /// It ends with a connection that the origin may well reset, and its status is what matters.
     pub(super) ends_at_reset: bool,
-    pub(super) place: Arc<Place>,
+    pub(super) reservation: Arc<Reservation>,
     /// hyper grows its buffer to the size of the pieces, and keeps one more piece ready.
     buffers: Memory,
 }
 
-pub(super) enum Fate {
+pub(super) enum Disposition {
     Reuse(Pool),
     /// Once the upload has ended too.
     Close,
@@ -34,15 +34,15 @@ impl Download {
     pub(super) fn new(
         body: Incoming,
         connection: Connection,
-        fate: Fate,
-        place: Arc<Place>,
+        disposition: Disposition,
+        reservation: Arc<Reservation>,
     ) -> Self {
-        let buffers = place.account.memory(0);
+        let buffers = reservation.account.memory(0);
         let mut download = Self {
             body,
-            connection: Some((connection, fate)),
+            connection: Some((connection, disposition)),
             ends_at_reset: false,
-            place,
+            reservation,
             buffers,
         };
         if download.is_end_stream() {
@@ -54,9 +54,9 @@ impl Download {
     /// It happens before the client sees the end, so that its next request finds the connection.
     fn release(&mut self) {
         match self.connection.take() {
-            Some((connection, Fate::Reuse(pool))) => pool.put(connection),
-            Some((connection, Fate::StopUpload)) => connection.task.abort(),
-            Some((_, Fate::Close)) | None => (),
+            Some((connection, Disposition::Reuse(pool))) => pool.put(connection),
+            Some((connection, Disposition::StopUpload)) => connection.task.abort(),
+            Some((_, Disposition::Close)) | None => (),
         }
     }
 }

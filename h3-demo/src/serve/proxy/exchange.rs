@@ -1,20 +1,27 @@
-//! One request's way to the origin, up to the head of its response.
+//! Sends one request to the origin, and waits for the head of its response.
 
 use std::io;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::BoxError;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
+use quic_hqrt::budget::{Account, Quota};
 use quic_hqrt::http3::RequestContext;
+use quic_hqrt::tcp;
 
-use super::download::{Download, Fate};
-use super::pool::{Connection, Owner};
+use super::download::{Disposition, Download};
+use super::fields;
+use super::origin::Origin;
+use super::pool::{Connection, Owner, Pool};
+use super::reservation::Reservation;
 use super::upload::{Progress, Upload};
-use super::{Proxy, Refusal, fields};
-use crate::serve::{metrics, reply};
+use crate::serve::metrics;
+use crate::serve::reply::{self, Rejection};
+use crate::serve::settings::ServerLimits;
 
 /// A request as the origin is to get it, without its body.
 #[derive(Clone)]
@@ -37,13 +44,38 @@ enum Failure {
     Exchange(BoxError),
 }
 
-impl Proxy {
+/// An origin, with its connection pool and its limits.
+pub(super) struct Upstream {
+    pub(super) origin: Origin,
+    tls: Option<tcp::Connector>,
+    pool: Pool,
+    requests: Quota,
+    pub(super) limits: ServerLimits,
+    is_unreachable: AtomicBool,
+    /// The origin has offered a login that holds for a connection.
+    has_connection_logins: AtomicBool,
+}
+
+impl Upstream {
+    /// `tls` is for an `https://` origin.
+    pub(super) fn new(origin: Origin, tls: Option<tcp::Connector>, limits: &ServerLimits) -> Self {
+        Self {
+            origin,
+            tls,
+            pool: Pool::default(),
+            requests: Quota::new(limits.origin_requests as u64),
+            limits: limits.clone(),
+            is_unreachable: false.into(),
+            has_connection_logins: false.into(),
+        }
+    }
+
     pub(super) async fn exchange(
         &self,
         mut request: Outgoing<'_>,
         mut upload: Upload,
-    ) -> Result<Response<Download>, Refusal> {
-        let place = self.place(&request.context.account)?;
+    ) -> Result<Response<Download>, Rejection> {
+        let reservation = self.reserve(&request.context.account)?;
         upload.read_ahead().await?;
         let (has_body, progress) = (!upload.is_empty(), upload.progress.clone());
         fields::frame_body(&mut request.head.headers, &request.head.method, !has_body);
@@ -70,36 +102,39 @@ impl Proxy {
             self.has_connection_logins.store(true, Ordering::Relaxed);
             connection.reserve_for(&client);
         }
-        connection.charge_to(&place.descriptor);
+        connection.charge_to(&reservation.descriptor);
         connection.note_keep_alive(fields::keep_alive_timeout(response.headers()));
 
         let is_uploading = !progress.has_ended();
         if is_uploading {
             // The origin has answered early, and its connection stays busy with the upload.
-            let (place, task) = (place.clone(), connection.task.clone());
+            let (reservation, task) = (reservation.clone(), connection.task.clone());
             tokio::spawn(async move {
                 tokio::select! {
                     () = progress.end() => (),
                     () = progress.origin_stalled(timeout) => task.abort(),
-                    () = place.account.shed() => task.abort(),
+                    () = reservation.account.shed() => task.abort(),
                 }
             });
         }
         // A login goes on over the same connection, once that is free.
-        let is_logging_in = self.is_logging_in(&connection) && !connection.is_spent;
-        let fate = match response.status().as_u16() {
-            ..200 => Fate::Close,
-            _ if !has_body || is_logging_in => Fate::Reuse(self.pool.clone()),
-            ..300 if !is_uploading && !connection.is_spent => Fate::Reuse(self.pool.clone()),
-            400.. if is_uploading => Fate::StopUpload,
+        let is_logging_in = self.is_logging_in(&connection) && !connection.is_closing;
+        let disposition = match response.status().as_u16() {
+            ..200 => Disposition::Close,
+            _ if !has_body || is_logging_in => Disposition::Reuse(self.pool.clone()),
+            ..300 if !is_uploading && !connection.is_closing => {
+                Disposition::Reuse(self.pool.clone())
+            }
+            400.. if is_uploading => Disposition::StopUpload,
             // An origin that turns a request away may have left its body unread.
-            _ => Fate::Close,
+            _ => Disposition::Close,
         };
-        if matches!(fate, Fate::StopUpload) {
+        if matches!(disposition, Disposition::StopUpload) {
             response.extensions_mut().insert(UploadStopped);
         }
         let refuses_upload = has_body && response.status().as_u16() >= 400;
-        let mut response = response.map(|body| Download::new(body, connection, fate, place));
+        let mut response =
+            response.map(|body| Download::new(body, connection, disposition, reservation));
         // Closing a socket with an upload unread resets it.
         response.body_mut().ends_at_reset =
             refuses_upload && fields::ends_at_close(response.headers());
@@ -130,10 +165,12 @@ impl Proxy {
             metrics::count_origin_retry("connection-closed");
             break;
         }
-        // Boxed, or every request would have room for a TLS handshake.
+        // Boxed, or every request's future would be large enough for a TLS handshake.
         let dialling =
             Box::pin(self.origin.dial(self.tls.as_ref(), self.limits.origin_connect_timeout));
-        let mut connection = dialling.await.map_err(Failure::Connect)?;
+        let socket = dialling.await.map_err(Failure::Connect)?;
+        let mut connection =
+            Connection::over(socket).await.map_err(|error| Failure::Connect(error.into()))?;
         let message = self.message(request, upload, &mut connection)?;
         let response = connection.sender.send_request(message).await;
         Ok((response.map_err(|error| Failure::Exchange(error.into()))?, connection))
@@ -153,21 +190,40 @@ impl Proxy {
             && (fields::expects_no_body(&head.method) || upload.could_pass_for_a_request())
             && !self.is_logging_in(connection)
         {
-            fields::mark_last(&mut head.headers);
-            connection.is_spent = true;
+            fields::mark_close(&mut head.headers);
+            connection.is_closing = true;
         }
         head.uri = Uri::from_maybe_shared(target.clone())
-            .or_else(|_| connection.splicer.stand_in_for(target))
+            .or_else(|_| connection.splicer.placeholder_for(target))
             .map_err(|error| Failure::Exchange(error.into()))?;
         Ok(Request::from_parts(head, upload))
     }
 
-    /// A client's word is not enough, or it could keep any origin's connection open past its body.
+    /// The origin must have offered such a login, or any client could keep a connection open past its body.
     fn is_logging_in(&self, connection: &Connection) -> bool {
         connection.is_reserved() && self.has_connection_logins.load(Ordering::Relaxed)
     }
 
-    fn explain(&self, failure: Failure) -> Refusal {
+    fn reserve(&self, account: &Account) -> Result<Arc<Reservation>, Rejection> {
+        let full = |cause| self.failure(StatusCode::SERVICE_UNAVAILABLE, "limit", cause);
+        let request =
+            account.claim(&self.requests).ok_or_else(|| full("it is at origin_requests"))?;
+        let descriptor =
+            account.descriptor().ok_or_else(|| full("there is no descriptor for it"))?;
+        Ok(Arc::new(Reservation::new(account, request, descriptor)))
+    }
+
+    pub(super) fn failure(
+        &self,
+        status: StatusCode,
+        reason: &'static str,
+        cause: &str,
+    ) -> Rejection {
+        metrics::count_origin_failure(reason);
+        reply::failure(status, format!("the origin {}: {cause}", self.origin)).into()
+    }
+
+    fn explain(&self, failure: Failure) -> Rejection {
         let (Failure::Connect(error) | Failure::Exchange(error)) = &failure;
         let (cause, is_connect) =
             (reply::describe(&**error), matches!(failure, Failure::Connect(_)));
@@ -190,7 +246,7 @@ impl Outgoing<'_> {
         let (mut carrier, context) = (Request::new(()), self.context.clone());
         let overridden: Vec<_> = self.overrides.keys().cloned().collect();
         hyper::ext::on_informational(&mut carrier, move |response| {
-            progress.note_sign_of_life();
+            progress.note_origin_activity();
             // The client has had ours, if it asked for one.
             if response.status() != StatusCode::CONTINUE {
                 let mut headers = response.headers().clone();

@@ -9,10 +9,21 @@ use http::header::{
     ALT_SVC, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, TE,
     TRAILER, TRANSFER_ENCODING, UPGRADE, VIA, WWW_AUTHENTICATE,
 };
+use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
-use quic_hqrt::http3::EARLY_DATA;
+use quic_hqrt::http3::{EARLY_DATA, RequestContext};
 
-use super::{Client, Origin};
+use super::origin::Origin;
+
+/// The sender of a request.
+pub(crate) struct Client<'a> {
+    pub(crate) context: &'a RequestContext,
+    pub(crate) authority: Option<&'a Authority>,
+    /// It is a proxy whose forwarding headers are believed.
+    pub(crate) is_trusted: bool,
+    /// The host's own, which replace or remove the origin's.
+    pub(crate) headers: &'a HeaderMap,
+}
 
 /// RFC 9110 §7.6.1, and the two that are for a proxy alone.
 const HOP_BY_HOP: [&str; 9] = [
@@ -27,10 +38,10 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
-/// How the names begin of the schemes that authenticate a connection, and not a request.
+/// Prefixes of the schemes that authenticate a connection, and not a request.
 const CONNECTION_SCHEMES: [&str; 4] = ["ntlm", "nego", "kerberos", "pku2u"];
 
-/// Likewise, of the protocols in which a client could send requests past the routes.
+/// Prefixes of the protocols in which a client could send requests past the routes.
 const HTTP_PROTOCOLS: [&str; 3] = ["h2", "http", "tls"];
 
 const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
@@ -70,7 +81,7 @@ pub(super) fn mark_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {
     headers.insert(UPGRADE, protocols);
 }
 
-pub(super) fn mark_last(headers: &mut HeaderMap) {
+pub(super) fn mark_close(headers: &mut HeaderMap) {
     join(headers, CONNECTION, ", ", Some("close"));
 }
 
@@ -148,10 +159,10 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-/// Removes what an origin would believe because it comes from us.
-pub(super) fn remove_claims(headers: &mut HeaderMap, is_from_trusted_proxy: bool) {
-    let is_claim = |name: &&HeaderName| {
-        // CGI and its heirs read an underscore as a hyphen, and `Proxy` as their own proxy.
+/// Removes the fields that an origin would trust because they come from us.
+pub(super) fn remove_spoofable(headers: &mut HeaderMap, is_from_trusted_proxy: bool) {
+    let is_spoofable = |name: &&HeaderName| {
+        // CGI and its successors read an underscore as a hyphen, and `Proxy` as their own proxy.
         let plain = name.as_str().replace('_', "-");
         let is_forwarding =
             plain.starts_with("x-forwarded-") || matches!(&*plain, "forwarded" | "x-real-ip");
@@ -159,7 +170,7 @@ pub(super) fn remove_claims(headers: &mut HeaderMap, is_from_trusted_proxy: bool
             || matches!(&*plain, "client-cert" | "client-cert-chain" | "proxy")
             || (matches!(&*plain, "content-length" | "transfer-encoding") && **name != *plain)
     };
-    for name in headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
+    for name in headers.keys().filter(is_spoofable).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
 }
@@ -172,11 +183,11 @@ pub(super) fn prepare_request(
 ) {
     let wants_trailers = has_token(headers, TE, "trailers");
     remove_hop_by_hop(headers);
-    remove_claims(headers, client.is_trusted);
+    remove_spoofable(headers, client.is_trusted);
     // The client is asked for its body at once, and the origin gets it without waiting.
     headers.remove(EXPECT);
     if headers.contains_key(TRAILER) {
-        // HTTP/1.1 has room for trailers only after chunks.
+        // HTTP/1.1 allows trailers only after chunks.
         headers.remove(CONTENT_LENGTH);
     }
     if wants_trailers {

@@ -9,6 +9,9 @@ use bytes::{Buf, Bytes};
 use http::Uri;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+/// Bounds an origin's response head, and what is read ahead of a slow client or a slow origin.
+pub(super) const BUFFER: usize = 128 << 10;
+
 /// With or without TLS.
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -28,18 +31,18 @@ pub(super) struct Link {
 pub(super) struct Splicer(Arc<Mutex<Option<Splice>>>);
 
 struct Splice {
-    stand_in: String,
+    placeholder: String,
     /// What is yet to be written in its place.
     target: Bytes,
 }
 
 impl Splicer {
     /// Gives the `Uri` that will come out as `target`. It is random, so that no body can pose as it.
-    pub(super) fn stand_in_for(&self, target: Bytes) -> io::Result<Uri> {
+    pub(super) fn placeholder_for(&self, target: Bytes) -> io::Result<Uri> {
         let random = || getrandom::u64().map_err(|error| io::Error::other(error.to_string()));
-        let stand_in = format!("/{:016x}{:016x}", random()?, random()?);
-        let uri = stand_in.parse().map_err(io::Error::other)?;
-        *self.lock() = Some(Splice { stand_in, target });
+        let placeholder = format!("/{:016x}{:016x}", random()?, random()?);
+        let uri = placeholder.parse().map_err(io::Error::other)?;
+        *self.lock() = Some(Splice { placeholder, target });
         Ok(uri)
     }
 
@@ -64,8 +67,8 @@ impl Link {
             return socket.poll_write_vectored(cx, pieces);
         };
         // hyper keeps a head in one piece.
-        let stand_in = splice.stand_in.as_bytes();
-        let before = piece.windows(stand_in.len()).position(|part| part == stand_in);
+        let placeholder = splice.placeholder.as_bytes();
+        let before = piece.windows(placeholder.len()).position(|part| part == placeholder);
         if before != Some(0) {
             return socket.poll_write(cx, &piece[..before.unwrap_or(piece.len())]);
         }
@@ -75,7 +78,7 @@ impl Link {
                 count => splice.target.advance(count),
             }
         }
-        let length = stand_in.len();
+        let length = placeholder.len();
         *pending = None;
         Poll::Ready(Ok(length))
     }
@@ -87,9 +90,9 @@ impl AsyncRead for Link {
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let room = out.remaining();
+        let space = out.remaining();
         let result = ready!(Pin::new(&mut self.socket).poll_read(cx, out));
-        self.is_all_read = room > 0 && out.remaining() == room;
+        self.is_all_read = space > 0 && out.remaining() == space;
         Poll::Ready(match self.write_error {
             // The kernel reports a reset once, and it must not pass for the end of a body.
             Some(reset @ ErrorKind::ConnectionReset) if self.is_all_read => Err(reset.into()),

@@ -1,4 +1,4 @@
-//! The least rate of a request's body.
+//! The minimum transfer rate of a request's body.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -8,20 +8,20 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use crate::serve::settings::ServerLimits;
 
-/// In each `body_timeout` that is spent waiting for it, a body must bring what `min_rate` asks.
+/// In each `body_timeout` that is spent waiting for it, a body must deliver the bytes that `min_rate` requires.
 #[derive(Default)]
-pub(super) struct Pace {
+pub(super) struct MinRate {
     period: Duration,
-    least: u64,
+    min_bytes: u64,
     waited: Duration,
-    brought: u64,
+    received: u64,
     waiting: Option<(Instant, Pin<Box<Sleep>>)>,
 }
 
-impl Pace {
+impl MinRate {
     pub(super) fn new(limits: &ServerLimits) -> Self {
         let period = limits.body_timeout;
-        Self { period, least: limits.transport.least_progress(period), ..Self::default() }
+        Self { period, min_bytes: limits.transport.least_progress(period), ..Self::default() }
     }
 
     /// Call it when the body has nothing. It is ready once the body is too slow.
@@ -34,9 +34,9 @@ impl Pace {
 
     pub(super) fn note(&mut self, bytes: usize) {
         self.waited += self.waiting.take().map_or(Duration::ZERO, |(since, _)| since.elapsed());
-        self.brought += bytes as u64;
-        if self.brought >= self.least {
-            (self.waited, self.brought) = (Duration::ZERO, 0);
+        self.received += bytes as u64;
+        if self.received >= self.min_bytes {
+            (self.waited, self.received) = (Duration::ZERO, 0);
         }
     }
 }

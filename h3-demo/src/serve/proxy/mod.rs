@@ -4,84 +4,46 @@ mod download;
 mod exchange;
 mod fields;
 mod link;
+mod min_rate;
 mod origin;
-mod pace;
 mod pool;
+mod reservation;
 mod tunnel;
 mod upload;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use axum::body::Body;
 use http::request::Parts;
-use http::uri::Authority;
-use http::{HeaderMap, HeaderValue, Request, StatusCode, Version};
+use http::{HeaderValue, Request, StatusCode, Version};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
-use quic_hqrt::budget::{Account, Claim, Memory, Quota};
-use quic_hqrt::http3::{EARLY_DATA, RequestContext};
+use quic_hqrt::budget::Account;
+use quic_hqrt::http3::EARLY_DATA;
 use quic_hqrt::tcp;
 use tower_http::timeout::TimeoutBody;
 
 use self::download::Download;
-use self::exchange::{Outgoing, UploadStopped};
+use self::exchange::{Outgoing, UploadStopped, Upstream};
+pub(super) use self::fields::Client;
 pub(super) use self::origin::Origin;
-use self::pool::{Owner, Pool};
+use self::pool::Owner;
 use self::upload::Upload;
 use super::metrics;
-use super::reply::{self, Response};
+use super::reply::{self, Rejection, Response};
 use super::settings::ServerLimits;
 
 pub(super) struct Proxy {
-    origin: Origin,
-    tls: Option<tcp::Connector>,
-    pool: Pool,
-    room: Quota,
-    limits: ServerLimits,
-    is_unreachable: AtomicBool,
-    /// The origin has offered a login that holds for a connection.
-    has_connection_logins: AtomicBool,
-}
-
-/// Who is asking.
-pub(super) struct Client<'a> {
-    pub(super) context: &'a RequestContext,
-    pub(super) authority: Option<&'a Authority>,
-    /// It is a proxy whose forwarding headers are believed.
-    pub(super) is_trusted: bool,
-    /// The host's own, which replace or remove the origin's.
-    pub(super) headers: &'a HeaderMap,
-}
-
-/// A response of our own, in place of the origin's.
-type Refusal = Box<Response>;
-
-/// A connection to an origin, with its task and its buffers at their first size.
-const CONNECTION_COST: usize = 24 << 10;
-
-/// What a request holds of the budget and of `origin_requests`, until both its bodies have ended.
-struct Place {
-    account: Account,
-    descriptor: Arc<Claim>,
-    _rest: (Claim, Memory),
+    upstream: Upstream,
 }
 
 impl Proxy {
     /// `tls` is for an `https://` origin.
     pub(super) fn new(origin: Origin, tls: Option<tcp::Connector>, limits: &ServerLimits) -> Self {
-        Self {
-            origin,
-            tls,
-            pool: Pool::default(),
-            room: Quota::new(limits.origin_requests as u64),
-            limits: limits.clone(),
-            is_unreachable: false.into(),
-            has_connection_logins: false.into(),
-        }
+        Self { upstream: Upstream::new(origin, tls, limits) }
     }
 
     /// `rest` follows the route's path. `is_early` is cleared if the request waits for the handshake.
@@ -97,11 +59,11 @@ impl Proxy {
         let (is_cut_short, mut response) = match self.forward(request, rest, client, is_early).await
         {
             Ok(response) => (response.extensions().get::<UploadStopped>().is_some(), response),
-            Err(refusal) => (true, *refusal),
+            Err(rejection) => (true, *rejection),
         };
         if is_http1_upload && is_cut_short {
             // Or the client would send its next request on a connection that we are closing.
-            fields::mark_last(response.headers_mut());
+            fields::mark_close(response.headers_mut());
         }
         response
     }
@@ -112,18 +74,18 @@ impl Proxy {
         rest: &str,
         client: Client<'_>,
         is_early: &mut bool,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, Rejection> {
         let (mut head, body) = request.into_parts();
         let came_marked = head.headers.contains_key(EARLY_DATA);
-        if came_marked && !head.method.is_safe() && !self.origin.takes_early_data {
+        if came_marked && !head.method.is_safe() && !self.upstream.origin.takes_early_data {
             // RFC 8470 §6.1: it may be a replay, and this origin would not know what the mark means.
             return Err(reply::plain(StatusCode::TOO_EARLY).into());
         }
         let upgrade = head.extensions.remove::<OnUpgrade>().zip(fields::upgrade(&head.headers));
         let upload = self.upload(&head, body, &client.context.account).await?;
 
-        let target = self.origin.target_for(&head, rest);
-        fields::prepare_request(&mut head.headers, head.version, &client, &self.origin);
+        let target = self.upstream.origin.target_for(&head, rest);
+        fields::prepare_request(&mut head.headers, head.version, &client, &self.upstream.origin);
         let upgrade = upgrade.map(|(upgrade, protocols)| {
             fields::mark_upgrade(&mut head.headers, protocols);
             upgrade
@@ -147,10 +109,10 @@ impl Proxy {
         };
 
         // H17. Only safe methods get here early, and only one without a body can be sent again.
-        if *is_early && self.origin.takes_early_data && upload.is_empty() {
+        if *is_early && self.upstream.origin.takes_early_data && upload.is_empty() {
             let mut marked = request.clone();
             marked.head.headers.entry(EARLY_DATA).or_insert(HeaderValue::from_static("1"));
-            let answer = self.exchange(marked, Upload::empty()).await?;
+            let answer = self.upstream.exchange(marked, Upload::empty()).await?;
             // RFC 8470 §5.2: if an earlier hop marked it, the retry is that hop's too.
             if answer.status() != StatusCode::TOO_EARLY || came_marked {
                 return self.relay(answer, None);
@@ -161,20 +123,25 @@ impl Proxy {
         if let Err(error) = client.context.confirmed().await {
             return Err(reply::failure(StatusCode::TOO_EARLY, error).into());
         }
-        self.relay(self.exchange(request, upload).await?, upgrade)
+        self.relay(self.upstream.exchange(request, upload).await?, upgrade)
     }
 
-    async fn upload(&self, head: &Parts, body: Body, account: &Account) -> Result<Upload, Refusal> {
+    async fn upload(
+        &self,
+        head: &Parts,
+        body: Body,
+        account: &Account,
+    ) -> Result<Upload, Rejection> {
         if fields::has_unknown_coding(&head.headers) {
             return Err(
                 reply::failure(StatusCode::NOT_IMPLEMENTED, "unknown transfer coding").into()
             );
         }
         let length = body.size_hint().exact();
-        if length.is_some_and(|length| length > self.limits.body_size as u64) {
+        if length.is_some_and(|length| length > self.upstream.limits.body_size as u64) {
             return Err(reply::failure(StatusCode::PAYLOAD_TOO_LARGE, "the limit body_size").into());
         }
-        let mut upload = Upload::new(body, &self.limits, account);
+        let mut upload = Upload::new(body, &self.upstream.limits, account);
         // The sender of a body that is to be expected may be waiting for the response to begin.
         if length.map_or(!fields::expects_body(&head.method), |length| length == 0) {
             upload.look_ahead().await?;
@@ -182,29 +149,13 @@ impl Proxy {
         Ok(upload)
     }
 
-    fn place(&self, account: &Account) -> Result<Arc<Place>, Refusal> {
-        let full = |cause| self.failure(StatusCode::SERVICE_UNAVAILABLE, "limit", cause);
-        let request = account.claim(&self.room).ok_or_else(|| full("it is at origin_requests"))?;
-        let descriptor =
-            account.descriptor().ok_or_else(|| full("there is no descriptor for it"))?;
-        Ok(Arc::new(Place {
-            account: account.clone(),
-            descriptor: descriptor.into(),
-            _rest: (request, account.memory(CONNECTION_COST)),
-        }))
-    }
-
-    fn failure(&self, status: StatusCode, reason: &'static str, cause: &str) -> Refusal {
-        metrics::count_origin_failure(reason);
-        reply::failure(status, format!("the origin {}: {cause}", self.origin)).into()
-    }
-
     fn relay(
         &self,
         response: http::Response<Download>,
         upgrade: Option<OnUpgrade>,
-    ) -> Result<Response, Refusal> {
-        let misbehaved = |cause| Err(self.failure(StatusCode::BAD_GATEWAY, "protocol", cause));
+    ) -> Result<Response, Rejection> {
+        let misbehaved =
+            |cause| Err(self.upstream.failure(StatusCode::BAD_GATEWAY, "protocol", cause));
         let (mut head, download) = response.into_parts();
         if fields::has_unknown_coding(&head.headers) {
             return misbehaved("it used a transfer coding other than chunked");
@@ -215,12 +166,13 @@ impl Proxy {
         let body = match (upgrade, switch) {
             (Some(client), Some((origin, protocol))) => {
                 fields::mark_upgrade(&mut head.headers, protocol);
-                let (idle, place) = (self.limits.transport.unused_timeout, download.place);
+                let (idle, reservation) =
+                    (self.upstream.limits.transport.unused_timeout, download.reservation);
                 let tunnel = tunnel::run(client, origin, idle.unwrap_or(Duration::MAX));
                 tokio::spawn(async move {
                     tokio::select! {
                         () = tunnel => (),
-                        () = place.account.shed() => (),
+                        () = reservation.account.shed() => (),
                     }
                 });
                 Body::empty()
@@ -229,12 +181,12 @@ impl Proxy {
                 return misbehaved("it switched protocols unasked");
             }
             _ if download.is_end_stream() => Body::empty(),
-            _ => {
-                Body::new(TimeoutBody::new(self.limits.origin_timeout, download).map_err(|error| {
+            _ => Body::new(
+                TimeoutBody::new(self.upstream.limits.origin_timeout, download).map_err(|error| {
                     metrics::count_origin_failure("body");
                     error
-                }))
-            }
+                }),
+            ),
         };
         Ok(Response::from_parts(head, body))
     }
@@ -242,6 +194,6 @@ impl Proxy {
 
 impl fmt::Display for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.origin.fmt(f)
+        self.upstream.origin.fmt(f)
     }
 }

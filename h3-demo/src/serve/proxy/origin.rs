@@ -16,7 +16,6 @@ use quic_hqrt::tcp;
 use tower_service::Service;
 
 use super::link::Socket;
-use super::pool::Connection;
 
 const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
 
@@ -77,7 +76,7 @@ impl Origin {
         &self,
         tls: Option<&tcp::Connector>,
         timeout: Duration,
-    ) -> Result<Connection, BoxError> {
+    ) -> Result<Box<dyn Socket>, BoxError> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -90,7 +89,7 @@ impl Origin {
                 Some(tls) => Box::new(tls.connect(self.authority.host(), socket).await?),
                 None => Box::new(socket),
             };
-            Ok(Connection::over(socket).await?)
+            Ok(socket)
         };
         tokio::time::timeout(timeout, dialling).await.map_err(io::Error::from)?
     }

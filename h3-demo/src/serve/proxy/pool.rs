@@ -14,26 +14,23 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::link::{Link, Socket, Splicer};
+use super::link::{BUFFER, Link, Socket, Splicer};
 use super::upload::Upload;
 
-/// Of those that any client may use, and again of those that have an owner.
+/// For each route: this many shared connections, and as many that have an owner.
 const MAX_IDLE: usize = 256;
 const IDLE_LIFETIME: Duration = Duration::from_secs(30);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// For the idle connections without an owner, of all routes. The budget leaves a quarter of the descriptors.
-static IDLE_ROOM: LazyLock<Semaphore> = LazyLock::new(|| {
+static IDLE_PERMITS: LazyLock<Semaphore> = LazyLock::new(|| {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    Semaphore::new((descriptors / 8).min(MAX_IDLE_IN_ALL) as usize)
+    Semaphore::new((descriptors / 8).min(MAX_IDLE_TOTAL) as usize)
 });
-const MAX_IDLE_IN_ALL: u64 = 2048;
+const MAX_IDLE_TOTAL: u64 = 2048;
 
 /// How long before an origin's `Keep-Alive: timeout` a request must leave to arrive in time.
 const KEEP_ALIVE_MARGIN: Duration = Duration::from_secs(1);
-
-/// Bounds an origin's response head, and what is read ahead of a slow client or a slow origin.
-pub(super) const BUFFER: usize = 128 << 10;
 
 /// Fields in an origin's response. A page that sets many cookies has dozens.
 const MAX_FIELDS: usize = 1024;
@@ -42,8 +39,8 @@ pub(super) struct Connection {
     pub(super) sender: SendRequest<Upload>,
     pub(super) splicer: Splicer,
     pub(super) task: AbortHandle,
-    /// Its request has said that there will be no other.
-    pub(super) is_spent: bool,
+    /// Its request carried `Connection: close`.
+    pub(super) is_closing: bool,
     /// The origin may take all its requests for one user's (RFC 4559 §6). It is never cleared.
     owner: Option<Owner>,
     /// An owner pays for it while it is idle too.
@@ -84,7 +81,7 @@ impl Connection {
             sender,
             splicer,
             task,
-            is_spent: false,
+            is_closing: false,
             owner: None,
             descriptor: None,
             expires: None,
@@ -145,8 +142,8 @@ impl Pool {
         let mut idle = self.lock();
         if connection.is_reserved() {
             push(&mut idle.reserved, connection);
-        } else if let Ok(room) = IDLE_ROOM.try_acquire() {
-            push(&mut idle.shared, (connection, room));
+        } else if let Ok(permit) = IDLE_PERMITS.try_acquire() {
+            push(&mut idle.shared, (connection, permit));
         }
         if !std::mem::replace(&mut idle.is_swept, true) {
             tokio::spawn(sweep(Arc::downgrade(&self.0)));

@@ -1,4 +1,4 @@
-//! A request's body on its way to the origin, and whose turn it is to move.
+//! A request's body on its way to the origin, and which side it is waiting for.
 
 use std::future::poll_fn;
 use std::io;
@@ -17,10 +17,10 @@ use quic_hqrt::budget::{Account, Memory};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::pace::Pace;
-use super::pool::BUFFER;
-use super::{Refusal, fields};
-use crate::serve::reply::{self, Response};
+use super::fields;
+use super::link::BUFFER;
+use super::min_rate::MinRate;
+use crate::serve::reply::{self, Rejection, Response};
 use crate::serve::settings::ServerLimits;
 
 /// A body that is this small and comes this soon is read whole before the request leaves.
@@ -31,7 +31,7 @@ pub(super) struct Upload {
     /// What has been read ahead.
     first: Bytes,
     rest: Option<Limited<Body>>,
-    pace: Pace,
+    min_rate: MinRate,
     /// What has come, of which hyper may hold a buffer's worth and a piece.
     received: usize,
     buffers: Memory,
@@ -42,13 +42,13 @@ pub(super) struct Upload {
     last: Option<Bytes>,
     pub(super) progress: Progress,
     /// hyper drops a body that has ended, and `progress` learns of that through this.
-    _presence: watch::Receiver<Turn>,
+    _presence: watch::Receiver<WaitingFor>,
 }
 
 #[derive(Clone)]
-pub(super) struct Progress(Arc<watch::Sender<Turn>>);
+pub(super) struct Progress(Arc<watch::Sender<WaitingFor>>);
 
-enum Turn {
+enum WaitingFor {
     Client,
     Origin { since: Instant },
     ClientFailed(StatusCode, String),
@@ -56,17 +56,17 @@ enum Turn {
 
 impl Upload {
     pub(super) fn empty() -> Self {
-        let (turn, _presence) = watch::channel(Turn::Origin { since: Instant::now() });
+        let (waiting_for, _presence) = watch::channel(WaitingFor::Origin { since: Instant::now() });
         Self {
             first: Bytes::new(),
             rest: None,
-            pace: Pace::default(),
+            min_rate: MinRate::default(),
             received: 0,
             buffers: Memory::default(),
             trailers: None,
             remaining: None,
             last: None,
-            progress: Progress(Arc::new(turn)),
+            progress: Progress(Arc::new(waiting_for)),
             _presence,
         }
     }
@@ -75,14 +75,14 @@ impl Upload {
         Self {
             remaining: body.size_hint().exact(),
             rest: (!body.is_end_stream()).then(|| Limited::new(body, limits.body_size)),
-            pace: Pace::new(limits),
+            min_rate: MinRate::new(limits),
             buffers: account.memory(0),
             ..Self::empty()
         }
     }
 
     /// Waits for the first piece or the end. In HTTP/3 nothing else says that there is no body.
-    pub(super) async fn look_ahead(&mut self) -> Result<(), Refusal> {
+    pub(super) async fn look_ahead(&mut self) -> Result<(), Rejection> {
         if let Some(Ok(piece)) = poll_fn(|cx| self.poll_client(cx)).await {
             self.first = piece;
         }
@@ -90,7 +90,7 @@ impl Upload {
     }
 
     /// Reads a small body whole. It does not wait long, as the sender may be waiting for the response.
-    pub(super) async fn read_ahead(&mut self) -> Result<(), Refusal> {
+    pub(super) async fn read_ahead(&mut self) -> Result<(), Rejection> {
         if self.rest.is_none() || self.remaining.is_some_and(|bytes| bytes > SMALL as u64) {
             return Ok(());
         }
@@ -107,7 +107,7 @@ impl Upload {
         if let Some(failure) = self.progress.failure() {
             return Err(failure.into());
         }
-        self.progress.0.send_replace(Turn::Origin { since: Instant::now() });
+        self.progress.0.send_replace(WaitingFor::Origin { since: Instant::now() });
         Ok(())
     }
 
@@ -134,7 +134,7 @@ impl Upload {
             first: first.clone(),
             rest: None,
             trailers: trailers.clone(),
-            pace: Pace::default(),
+            min_rate: MinRate::default(),
             received: 0,
             buffers: Memory::default(),
             remaining: None,
@@ -147,17 +147,17 @@ impl Upload {
     /// The client's next piece. `progress` is told of a failure.
     fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, BoxError>>> {
         while let Some(rest) = &mut self.rest {
-            self.progress.0.send_replace(Turn::Client);
+            self.progress.0.send_replace(WaitingFor::Client);
             let frame = match Pin::new(rest).poll_frame(cx) {
                 Poll::Ready(frame) => frame.transpose(),
                 Poll::Pending => {
-                    ready!(self.pace.poll_overdue(cx));
+                    ready!(self.min_rate.poll_overdue(cx));
                     Err(io::Error::new(io::ErrorKind::TimedOut, "it came too slowly").into())
                 }
             };
             let frame = frame.inspect_err(|error| self.progress.note_failure(error))?;
             let size = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
-            self.pace.note(size);
+            self.min_rate.note(size);
             self.received = self.received.saturating_add(size);
             self.buffers.resize(self.received.min(BUFFER + size));
             match (frame.map(Frame::into_data), &mut self.remaining) {
@@ -172,11 +172,11 @@ impl Upload {
                 (end, _) => {
                     self.rest = None;
                     self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                    self.trailers.iter_mut().for_each(|all| fields::remove_claims(all, false));
+                    self.trailers.iter_mut().for_each(|all| fields::remove_spoofable(all, false));
                 }
             }
         }
-        self.progress.0.send_replace(Turn::Origin { since: Instant::now() });
+        self.progress.0.send_replace(WaitingFor::Origin { since: Instant::now() });
         Poll::Ready(self.last.take().map(Ok))
     }
 }
@@ -193,7 +193,7 @@ impl http_body::Body for Upload {
             true => ready!(self.poll_client(cx)).transpose()?,
             false => Some(std::mem::take(&mut self.first)),
         };
-        self.progress.0.send_replace(Turn::Origin { since: Instant::now() });
+        self.progress.0.send_replace(WaitingFor::Origin { since: Instant::now() });
         let frame = piece.map(Frame::data).or_else(|| self.trailers.take().map(Frame::trailers));
         Poll::Ready(frame.map(Ok))
     }
@@ -211,13 +211,13 @@ impl Progress {
             () if error.is::<LengthLimitError>() => StatusCode::PAYLOAD_TOO_LARGE,
             () => StatusCode::BAD_REQUEST,
         };
-        self.0.send_replace(Turn::ClientFailed(status, reply::describe(&**error)));
+        self.0.send_replace(WaitingFor::ClientFailed(status, reply::describe(&**error)));
     }
 
-    /// The origin has shown that it is at work, so its time starts again.
-    pub(super) fn note_sign_of_life(&self) {
-        self.0.send_modify(|turn| {
-            if let Turn::Origin { since } = turn {
+    /// The origin has shown that it is at work, so its timeout restarts.
+    pub(super) fn note_origin_activity(&self) {
+        self.0.send_modify(|waiting_for| {
+            if let WaitingFor::Origin { since } = waiting_for {
                 *since = Instant::now();
             }
         });
@@ -226,7 +226,7 @@ impl Progress {
     /// The answer to a client whose body has failed.
     pub(super) fn failure(&self) -> Option<Response> {
         match &*self.0.borrow() {
-            Turn::ClientFailed(status, cause) => {
+            WaitingFor::ClientFailed(status, cause) => {
                 Some(reply::failure(*status, format!("the request's body failed: {cause}")))
             }
             _ => None,
@@ -241,12 +241,12 @@ impl Progress {
         self.0.closed().await;
     }
 
-    /// Completes once the origin has had the turn for `timeout`. A slow client does not count.
+    /// Completes once the origin has been awaited for `timeout`. A slow client does not count.
     pub(super) async fn origin_stalled(&self, timeout: Duration) {
         let start = Instant::now();
         loop {
             let since = match *self.0.borrow() {
-                Turn::Origin { since } => since.max(start),
+                WaitingFor::Origin { since } => since.max(start),
                 _ => Instant::now(),
             };
             if since.elapsed() >= timeout {

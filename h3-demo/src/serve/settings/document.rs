@@ -1,4 +1,4 @@
-//! The configuration file as it is written, and where in it a mistake is.
+//! The configuration file as it is written, and where in it an error is.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -18,7 +18,7 @@ use crate::flag_values::socket_address;
 
 const VERSION: u32 = 1;
 
-/// Room for tens of thousands of hosts.
+/// Enough for tens of thousands of hosts.
 const MAX_FILE_SIZE: u64 = 16 << 20;
 
 #[derive(Default, Deserialize)]
@@ -128,12 +128,14 @@ impl Source {
             "{} is larger than the limit of 16 MiB",
             path.display()
         );
-        let text = decode(&bytes).map_err(|line| {
-            anyhow!("{}:{line}: this line is not UTF-8; save the file as UTF-8", path.display())
-        })?;
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        Ok(Self { path: path.into(), text, line_ends })
+        let source = Self { path: path.into(), text, line_ends };
+        match source.text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
+            Some(at) => Err(source.at_offset(at, "this line is not UTF-8; save the file as UTF-8")),
+            None => Ok(source),
+        }
     }
 
     pub(super) fn parse(&self) -> anyhow::Result<Document> {
@@ -204,19 +206,4 @@ fn plainer(message: &str) -> String {
         .iter()
         .find_map(|(theirs, ours)| Some(message.strip_suffix(theirs)?.to_owned() + ours));
     reworded.unwrap_or_else(|| message.into())
-}
-
-/// Reads UTF-8 with or without a BOM, and the UTF-16 that Windows writes. Fails with a line number.
-fn decode(bytes: &[u8]) -> Result<String, usize> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| 1)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
-            .map(Into::into)
-            .map_err(|error| rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count()),
-    }
 }

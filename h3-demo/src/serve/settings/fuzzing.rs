@@ -167,7 +167,7 @@ fn check_settings(settings: &Settings) {
     }
 }
 
-/// A mistake has a line, and the store's password is not quoted.
+/// An error has a line, and the store's password is not quoted.
 fn check_error(message: &str, file: &Path, text: &str) {
     let place = message.strip_prefix(&format!("{}:", file.display()));
     let line = place.and_then(|rest| rest.split(':').next()?.parse().ok());

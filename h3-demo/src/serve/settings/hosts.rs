@@ -68,7 +68,7 @@ impl HostReader<'_> {
             host = host.compact_hops(hops);
         }
         if let Some(groups) = &table.groups {
-            // Tried here, so that a mistake gets this line.
+            // Tried here, so that an error gets this line.
             let trial = ClientConfig::builder().trust(Trust::dangerously_anyone());
             let trial = trial.policy(site.policy).groups(groups.get_ref());
             trial.build().map_err(|error| source.at(groups, error))?;

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use quic_hqrt::Limits;
 use toml::Value;
 
-const LONGEST: Duration = Duration::from_secs(86_400);
+const MAX_DURATION: Duration = Duration::from_secs(86_400);
 
 const NAMES: &str = "connections, handshakes, memory, descriptors, streams, header_size, body_size, \
     udp_payload, min_rate, tickets, origin_requests, file_cache, idle_timeout, unused_timeout, handshake_timeout, head_timeout, \
@@ -74,15 +74,15 @@ impl ServerLimits {
     }
 }
 
-fn number<T: TryFrom<i64>>(name: &str, value: &Value, least: i64, most: i64) -> anyhow::Result<T> {
+fn number<T: TryFrom<i64>>(name: &str, value: &Value, min: i64, max: i64) -> anyhow::Result<T> {
     let number = value.as_integer().or_else(|| with_unit(value.as_str()?));
-    let number = number.filter(|number| (least..=most).contains(number));
+    let number = number.filter(|number| (min..=max).contains(number));
     number.and_then(|number| number.try_into().ok()).with_context(|| {
         let is_size = ["_size", "_payload", "_cache", "memory", "_rate"]
             .iter()
             .any(|end| name.ends_with(end));
         let hint = if is_size { "; a size is in bytes, or like \"10MB\"" } else { "" };
-        format!("the limit {name} must be a whole number from {least} to {most}{hint}")
+        format!("the limit {name} must be a whole number from {min} to {max}{hint}")
     })
 }
 
@@ -107,6 +107,6 @@ fn time(value: &Value) -> anyhow::Result<Duration> {
         _ => None,
     };
     let time = time.context("expected seconds, or a time such as \"250ms\", \"30s\" or \"5m\"")?;
-    ensure!((Duration::from_millis(1)..=LONGEST).contains(&time), "expected 1 ms to 24 hours");
+    ensure!((Duration::from_millis(1)..=MAX_DURATION).contains(&time), "expected 1 ms to 24 hours");
     Ok(time)
 }
