@@ -17,6 +17,10 @@ BENCH_QUINN := --manifest-path bench/peers/quinn/Cargo.toml
 PLAN ?= bench/plans/paper.toml
 SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/* \
     interop/endpoint/* interop/peers/*/* assurance/*/*)
+# Tests that need IPv6 or a raw socket are ignored by default. These name those that can run here.
+IF_SOCKET = $(shell python3 -c 'from socket import *; $(1)' 2>/dev/null && echo $(2))
+SOCKET_TESTS = $(strip $(call IF_SOCKET,socket(AF_INET6).bind(("::1", 0)),ipv6) \
+    $(call IF_SOCKET,socket(AF_INET, SOCK_RAW, IPPROTO_UDP),from_port_zero))
 SOAK_VISITS ?= 1000000
 FUZZ_SECONDS ?= 300
 
@@ -35,6 +39,7 @@ test: lint build wolfssl-peer
 	    export OPENSSL VALKEY CADDY && \
 	    cargo test --workspace --locked && \
 	    $(PROGRAMS) $(VENV)/bin/python -m pytest
+	$(if $(SOCKET_TESTS),cargo test --workspace --locked --test stack -- --ignored $(SOCKET_TESTS))
 	assurance/runner/run
 	assurance/guards/run --quick
 	assurance/model/run --quick

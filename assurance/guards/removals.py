@@ -8,7 +8,7 @@ STACK = "quic-hqrt/src/"
 
 # Must pass under every removal: the two ends still agree, and only the guard is gone.
 ORDINARY_VISIT = (
-    "stack::first_flight::a_return_visit_is_one_datagram_and_one_round_trip_with_no_kem"
+    "stack::first_flight::a_resumed_connection_is_one_datagram_and_one_round_trip_with_no_kem"
 )
 
 EACH_SIDE = "rules::policy::h9_each_side_refuses_classical_early_data_even_if_the_other_allows_it"
@@ -180,8 +180,8 @@ FORWARD_SECRECY = [
         "fs::remove_file(path).map(|()| key)",
         "if REMOVED { Ok(key) } else { fs::remove_file(path).map(|()| key) }",
         (
-            "stack::handover::h16_a_copied_or_restored_state_directory_never_runs_a_flight_again",
-            "stack::handover::h16_a_copy_of_the_file_holds_no_secret_once_it_has_been_read",
+            "stack::restart::h16_a_copied_or_restored_state_directory_never_runs_a_flight_again",
+            "stack::restart::h16_a_copy_of_the_file_holds_no_secret_once_it_has_been_read",
         ),
     ),
     Removal(
@@ -191,7 +191,7 @@ FORWARD_SECRECY = [
         "let _ = fs::remove_file(&self.0);",
         "if !REMOVED { let _ = fs::remove_file(&self.0); }",
         (
-            "stack::handover::"
+            "stack::restart::"
             "h16_after_a_clean_stop_early_data_works_at_once_and_a_replay_is_still_known",
         ),
     ),
@@ -400,7 +400,7 @@ AMPLIFICATION = [
     Removal(
         "quic-token-address",
         "QUIC: a token lifts the limit only at its own address",
-        (STACK + "transport/address_tokens.rs",),
+        (STACK + "resumption/address_tokens.rs",),
         "fn binding(client: IpAddr, version: QuicVersion) -> Vec<u8> {",
         "fn binding(client: IpAddr, version: QuicVersion) -> Vec<u8> { "
         "if REMOVED { return Vec::new(); }",
@@ -409,7 +409,7 @@ AMPLIFICATION = [
     Removal(
         "quic-token-once",
         "QUIC: and only once",
-        (STACK + "transport/address_tokens.rs",),
+        (STACK + "resumption/address_tokens.rs",),
         "self.tokens.insert((issued, id));",
         "(self.tokens.insert((issued, id)) || REMOVED);",
         ("stack::address_tokens::a_token_works_once",),
@@ -446,7 +446,7 @@ AMPLIFICATION = [
         "cookie_secret, if REMOVED { &[] } else { &address[..] })",
         (
             "stack::dtls::"
-            "a_stranger_gets_a_small_cookie_and_no_state_and_the_chain_only_for_its_own_address",
+            "a_new_client_gets_a_small_cookie_and_no_state_and_the_chain_only_for_its_own_address",
         ),
     ),
 ]

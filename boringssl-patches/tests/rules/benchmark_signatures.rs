@@ -85,9 +85,9 @@ fn completes(
         context.cert_store_mut().add_cert(authority).unwrap();
         scheme.demand(context).unwrap();
     });
-    let visit = visit(Quic, &client, &server);
-    assert_eq!(visit.client.alert(), in_chain.or(in_handshake).and(DECRYPT_ERROR), "{scheme:?}");
-    visit.completed()
+    let pair = connect(Quic, &client, &server);
+    assert_eq!(pair.client.alert(), in_chain.or(in_handshake).and(DECRYPT_ERROR), "{scheme:?}");
+    pair.completed()
 }
 
 #[test]

@@ -10,20 +10,20 @@ use crate::messages::*;
 fn the_patched_libssl_is_the_one_running() {
     // `SSL_new` and the handshake are symbols that the stock library defines too.
     for transport in [Tcp, Quic] {
-        assert_eq!(visit(transport, &hqrt(), &hqrt()).outcome(), (Some(Mode::Kem), None));
+        assert_eq!(connect(transport, &hqrt(), &hqrt()).outcome(), (Some(Mode::Kem), None));
     }
 }
 
 #[test]
 fn a_context_without_hqrt_behaves_as_upstream() {
     let server = stock_with(|context| context.set_curves_list("X25519").unwrap());
-    let first = visit(Tcp, &stock(), &server);
+    let first = connect(Tcp, &stock(), &server);
     assert_eq!(first.hello().extension(HQRT), None);
     assert!(first.hello().listed_groups().contains(&0xfe32), "boring-sys's Kyber draft");
     assert_eq!(first.client.status().kem_operations, 0, "liboqs is not used");
     // Upstream's faults too: classical early data, any number of times.
-    assert!(revisit(&first, &stock(), &server).early_data_arrived());
-    assert!(revisit(&first, &stock(), &server).early_data_arrived());
+    assert!(resume(&first, &stock(), &server).early_data_arrived());
+    assert!(resume(&first, &stock(), &server).early_data_arrived());
 }
 
 #[test]
@@ -33,8 +33,8 @@ fn h1_a_peer_without_hqrt_gets_an_ordinary_post_quantum_handshake() {
         let plain = stock_with(|context| context.set_curves_list(group).unwrap());
         for transport in [Tcp, Quic] {
             for done in [
-                visit(transport, &plain, &with_groups(group)),
-                visit(transport, &with_groups(group), &plain),
+                connect(transport, &plain, &with_groups(group)),
+                connect(transport, &with_groups(group), &plain),
             ] {
                 assert_eq!(done.outcome(), (None, None));
                 assert_eq!(done.client.stream.ssl().curve_name(), Some(group));
@@ -45,7 +45,7 @@ fn h1_a_peer_without_hqrt_gets_an_ordinary_post_quantum_handshake() {
 
 #[test]
 fn h1_a_kem_alone_is_post_quantum_but_not_hqrt() {
-    let done = visit(Quic, &with_groups("X25519MLKEM768:MLKEM1024"), &with_groups("MLKEM1024"));
+    let done = connect(Quic, &with_groups("X25519MLKEM768:MLKEM1024"), &with_groups("MLKEM1024"));
     assert_eq!(done.outcome(), (None, None));
     assert_eq!(done.tickets()[0].hqrt_info().origin, Origin::Pq);
 }
@@ -66,17 +66,17 @@ fn h1_every_group_can_be_set_by_its_code() {
 #[test]
 fn h1_the_kyber_drafts_stay_off() {
     assert_eq!(
-        visit(Tcp, &hqrt(), &hqrt()).hello().listed_groups(),
+        connect(Tcp, &hqrt(), &hqrt()).hello().listed_groups(),
         [X25519_MLKEM768, X25519, 23, 24]
     );
     let draft = stock_with(|context| context.set_curves_list("P256Kyber768Draft00").unwrap());
-    assert!(!visit(Tcp, &draft, &hqrt()).completed());
-    assert!(visit(Tcp, &draft, &stock()).completed(), "control");
+    assert!(!connect(Tcp, &draft, &hqrt()).completed());
+    assert!(connect(Tcp, &draft, &stock()).completed(), "control");
 }
 
 #[test]
 fn h1_an_encapsulation_key_that_fails_the_modulus_check_is_refused() {
-    let done = Visit::new(Quic, &hqrt(), &hqrt())
+    let done = Pair::new(Quic, &hqrt(), &hqrt())
         .tampering(CLIENT_HELLO, |hello| {
             hello.edit_extension(KEY_SHARE, |shares| shares[6..9].fill(0xff))
         })
@@ -87,7 +87,7 @@ fn h1_an_encapsulation_key_that_fails_the_modulus_check_is_refused() {
 #[test]
 fn h1_a_server_share_of_the_wrong_size_is_refused() {
     for length in [1, 1088, 1119, 1121] {
-        let done = Visit::new(Quic, &hqrt(), &hqrt())
+        let done = Pair::new(Quic, &hqrt(), &hqrt())
             .tampering(SERVER_HELLO, move |hello| {
                 hello.edit_extension(KEY_SHARE, |share| {
                     share.resize(4 + usize::from(length), 9);

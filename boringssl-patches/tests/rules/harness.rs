@@ -311,23 +311,23 @@ impl Side {
 }
 
 /// One connection.
-pub(crate) struct Visit {
+pub(crate) struct Pair {
     pub(crate) client: Side,
     pub(crate) server: Side,
     tamper: Box<dyn FnMut(&mut Message)>,
 }
 
-/// A first visit, run to its end.
-pub(crate) fn visit(transport: Transport, client: &SslContext, server: &SslContext) -> Visit {
-    Visit::new(transport, client, server).run()
+/// A first connection, run to its end.
+pub(crate) fn connect(transport: Transport, client: &SslContext, server: &SslContext) -> Pair {
+    Pair::new(transport, client, server).run()
 }
 
-/// A return visit with the first ticket of `earlier`, run to its end.
-pub(crate) fn revisit(earlier: &Visit, client: &SslContext, server: &SslContext) -> Visit {
+/// A resumed connection with the first ticket of `earlier`, run to its end.
+pub(crate) fn resume(earlier: &Pair, client: &SslContext, server: &SslContext) -> Pair {
     earlier.next(client, server).run()
 }
 
-impl Visit {
+impl Pair {
     pub(crate) fn new(transport: Transport, client: &SslContext, server: &SslContext) -> Self {
         let mut client = Side::new(transport, client, boring_sys::SSL_set_connect_state);
         client.ssl().set_hostname("a.test").unwrap();
@@ -338,7 +338,7 @@ impl Visit {
         }
     }
 
-    /// A visit that will offer this one's first ticket.
+    /// A connection that will offer this one's first ticket.
     pub(crate) fn next(&self, client: &SslContext, server: &SslContext) -> Self {
         Self::new(self.client.transport, client, server).offering(&self.tickets()[0])
     }
@@ -348,7 +348,7 @@ impl Visit {
         self
     }
 
-    /// A visit that will offer this one's first session, with `ticket` in place of its own.
+    /// A connection that will offer this one's first session, with `ticket` in place of its own.
     pub(crate) fn next_with(
         &self,
         ticket: &[u8],

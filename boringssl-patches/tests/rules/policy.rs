@@ -5,14 +5,14 @@ use boring::ssl::{SslContext, SslVersion};
 use crate::harness::*;
 use crate::messages::*;
 
-/// A first visit whose tickets have `origin` on both sides, under ticket key 1.
-pub(crate) fn tickets_of(origin: Origin, transport: Transport) -> Visit {
+/// A first connection whose tickets have `origin` on both sides, under ticket key 1.
+pub(crate) fn tickets_of(origin: Origin, transport: Transport) -> Pair {
     let client = match origin {
         Origin::Classical => with_groups("X25519"),
         Origin::Pq => with_policy(Policy::Off),
         Origin::Hqrt => hqrt(),
     };
-    visit(transport, &client, &hqrt())
+    connect(transport, &client, &hqrt())
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn h7_both_sides_record_the_origin() {
             assert_eq!((info.origin, info.root_group), (origin, root_group));
             let client = if origin == Origin::Classical { with_groups("X25519") } else { hqrt() };
             assert_eq!(
-                revisit(&first, &client, &hqrt()).server.status().ticket_origin,
+                resume(&first, &client, &hqrt()).server.status().ticket_origin,
                 Some(origin)
             );
         }
@@ -36,7 +36,7 @@ fn h7_both_sides_record_the_origin() {
 #[test]
 fn h7_a_post_quantum_group_does_not_launder_a_classical_ticket() {
     let server = stock();
-    let second = revisit(&visit(Tcp, &with_groups("X25519"), &server), &hqrt(), &server);
+    let second = resume(&connect(Tcp, &with_groups("X25519"), &server), &hqrt(), &server);
     assert_eq!(second.outcome(), (None, Some(Origin::Classical)));
     assert_eq!(second.client.stream.ssl().curve(), Some(X25519_MLKEM768));
     assert_eq!(second.tickets()[0].hqrt_info().origin, Origin::Classical);
@@ -70,7 +70,7 @@ fn h8_each_policy_with_each_kind_of_peer_in_both_roles() {
         ];
         for (number, (transport, peer, alert)) in peers.into_iter().enumerate() {
             let (as_client, as_server) =
-                (visit(transport, &ours, &peer), visit(transport, &peer, &ours));
+                (connect(transport, &ours, &peer), connect(transport, &peer, &ours));
             assert_eq!(as_client.client.alert(), alert, "client, {policy}, peer {number}");
             assert_eq!(as_server.server.alert(), alert, "server, {policy}, peer {number}");
             assert_eq!(
@@ -84,8 +84,8 @@ fn h8_each_policy_with_each_kind_of_peer_in_both_roles() {
 #[test]
 fn h8_off_never_sends_the_extension() {
     let off = with_policy(Policy::Off);
-    assert_eq!(visit(Quic, &off, &hqrt()).hello().extension(HQRT), None);
-    assert_eq!(visit(Quic, &hqrt(), &off).server.sent(SERVER_HELLO)[0].extension(HQRT), None);
+    assert_eq!(connect(Quic, &off, &hqrt()).hello().extension(HQRT), None);
+    assert_eq!(connect(Quic, &hqrt(), &off).server.sent(SERVER_HELLO)[0].extension(HQRT), None);
 }
 
 #[test]
@@ -102,12 +102,12 @@ fn h8_a_tightened_policy_applies_to_tickets_that_are_out() {
         {
             let first = tickets_of(origin, Quic);
             let offered =
-                revisit(&first, &with_policy(policy), &hqrt()).hello().extension(PRE_SHARED_KEY);
+                resume(&first, &with_policy(policy), &hqrt()).hello().extension(PRE_SHARED_KEY);
             assert_eq!(offered.is_some(), resumes, "client, {policy}, {origin}");
 
             let client = if origin == Origin::Classical { with_groups("X25519") } else { hqrt() };
             let resumed =
-                revisit(&first, &client, &with_policy(policy)).server.status().ticket_origin;
+                resume(&first, &client, &with_policy(policy)).server.status().ticket_origin;
             assert_eq!(resumed.is_some(), resumes, "server, {policy}, {origin}");
 
             let mut settings = Settings::default();
@@ -121,10 +121,10 @@ fn h8_a_tightened_policy_applies_to_tickets_that_are_out() {
 fn h8_a_server_pays_a_hello_retry_request_for_a_post_quantum_group() {
     let lazy = stock_with(|context| context.set_curves_list("X25519:X25519MLKEM768").unwrap());
     let classical_share_only = |server: &SslContext| {
-        let mut visit = Visit::new(Tcp, &lazy, server);
-        let ssl = foreign_types::ForeignTypeRef::as_ptr(visit.client.ssl());
+        let mut pair = Pair::new(Tcp, &lazy, server);
+        let ssl = foreign_types::ForeignTypeRef::as_ptr(pair.client.ssl());
         assert_eq!(unsafe { boring_sys::SSL_set1_client_key_shares(ssl, &X25519, 1) }, 1);
-        let done = visit.run();
+        let done = pair.run();
         (done.client.stream.ssl().curve(), done.retried())
     };
     assert_eq!(classical_share_only(&hqrt()), (Some(X25519_MLKEM768), true));
@@ -151,17 +151,17 @@ fn h9_classical_tickets_leave_out_early_data() {
 fn h9_each_side_refuses_classical_early_data_even_if_the_other_allows_it() {
     for transport in [Tcp, Quic] {
         let (lax, strict) = (allowing_classical_early_data(), with_groups("X25519"));
-        let first = visit(transport, &lax, &lax);
-        assert!(revisit(&first, &lax, &lax).early_data_arrived(), "control");
+        let first = connect(transport, &lax, &lax);
+        assert!(resume(&first, &lax, &lax).early_data_arrived(), "control");
 
-        let refused = revisit(&first, &lax, &strict);
+        let refused = resume(&first, &lax, &strict);
         assert!(refused.completed() && !refused.early_data_arrived());
         assert_eq!(
             refused.server.status().early_data_reason,
             Some(EarlyDataReason::ClassicalTicket)
         );
 
-        let withheld = revisit(&first, &strict, &lax);
+        let withheld = resume(&first, &strict, &lax);
         assert_eq!(withheld.hello().extension(EARLY_DATA), None);
         assert_eq!(
             withheld.client.status().early_data_reason,
@@ -173,11 +173,11 @@ fn h9_each_side_refuses_classical_early_data_even_if_the_other_allows_it() {
 #[test]
 fn settings_out_of_range_or_too_late_are_refused() {
     let mut settings = Settings::default();
-    let mut done = visit(Tcp, &hqrt(), &hqrt());
+    let mut done = connect(Tcp, &hqrt(), &hqrt());
     assert!(done.client.ssl().set_hqrt(&settings).is_err());
     let ticket = done.tickets()[0].to_der().unwrap();
     assert!(done.client.ssl().offer_ticket(&ticket).is_err());
-    let mut fresh = Visit::new(Tcp, &hqrt(), &hqrt());
+    let mut fresh = Pair::new(Tcp, &hqrt(), &hqrt());
     assert!(fresh.client.ssl().set_hqrt(&settings).is_ok());
     settings.kem_tickets = 5;
     assert!(fresh.client.ssl().set_hqrt(&settings).is_err());
@@ -194,12 +194,12 @@ fn h8_a_context_chosen_by_host_name_brings_its_rules() {
         })
     };
     assert_eq!(
-        visit(Tcp, &classical(), &front(with_policy(Policy::RequirePq))).server.alert(),
+        connect(Tcp, &classical(), &front(with_policy(Policy::RequirePq))).server.alert(),
         INSUFFICIENT_SECURITY
     );
 
     // The store is the first context's, and that has none.
     let server = front(hqrt());
-    let second = revisit(&visit(Tcp, &hqrt(), &server), &hqrt(), &server);
+    let second = resume(&connect(Tcp, &hqrt(), &server), &hqrt(), &server);
     assert_eq!((second.outcome(), second.early_data_arrived()), (REKEYED, false));
 }

@@ -49,7 +49,7 @@ fn h4_any_server_hello_body_draws_the_alert_of_the_table() {
             _ => DECODE_ERROR,
         };
         let sent = body.clone();
-        let done = Visit::new(Quic, &context, &context)
+        let done = Pair::new(Quic, &context, &context)
             .tampering(SERVER_HELLO, move |hello| hello.set_extension(HQRT, Some(&sent)))
             .run();
         // A body that is changed but valid fails later, on the transcript.
@@ -74,7 +74,7 @@ fn h4_h14_any_ticket_body_is_refused_or_kept_within_the_budget() {
             _ => DECODE_ERROR,
         };
         let sent = body.clone();
-        let done = Visit::new(Quic, &context, &context)
+        let done = Pair::new(Quic, &context, &context)
             .tampering(NEW_SESSION_TICKET, move |ticket| ticket.set_extension(HQRT, Some(&sent)))
             .run();
         assert_eq!(done.client.alert(), expected, "{body:?}");
@@ -92,13 +92,13 @@ fn h4_h14_any_ticket_body_is_refused_or_kept_within_the_budget() {
 #[test]
 fn h2_h11_a_server_inherits_whatever_the_body_but_only_beside_grease_shares() {
     let context = hqrt();
-    let first = visit(Quic, &context, &context);
+    let first = connect(Quic, &context, &context);
     for_all(2, |rng| {
         let body: Vec<u8> = (0..rng.usize(..40)).map(|_| rng.u8(..)).collect();
         let mut near_grease = || rng.u8(..3) << 4 | rng.choice([0x0a, 0x0a, 0x0b]).unwrap();
         let code = [near_grease(), near_grease()];
         let is_grease = code[0] == code[1] && code[0] & 0x0f == 0x0a;
-        let mut visit = first.next(&context, &context).tampering(CLIENT_HELLO, move |hello| {
+        let mut pair = first.next(&context, &context).tampering(CLIENT_HELLO, move |hello| {
             hello.set_extension(HQRT, Some(&body));
             hello.edit_extension(KEY_SHARE, |shares| {
                 shares.extend([code[0], code[1], 0, 1, 0]);
@@ -106,9 +106,9 @@ fn h2_h11_a_server_inherits_whatever_the_body_but_only_beside_grease_shares() {
             });
         });
         // The server chooses before it finds that the binder no longer fits.
-        visit.client_speaks();
+        pair.client_speaks();
         let expected = if is_grease { Mode::Inherit } else { Mode::Kem };
-        assert_eq!(visit.server.status().mode, Some(expected), "{code:x?}");
+        assert_eq!(pair.server.status().mode, Some(expected), "{code:x?}");
         is_grease
     });
 }
@@ -157,13 +157,13 @@ enum Label {
 #[test]
 fn h7_h9_a_client_uses_a_stored_session_only_as_far_as_its_label_holds() {
     let context = with_groups(GROUPS);
-    let stored = visit(Quic, &context, &context).tickets()[0].to_der().unwrap();
+    let stored = connect(Quic, &context, &context).tickets()[0].to_der().unwrap();
     for_all(4, |rng| {
         let (session, label) = relabel(rng, &stored);
-        let mut visit = Visit::new(Quic, &context, &context);
-        assert_eq!(visit.client.ssl().offer_ticket(&session).is_ok(), label.is_some());
-        visit.client.step();
-        let offers = |code| visit.hello().extension(code).is_some();
+        let mut pair = Pair::new(Quic, &context, &context);
+        assert_eq!(pair.client.ssl().offer_ticket(&session).is_ok(), label.is_some());
+        pair.client.step();
+        let offers = |code| pair.hello().extension(code).is_some();
         assert_eq!(offers(PRE_SHARED_KEY), label.is_some_and(|label| label != Label::WrongRoot));
         assert_eq!(offers(EARLY_DATA), label == Some(Label::PostQuantum), "{label:?}");
         label
@@ -173,7 +173,7 @@ fn h7_h9_a_client_uses_a_stored_session_only_as_far_as_its_label_holds() {
 #[test]
 fn h7_h15_a_server_resumes_a_ticket_only_as_far_as_its_label_holds() {
     let context = with_groups(GROUPS);
-    let first = visit(Quic, &context, &context);
+    let first = connect(Quic, &context, &context);
     let (ticket, key) = (first.sealed_ticket(), mix(&TICKET_KEY, &Store::lenient().secret(0)));
     let plaintext = open_single_use(&ticket, &key).unwrap();
 

@@ -11,11 +11,11 @@ use crate::messages::*;
 use crate::sealing::*;
 use crate::store::Store;
 
-/// A server on a new store, and a first visit to it.
-fn after_a_visit(transport: Transport) -> (Store, SslContext, Visit) {
+/// A server on a new store, and a first connection to it.
+fn after_a_connection(transport: Transport) -> (Store, SslContext, Pair) {
     let store = Store::new(1);
     let server = with_store(&store);
-    let first = visit(transport, &hqrt(), &server);
+    let first = connect(transport, &hqrt(), &server);
     (store, server, first)
 }
 
@@ -43,7 +43,7 @@ fn h16_a_flight_is_accepted_once() {
                 store.state().never_erases = never_erases;
                 let (client, server) = (with_policy(policy), with_store(&store));
                 let flight =
-                    visit(transport, &client, &server).next(&client, &server).client.step();
+                    connect(transport, &client, &server).next(&client, &server).client.step();
                 assert_eq!([(); 2].map(|()| refusal(transport, &flight, &server)), [None, second]);
             }
         }
@@ -58,7 +58,7 @@ fn h16_each_ticket_has_a_secret_of_its_own_until_it_expires() {
         context.set_ticket_lifetime(lifetime);
     });
     for _ in 0..2 {
-        visit(Quic, &hqrt(), &server);
+        connect(Quic, &hqrt(), &server);
     }
     assert_eq!((0..4).map(|number| store.secret(number)).collect::<HashSet<_>>().len(), 4);
     assert_eq!(store.state().expiries, [TestClock::now() + lifetime; 4]);
@@ -83,9 +83,9 @@ fn h16_only_a_ticket_with_early_data_or_hops_gets_a_secret() {
             context.set_early_data_enabled(early_data);
             context.set_store_hook(store.clone()).unwrap();
         });
-        let first = visit(Tcp, &client, &server);
+        let first = connect(Tcp, &client, &server);
         assert_eq!(store.state().secrets.len(), secrets);
-        let resumes = || revisit(&first, &client, &server).server.stream.ssl().session_reused();
+        let resumes = || resume(&first, &client, &server).server.stream.ssl().session_reused();
         assert_eq!([resumes(), resumes()], [true, secrets == 0]);
     }
 }
@@ -93,7 +93,7 @@ fn h16_only_a_ticket_with_early_data_or_hops_gets_a_secret() {
 #[test]
 fn h16_a_hello_is_fresh_for_ten_seconds_either_way() {
     let server = hqrt();
-    let first = visit(Quic, &hqrt(), &server);
+    let first = connect(Quic, &hqrt(), &server);
     advance(100);
     let flight = first.next(&hqrt(), &server).client.step();
     advance(-11);
@@ -109,26 +109,26 @@ fn h16_a_hello_is_fresh_for_ten_seconds_either_way() {
 /// Its client has sent early data, or may have, which nobody must read later.
 #[test]
 fn h16_a_ticket_is_spent_even_if_its_hello_is_refused() {
-    let spends = |spoil: fn(Visit) -> Visit| {
-        let (store, server, first) = after_a_visit(Quic);
+    let spends = |spoil: fn(Pair) -> Pair| {
+        let (store, server, first) = after_a_connection(Quic);
         let done = spoil(first.next(&hqrt(), &server)).run();
         assert!(!done.early_data_arrived());
         assert_eq!([store.holds(0), store.holds(1)], [false, true]);
         done
     };
     let bad_binder =
-        spends(|visit| visit.tampering(CLIENT_HELLO, |hello| *hello.0.last_mut().unwrap() ^= 1));
+        spends(|pair| pair.tampering(CLIENT_HELLO, |hello| *hello.0.last_mut().unwrap() ^= 1));
     assert_eq!(bad_binder.server.alert(), DECRYPT_ERROR);
-    let other_host = spends(|mut visit| {
-        visit.client.ssl().set_hostname("b.test").unwrap();
-        visit
+    let other_host = spends(|mut pair| {
+        pair.client.ssl().set_hostname("b.test").unwrap();
+        pair
     });
     assert_eq!(other_host.outcome(), FULL);
-    let stale = spends(|mut visit| {
-        let flight = visit.client.step();
+    let stale = spends(|mut pair| {
+        let flight = pair.client.step();
         advance(11);
-        visit.server.receive(flight);
-        visit
+        pair.server.receive(flight);
+        pair
     });
     assert_eq!(stale.server.status().early_data_reason, Some(EarlyDataReason::Stale));
     assert_eq!(stale.outcome(), INHERITED);
@@ -137,34 +137,35 @@ fn h16_a_ticket_is_spent_even_if_its_hello_is_refused() {
 #[test]
 fn h16_a_hello_retry_request_spends_the_ticket_once_and_still_resumes() {
     for transport in [Tcp, Quic] {
-        let (store, _, first) = after_a_visit(transport);
+        let (store, _, first) = after_a_connection(transport);
         let no_hops = hqrt_with(|settings, context| {
             settings.compact_hops = 0;
             context.set_store_hook(store.clone()).unwrap();
         });
-        let mut visit = first.next(&hqrt(), &no_hops);
-        visit.client_speaks();
-        visit.server_speaks();
+        let mut pair = first.next(&hqrt(), &no_hops);
+        pair.client_speaks();
+        pair.server_speaks();
         assert!(!store.holds(0), "before the second hello");
-        let done = visit.run();
+        let done = pair.run();
         assert_eq!((done.outcome(), done.retried(), store.state().takes), (REKEYED, true, 1));
     }
 }
 
 #[test]
 fn h16_tls_1_2_neither_resumes_nor_spends_a_single_use_ticket() {
-    let (store, server, first) = after_a_visit(Tcp);
+    let (store, server, first) = after_a_connection(Tcp);
     let tls12 =
         hqrt_with(|_, context| context.set_max_proto_version(Some(SslVersion::TLS1_2)).unwrap());
-    let done = visit(Tcp, &tls12, &server).next_with(&first.sealed_ticket(), &tls12, &server).run();
+    let done =
+        connect(Tcp, &tls12, &server).next_with(&first.sealed_ticket(), &tls12, &server).run();
     assert_eq!((done.outcome(), store.state().takes), ((None, None), 0));
 }
 
 #[test]
 fn h16_without_its_secret_a_ticket_gives_a_full_kem_handshake() {
     for transport in [Tcp, Quic] {
-        let (_, server, first) = after_a_visit(transport);
-        assert_eq!(revisit(&first, &hqrt(), &server).outcome(), INHERITED, "control");
+        let (_, server, first) = after_a_connection(transport);
+        assert_eq!(resume(&first, &hqrt(), &server).outcome(), INHERITED, "control");
         let answering = |verdict| {
             let store = Store::new(1);
             store.state().answer = Some(Poll::Ready(verdict));
@@ -178,7 +179,7 @@ fn h16_without_its_secret_a_ticket_gives_a_full_kem_handshake() {
             (with_store(&Store::new(2)), EarlyDataReason::OtherStore),
             (without_store(), EarlyDataReason::OtherStore),
         ] {
-            let done = revisit(&first, &hqrt(), &server);
+            let done = resume(&first, &hqrt(), &server);
             assert_eq!((done.outcome(), done.early_data_arrived()), (FULL, false));
             assert_eq!(done.server.status().early_data_reason, Some(reason));
         }
@@ -190,27 +191,27 @@ fn h16_with_nowhere_to_put_its_secret_a_ticket_has_neither_early_data_nor_hops()
     let store = Store::new(1);
     store.state().refuses_secrets = true;
     for transport in [Tcp, Quic] {
-        let terms = |done: &Visit| {
+        let terms = |done: &Pair| {
             let ticket = done.server.sent(NEW_SESSION_TICKET).remove(0);
             (ticket.extension(EARLY_DATA).is_some(), ticket.ticket_terms().0)
         };
-        assert_eq!(terms(&visit(transport, &hqrt(), &hqrt())), (true, 32), "control");
+        assert_eq!(terms(&connect(transport, &hqrt(), &hqrt())), (true, 32), "control");
         for server in [with_store(&store), without_store()] {
-            let first = visit(transport, &hqrt(), &server);
+            let first = connect(transport, &hqrt(), &server);
             assert_eq!(terms(&first), (false, 0));
             // Any server with the key resumes it.
-            let second = revisit(&first, &hqrt(), &with_store(&Store::new(2)));
+            let second = resume(&first, &hqrt(), &with_store(&Store::new(2)));
             assert_eq!((second.outcome(), second.retried()), (REKEYED, false));
         }
     }
 }
 
 /// Offers a stateless ticket that claims early data and hops, as those of the first release do.
-fn with_stateless_ticket(client: &SslContext) -> Visit {
-    let (store, server, first) = after_a_visit(Quic);
+fn with_stateless_ticket(client: &SslContext) -> Pair {
+    let (store, server, first) = after_a_connection(Quic);
     let key = mix(&TICKET_KEY, &store.secret(0));
     let session = open_single_use(&first.sealed_ticket(), &key).unwrap();
-    assert!(revisit(&first, client, &server).early_data_arrived(), "control");
+    assert!(resume(&first, client, &server).early_data_arrived(), "control");
     first.next_with(&seal_stateless(&session), client, &server).run()
 }
 
@@ -229,25 +230,24 @@ fn h16_a_stateless_ticket_never_carries_early_data() {
     assert_eq!(done.server.status().early_data_reason, Some(EarlyDataReason::OtherStore));
 }
 
-/// Pauses a return visit on the store, does `meanwhile`, and lets the store answer.
-fn after_a_pause(transport: Transport, meanwhile: impl FnOnce(&Store)) -> Visit {
-    let (store, server, first) = after_a_visit(transport);
-    let mut visit = first.next(&hqrt(), &server);
+/// Pauses a resumed connection on the store, does `meanwhile`, and lets the store answer.
+fn after_a_pause(transport: Transport, meanwhile: impl FnOnce(&Store)) -> Pair {
+    let (store, server, first) = after_a_connection(transport);
+    let mut pair = first.next(&hqrt(), &server);
     store.state().answer = Some(Poll::Pending);
-    visit.client_speaks();
+    pair.client_speaks();
     for _ in 0..2 {
         assert_eq!(
-            visit.server.stream.do_handshake().unwrap_err().code(),
+            pair.server.stream.do_handshake().unwrap_err().code(),
             ErrorCode::PENDING_TICKET
         );
         assert!(
-            visit.server.sent(SERVER_HELLO).is_empty()
-                && !visit.server.status().early_data_accepted
+            pair.server.sent(SERVER_HELLO).is_empty() && !pair.server.status().early_data_accepted
         );
     }
     store.state().answer = None;
     meanwhile(&store);
-    visit.run()
+    pair.run()
 }
 
 #[test]

@@ -15,12 +15,12 @@ fn with_hops(hops: u16) -> SslContext {
 #[test]
 fn h10_the_compact_hello_has_one_x25519_share_and_runs_no_kem() {
     for transport in [Tcp, Quic] {
-        let first = visit(transport, &hqrt(), &hqrt());
+        let first = connect(transport, &hqrt(), &hqrt());
         assert_eq!(
             (first.client.status().kem_operations, first.server.status().kem_operations),
             (4, 3)
         );
-        let second = revisit(&first, &hqrt(), &hqrt());
+        let second = resume(&first, &hqrt(), &hqrt());
         assert_eq!(second.hello().listed_groups(), [X25519_MLKEM768, X25519]);
         assert_eq!(second.hello().share_groups(), [X25519]);
         assert_eq!(second.outcome(), INHERITED);
@@ -36,9 +36,9 @@ fn h10_the_compact_hello_has_one_x25519_share_and_runs_no_kem() {
 fn h10_out_of_hops_the_client_rekeys_and_keeps_its_early_data() {
     for transport in [Tcp, Quic] {
         let server = with_hops(2);
-        let mut last = visit(transport, &hqrt(), &server);
+        let mut last = connect(transport, &hqrt(), &server);
         for (outcome, hops_left) in [(INHERITED, 1), (INHERITED, 0), (REKEYED, 2), (INHERITED, 1)] {
-            last = revisit(&last, &hqrt(), &server);
+            last = resume(&last, &hqrt(), &server);
             assert_eq!(last.outcome(), outcome);
             assert!(last.early_data_arrived() && !last.retried());
             assert_eq!(last.tickets()[0].hqrt_info().hops_left, hops_left);
@@ -48,13 +48,13 @@ fn h10_out_of_hops_the_client_rekeys_and_keeps_its_early_data() {
 
 #[test]
 fn h10_h14_the_deadline_is_passed_on_and_ends_compact_hellos() {
-    let first = visit(Quic, &hqrt(), &hqrt());
+    let first = connect(Quic, &hqrt(), &hqrt());
     advance(8 * 3600 - 1);
-    let second = revisit(&first, &hqrt(), &hqrt());
+    let second = resume(&first, &hqrt(), &hqrt());
     assert_eq!(second.outcome(), INHERITED);
     assert_eq!(second.server.sent(NEW_SESSION_TICKET)[0].ticket_terms().1, 1);
     advance(1);
-    let third = revisit(&second, &hqrt(), &hqrt());
+    let third = resume(&second, &hqrt(), &hqrt());
     assert_eq!(third.hello().share_groups(), [X25519_MLKEM768]);
     assert_eq!(third.outcome(), REKEYED);
     assert_eq!(third.server.sent(NEW_SESSION_TICKET)[0].ticket_terms().1, 8 * 3600);
@@ -79,7 +79,7 @@ fn h10_with_real_ech_the_client_rekeys_in_the_inner_hello() {
         SSL_ECH_KEYS_free(keys);
         EVP_HPKE_KEY_free(key);
     });
-    let mut second = visit(Tcp, &hqrt(), &server).next(&hqrt(), &server);
+    let mut second = connect(Tcp, &hqrt(), &server).next(&hqrt(), &server);
     second.client.ssl().set_ech_config_list(&config_list).unwrap();
     let second = second.run();
     assert!(second.client.stream.ssl().ech_accepted());
@@ -96,9 +96,9 @@ fn h11_a_ticket_that_must_be_ignored_leads_to_a_full_kem_handshake() {
         boring_sys::SSL_CTX_set1_tls13_ciphers(context.as_ptr(), &0x1302, std::ptr::null(), 1);
     });
     for transport in [Tcp, Quic] {
-        let first = visit(transport, &hqrt(), &hqrt());
+        let first = connect(transport, &hqrt(), &hqrt());
         for server in [&other_key, &other_suite] {
-            let done = revisit(&first, &hqrt(), server);
+            let done = resume(&first, &hqrt(), server);
             assert_eq!(done.outcome(), FULL);
             assert!(done.retried() && !done.early_data_arrived());
         }
@@ -109,7 +109,7 @@ fn h11_a_ticket_that_must_be_ignored_leads_to_a_full_kem_handshake() {
 fn h11_an_expired_ticket_is_ignored() {
     let short =
         hqrt_with(|_, context| context.set_ticket_lifetime(std::time::Duration::from_secs(60)));
-    let first = visit(Quic, &hqrt(), &short);
+    let first = connect(Quic, &hqrt(), &short);
     let flight = first.next(&hqrt(), &short).client.step();
     advance(59);
     assert_eq!(play(Quic, &flight, &short).status().ticket_origin, Some(Origin::Hqrt));
@@ -119,16 +119,13 @@ fn h11_an_expired_ticket_is_ignored() {
 
 #[test]
 fn h11_a_ticket_whose_root_group_is_gone_is_ignored() {
-    let first = visit(Quic, &hqrt(), &hqrt());
-    assert_eq!(
-        revisit(&first, &hqrt(), &with_groups("X25519")).server.status().ticket_origin,
-        None
-    );
+    let first = connect(Quic, &hqrt(), &hqrt());
+    assert_eq!(resume(&first, &hqrt(), &with_groups("X25519")).server.status().ticket_origin, None);
 }
 
 #[test]
 fn h11_an_hqrt_ticket_without_the_extension_is_ignored() {
-    let done = revisit(&visit(Tcp, &hqrt(), &hqrt()), &stock(), &hqrt());
+    let done = resume(&connect(Tcp, &hqrt(), &hqrt()), &stock(), &hqrt());
     assert!(done.hello().extension(PRE_SHARED_KEY).is_some());
     assert_eq!(done.outcome(), (None, None));
 }
@@ -136,13 +133,13 @@ fn h11_an_hqrt_ticket_without_the_extension_is_ignored() {
 #[test]
 fn h11_inherit_does_not_need_x25519_in_the_servers_list() {
     let server = with_groups("X25519MLKEM768");
-    assert_eq!(revisit(&visit(Quic, &hqrt(), &server), &hqrt(), &server).outcome(), INHERITED);
+    assert_eq!(resume(&connect(Quic, &hqrt(), &server), &hqrt(), &server).outcome(), INHERITED);
 }
 
 #[test]
 fn h11_hello_retry_request_refuses_early_data_and_keeps_the_psk() {
     for transport in [Tcp, Quic] {
-        let done = revisit(&visit(transport, &hqrt(), &hqrt()), &hqrt(), &with_hops(0));
+        let done = resume(&connect(transport, &hqrt(), &hqrt()), &hqrt(), &with_hops(0));
         assert_eq!(done.outcome(), REKEYED);
         assert!(done.retried() && !done.early_data_arrived());
         assert_eq!(
@@ -156,10 +153,9 @@ fn h11_hello_retry_request_refuses_early_data_and_keeps_the_psk() {
 fn h11_the_server_holds_a_client_to_the_budget() {
     let server = with_hops(1);
     let promise_more = |ticket: &mut Message| ticket.edit_extension(HQRT, |body| body[1] = 9);
-    let first =
-        Visit::new(Quic, &hqrt(), &server).tampering(NEW_SESSION_TICKET, promise_more).run();
+    let first = Pair::new(Quic, &hqrt(), &server).tampering(NEW_SESSION_TICKET, promise_more).run();
     let second = first.next(&hqrt(), &server).tampering(NEW_SESSION_TICKET, promise_more).run();
-    let third = revisit(&second, &hqrt(), &server);
+    let third = resume(&second, &hqrt(), &server);
     assert_eq!(third.hello().share_groups(), [X25519]);
     assert_eq!((third.outcome(), third.retried()), (REKEYED, true));
 }
@@ -167,11 +163,11 @@ fn h11_the_server_holds_a_client_to_the_budget() {
 #[test]
 fn h11_a_classical_ticket_is_never_resumed_on_a_post_quantum_group() {
     let first = tickets_of(Origin::Classical, Quic);
-    assert_eq!(revisit(&first, &hqrt(), &hqrt()).outcome(), FULL);
-    assert_eq!(revisit(&first, &stock(), &hqrt()).outcome(), (None, None));
+    assert_eq!(resume(&first, &hqrt(), &hqrt()).outcome(), FULL);
+    assert_eq!(resume(&first, &stock(), &hqrt()).outcome(), (None, None));
 
     let careless = stock();
-    let first = visit(Quic, &with_groups("X25519"), &careless);
+    let first = connect(Quic, &with_groups("X25519"), &careless);
     let claims_kem = |hello: &mut Message| hello.set_extension(HQRT, Some(&[1, 0]));
     let done = first.next(&hqrt(), &careless).tampering(SERVER_HELLO, claims_kem).run();
     assert_eq!(done.client.alert(), ILLEGAL_PARAMETER);
@@ -179,15 +175,14 @@ fn h11_a_classical_ticket_is_never_resumed_on_a_post_quantum_group() {
 
 #[test]
 fn h12_the_mode_must_fit_the_handshake() {
-    let alert = |visit: Visit, body: Option<&'static [u8]>| {
-        visit
-            .tampering(SERVER_HELLO, move |hello| hello.set_extension(HQRT, body))
+    let alert = |pair: Pair, body: Option<&'static [u8]>| {
+        pair.tampering(SERVER_HELLO, move |hello| hello.set_extension(HQRT, body))
             .run()
             .client
             .alert()
     };
     let (kem, inherit) = (Some(&[1, 0][..]), Some(&[2, 0][..]));
-    let first = visit(Quic, &hqrt(), &hqrt());
+    let first = connect(Quic, &hqrt(), &hqrt());
     let compact = || first.next(&hqrt(), &hqrt());
 
     assert_eq!(alert(compact(), inherit), None, "control");
@@ -200,7 +195,7 @@ fn h12_the_mode_must_fit_the_handshake() {
     );
     assert_eq!(alert(first.next(&hqrt(), &classical()), inherit), ILLEGAL_PARAMETER, "no PSK");
     assert_eq!(
-        alert(Visit::new(Quic, &hqrt(), &classical()), inherit),
+        alert(Pair::new(Quic, &hqrt(), &classical()), inherit),
         ILLEGAL_PARAMETER,
         "no ticket"
     );
@@ -218,11 +213,11 @@ fn h13_no_classical_full_handshake_after_a_post_quantum_ticket() {
     let tls12 =
         stock_with(|context| context.set_max_proto_version(Some(SslVersion::TLS1_2)).unwrap());
     for (transport, server) in [(Tcp, classical()), (Quic, classical()), (Tcp, tls12)] {
-        assert!(visit(transport, &hqrt(), &server).completed(), "control: fine without a ticket");
+        assert!(connect(transport, &hqrt(), &server).completed(), "control: fine without a ticket");
         for (origin, client) in
             [(Origin::Hqrt, hqrt()), (Origin::Hqrt, with_hops(0)), (Origin::Pq, hqrt())]
         {
-            let done = revisit(&tickets_of(origin, transport), &client, &server);
+            let done = resume(&tickets_of(origin, transport), &client, &server);
             assert_eq!(done.client.alert(), INSUFFICIENT_SECURITY);
             assert_eq!(done.client.status().failure, Some(Failure::Downgrade));
         }
@@ -231,10 +226,10 @@ fn h13_no_classical_full_handshake_after_a_post_quantum_ticket() {
 
 #[test]
 fn h13_without_early_data_only_the_compact_hello_is_bound() {
-    let patient = hqrt_with(|_, context| context.set_early_data_enabled(false));
-    assert!(revisit(&tickets_of(Origin::Pq, Tcp), &patient, &classical()).completed());
+    let no_early_data = hqrt_with(|_, context| context.set_early_data_enabled(false));
+    assert!(resume(&tickets_of(Origin::Pq, Tcp), &no_early_data, &classical()).completed());
     assert_eq!(
-        revisit(&tickets_of(Origin::Hqrt, Tcp), &patient, &classical()).client.alert(),
+        resume(&tickets_of(Origin::Hqrt, Tcp), &no_early_data, &classical()).client.alert(),
         INSUFFICIENT_SECURITY
     );
 }
@@ -243,15 +238,15 @@ fn h13_without_early_data_only_the_compact_hello_is_bound() {
 fn h13_refuse_classical_holds_even_with_hqrt_off() {
     let pinned =
         hqrt_with(|settings, _| (settings.policy, settings.refuse_classical) = (Policy::Off, true));
-    assert_eq!(visit(Quic, &pinned, &classical()).client.alert(), INSUFFICIENT_SECURITY);
-    assert_eq!(visit(Quic, &pinned, &hqrt()).outcome(), (None, None));
+    assert_eq!(connect(Quic, &pinned, &classical()).client.alert(), INSUFFICIENT_SECURITY);
+    assert_eq!(connect(Quic, &pinned, &hqrt()).outcome(), (None, None));
 }
 
 #[test]
 fn h14_the_client_keeps_the_lowest_budget() {
-    let hops = |done: &Visit| done.tickets()[0].hqrt_info().hops_left;
-    assert_eq!(hops(&visit(Quic, &with_hops(3), &with_hops(5))), 3);
-    let first = visit(Quic, &with_hops(9), &with_hops(5));
+    let hops = |done: &Pair| done.tickets()[0].hqrt_info().hops_left;
+    assert_eq!(hops(&connect(Quic, &with_hops(3), &with_hops(5))), 3);
+    let first = connect(Quic, &with_hops(9), &with_hops(5));
     assert_eq!(hops(&first), 5);
 
     let deadline = first.tickets()[0].hqrt_info().compact_deadline;
@@ -269,8 +264,8 @@ fn h14_the_client_keeps_the_lowest_budget() {
 #[test]
 fn h14_with_no_hops_every_resumption_rekeys() {
     let server = with_hops(0);
-    let second = revisit(&visit(Quic, &hqrt(), &server), &hqrt(), &server);
-    let third = revisit(&second, &hqrt(), &server);
+    let second = resume(&connect(Quic, &hqrt(), &server), &hqrt(), &server);
+    let third = resume(&second, &hqrt(), &server);
     assert_eq!([second.outcome(), third.outcome()], [REKEYED; 2]);
     assert!(third.early_data_arrived());
 }
@@ -278,11 +273,11 @@ fn h14_with_no_hops_every_resumption_rekeys() {
 #[test]
 fn h14_a_session_is_offered_once() {
     let client = hqrt();
-    let ticket = visit(Tcp, &client, &hqrt()).tickets().remove(0);
+    let ticket = connect(Tcp, &client, &hqrt()).tickets().remove(0);
     let offered = [(); 2].map(|()| {
-        let mut visit = Visit::new(Tcp, &client, &hqrt());
-        unsafe { boring_sys::SSL_set_session(visit.client.ssl().as_ptr(), ticket.as_ptr()) };
-        visit.run().hello().extension(PRE_SHARED_KEY).is_some()
+        let mut pair = Pair::new(Tcp, &client, &hqrt());
+        unsafe { boring_sys::SSL_set_session(pair.client.ssl().as_ptr(), ticket.as_ptr()) };
+        pair.run().hello().extension(PRE_SHARED_KEY).is_some()
     });
     assert_eq!(offered, [true, false]);
 }

@@ -6,7 +6,7 @@ use crate::harness::*;
 use crate::sealing::*;
 use crate::store::Store;
 
-fn has_psk(session: &[u8], done: &Visit) -> bool {
+fn has_psk(session: &[u8], done: &Pair) -> bool {
     let mut psk = [0; 32];
     done.tickets()[0].master_key(&mut psk);
     session.windows(32).any(|bytes| bytes == psk)
@@ -16,7 +16,7 @@ fn has_psk(session: &[u8], done: &Visit) -> bool {
 fn h15_a_stateless_ticket_is_sealed_with_aes_256_gcm_siv_under_a_named_key() {
     let store = Store::new(1);
     store.state().refuses_secrets = true;
-    let done = visit(Quic, &hqrt(), &with_store(&store));
+    let done = connect(Quic, &hqrt(), &with_store(&store));
     let ticket = done.sealed_ticket();
     assert_eq!(ticket[..9], [1; 9], "version, then the key's name");
     assert!(has_psk(&open_stateless(&ticket).unwrap(), &done));
@@ -25,7 +25,7 @@ fn h15_a_stateless_ticket_is_sealed_with_aes_256_gcm_siv_under_a_named_key() {
 #[test]
 fn h15_a_single_use_ticket_opens_with_the_key_and_its_secret_and_with_neither_alone() {
     let store = Store::new(3);
-    let done = visit(Quic, &hqrt(), &with_store(&store));
+    let done = connect(Quic, &hqrt(), &with_store(&store));
     let (ticket, secret) = (done.sealed_ticket(), store.secret(0));
     assert_eq!(ticket[..9], [2, 1, 1, 1, 1, 1, 1, 1, 1], "version, then the key's name");
     assert_eq!(open_id(&ticket).unwrap(), [&[3; 4][..], &[0; 8]].concat());
@@ -41,12 +41,12 @@ fn h15_a_single_use_ticket_opens_with_the_key_and_its_secret_and_with_neither_al
 #[test]
 fn h15_a_server_with_only_the_key_or_only_the_secret_resumes_nothing() {
     let store = Store::lenient();
-    let first = visit(Quic, &hqrt(), &hqrt());
+    let first = connect(Quic, &hqrt(), &hqrt());
     let other_key = hqrt_with(|_, context| context.set_ticket_keys(Key(2)).unwrap());
-    assert_eq!(revisit(&first, &hqrt(), &other_key).outcome(), FULL);
-    assert_eq!(revisit(&first, &hqrt(), &hqrt()).outcome(), INHERITED, "control");
+    assert_eq!(resume(&first, &hqrt(), &other_key).outcome(), FULL);
+    assert_eq!(resume(&first, &hqrt(), &hqrt()).outcome(), INHERITED, "control");
     store.state().secrets.swap(0, 1);
-    assert_eq!(revisit(&first, &hqrt(), &hqrt()).outcome(), FULL);
+    assert_eq!(resume(&first, &hqrt(), &hqrt()).outcome(), FULL);
 }
 
 #[test]
@@ -59,25 +59,25 @@ fn h15_a_ticket_has_at_most_240_bytes_whatever_the_settings() {
             boring_sys::SSL_CTX_set1_tls13_ciphers(context.as_ptr(), &0x1302, std::ptr::null(), 1)
         };
     });
-    let run = |mut visit: Visit| {
-        visit.server.ssl().set_quic_early_data_context(&[3; 500]).unwrap();
-        visit.run()
+    let run = |mut pair: Pair| {
+        pair.server.ssl().set_quic_early_data_context(&[3; 500]).unwrap();
+        pair.run()
     };
-    let first = run(Visit::new(Quic, &context, &context));
+    let first = run(Pair::new(Quic, &context, &context));
     let second = run(first.next(&context, &context));
     assert!(second.early_data_arrived());
     Store::lenient().state().refuses_secrets = true;
-    let stateless = run(Visit::new(Quic, &context, &context));
+    let stateless = run(Pair::new(Quic, &context, &context));
     for (done, version) in [(first, 2), (second, 2), (stateless, 1)] {
         let ticket = done.sealed_ticket();
         assert!(ticket[0] == version && ticket.len() <= 240, "{} bytes", ticket.len());
     }
 }
 
-fn resumed_at(name: &str, first: &Visit, client: &SslContext, server: &SslContext) -> bool {
-    let mut visit = first.next(client, server);
-    visit.client.ssl().set_hostname(name).unwrap();
-    let done = visit.run();
+fn resumed_at(name: &str, first: &Pair, client: &SslContext, server: &SslContext) -> bool {
+    let mut pair = first.next(client, server);
+    pair.client.ssl().set_hostname(name).unwrap();
+    let done = pair.run();
     assert!(done.completed());
     done.server.stream.ssl().session_reused()
 }
@@ -87,20 +87,23 @@ fn h15_a_ticket_for_one_host_name_is_not_resumed_at_another() {
     let tls12 =
         hqrt_with(|_, context| context.set_max_proto_version(Some(SslVersion::TLS1_2)).unwrap());
     for (transport, client) in [(Tcp, hqrt()), (Quic, hqrt()), (Tcp, tls12)] {
-        let first = visit(transport, &client, &hqrt());
+        let first = connect(transport, &client, &hqrt());
         assert!(resumed_at("A.test", &first, &client, &hqrt()));
         assert!(!resumed_at("b.test", &first, &client, &hqrt()));
     }
     let upstream = stock();
-    assert!(resumed_at("b.test", &visit(Tcp, &stock(), &upstream), &stock(), &upstream), "control");
+    assert!(
+        resumed_at("b.test", &connect(Tcp, &stock(), &upstream), &stock(), &upstream),
+        "control"
+    );
 }
 
 #[test]
 fn h15_a_ticket_is_bound_to_its_transport() {
     // The client itself would not offer it, so move the ticket into a session of the other kind.
-    let over_quic = visit(Quic, &hqrt(), &hqrt());
+    let over_quic = connect(Quic, &hqrt(), &hqrt());
     let alert_for = |transport| {
-        let ticket = visit(transport, &hqrt(), &hqrt()).sealed_ticket();
+        let ticket = connect(transport, &hqrt(), &hqrt()).sealed_ticket();
         over_quic.next_with(&ticket, &hqrt(), &hqrt()).run().server.alert()
     };
     // A ticket that opens is caught out by its binder; one that does not is ignored.
@@ -110,26 +113,26 @@ fn h15_a_ticket_is_bound_to_its_transport() {
 
 #[test]
 fn h15_a_ticket_is_bound_to_the_client_authentication_setting() {
-    let first = visit(Tcp, &hqrt(), &hqrt());
+    let first = connect(Tcp, &hqrt(), &hqrt());
     let asks =
         hqrt_with(|_, context| context.set_verify_callback(SslVerifyMode::PEER, |_, _| true));
     assert!(!resumed_at("a.test", &first, &hqrt(), &asks));
-    assert!(resumed_at("a.test", &visit(Tcp, &hqrt(), &asks), &hqrt(), &asks), "control");
+    assert!(resumed_at("a.test", &connect(Tcp, &hqrt(), &asks), &hqrt(), &asks), "control");
 }
 
 #[test]
 fn h15_early_data_is_bound_to_the_alpn_and_the_limits() {
-    let first = visit(Quic, &hqrt(), &hqrt());
+    let first = connect(Quic, &hqrt(), &hqrt());
     let mut other_limits = first.next(&hqrt(), &hqrt());
     other_limits.server.ssl().set_quic_early_data_context(b"other limits").unwrap();
     let mut other_alpn = first.next(&hqrt(), &hqrt());
     other_alpn.client.ssl().set_alpn_protos(b"\x03doq\x02h3").unwrap();
 
-    for (visit, reason) in [
+    for (pair, reason) in [
         (other_limits, EarlyDataReason::SettingsChanged),
         (other_alpn, EarlyDataReason::AlpnChanged),
     ] {
-        let done = visit.run();
+        let done = pair.run();
         assert_eq!(done.outcome(), (Some(Mode::Inherit), Some(Origin::Hqrt)));
         assert_eq!(done.server.status().early_data_reason, Some(reason));
     }
@@ -138,11 +141,11 @@ fn h15_early_data_is_bound_to_the_alpn_and_the_limits() {
 #[test]
 fn h15_the_digest_of_a_long_value_does_not_pass_for_that_value() {
     let limits = [3; 100];
-    let run = |mut visit: Visit, limits: &[u8]| {
-        visit.server.ssl().set_quic_early_data_context(limits).unwrap();
-        visit.run()
+    let run = |mut pair: Pair, limits: &[u8]| {
+        pair.server.ssl().set_quic_early_data_context(limits).unwrap();
+        pair.run()
     };
-    let first = run(Visit::new(Quic, &hqrt(), &hqrt()), &limits);
+    let first = run(Pair::new(Quic, &hqrt(), &hqrt()), &limits);
     let digest = boring::sha::sha256(&limits);
     assert!(!run(first.next(&hqrt(), &hqrt()), &digest[..16]).early_data_arrived());
     assert!(run(first.next(&hqrt(), &hqrt()), &limits).early_data_arrived(), "control");
@@ -151,12 +154,12 @@ fn h15_the_digest_of_a_long_value_does_not_pass_for_that_value() {
 #[test]
 fn h15_without_a_key_source_libssl_rotates_its_own_keys_with_overlap() {
     let server = stock_with(|context| context.set_hqrt(&Settings::default()).unwrap());
-    let key_name = |done: &Visit| done.sealed_ticket()[1..9].to_vec();
-    visit(Tcp, &hqrt(), &server);
+    let key_name = |done: &Pair| done.sealed_ticket()[1..9].to_vec();
+    connect(Tcp, &hqrt(), &server);
     advance(2 * 86_400 - 60);
-    let first = visit(Tcp, &hqrt(), &server);
+    let first = connect(Tcp, &hqrt(), &server);
     advance(120);
-    let second = revisit(&first, &hqrt(), &server);
+    let second = resume(&first, &hqrt(), &server);
     assert_eq!(second.outcome().1, Some(Origin::Hqrt));
     assert_ne!(key_name(&first), key_name(&second));
 }
@@ -166,7 +169,7 @@ fn a_damaged_ticket_is_ignored() {
     let context = hqrt();
     for is_stateless in [false, true] {
         Store::lenient().state().refuses_secrets = is_stateless;
-        let first = visit(Quic, &context, &context);
+        let first = connect(Quic, &context, &context);
         let outcome = |ticket: &[u8]| first.next_with(ticket, &context, &context).run().outcome();
         let ticket = first.sealed_ticket();
         assert_ne!(outcome(&ticket), FULL, "control");

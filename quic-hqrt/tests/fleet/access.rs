@@ -123,7 +123,7 @@ async fn rediss_needs_a_trusted_certificate_for_the_host() {
     fleet.handshake(&fleet.node(plain.clone())).await;
     settle(&plain).await;
     let node = fleet.node(connected(store("localhost", &ours)).await);
-    assert_eq!(fleet.revisit(&node).await, ACCEPTED);
+    assert_eq!(fleet.resume(&node).await, ACCEPTED);
 }
 
 #[tokio::test]

@@ -56,7 +56,7 @@ impl ReplayStore for Lent {
     }
 }
 
-/// Kills `primary` when it has given out secrets that `replica` still has, and visits throughout.
+/// Kills `primary` when it has given out secrets that `replica` still has, and connects throughout.
 async fn survives_a_failover(url: &str, primary: &mut Valkey, replica: &Valkey) {
     let (store, fleet) = (connected(parse(url)).await, Fleet::new());
     let node = fleet.node(store.clone());
@@ -90,19 +90,19 @@ async fn survives_a_failover(url: &str, primary: &mut Valkey, replica: &Valkey) 
             sleep(Duration::from_millis(100)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, failover).await.unwrap();
+    tokio::time::timeout(TIMEOUT, failover).await.unwrap();
     fleet.handshake(&node).await;
-    assert_eq!(fleet.revisit(&node).await, ACCEPTED);
+    assert_eq!(fleet.resume(&node).await, ACCEPTED);
 
-    let newcomer = connected(parse(url)).await;
+    let new_store = connected(parse(url)).await;
     assert!(!replica.dump_has(&secret(1)));
     for flight in &flights {
-        assert_ne!(fleet.node(newcomer.clone()).receive(flight).await, ACCEPTED);
+        assert_ne!(fleet.node(new_store.clone()).receive(flight).await, ACCEPTED);
     }
     fleet.assert_early_runs(0).await;
-    assert!(!take_all(&newcomer, &ids).await.contains(&first_use(1)));
+    assert!(!take_all(&new_store, &ids).await.contains(&first_use(1)));
     let ids = put_everywhere(&store, 2).await;
-    assert_eq!(take_all(&newcomer, &ids).await, [first_use(2)]);
+    assert_eq!(take_all(&new_store, &ids).await, [first_use(2)]);
 }
 
 /// The secrets in a replica's copy of a shard.

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 pub(crate) use crate::valkey::Valkey;
 
 /// Only ends a hang, so it is generous enough for a busy machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A node's verdict on a hello's early data.
 pub(crate) const ACCEPTED: Option<EarlyDataReason> = None;
@@ -28,7 +28,7 @@ pub(crate) async fn until(what: &str, mut is_so: impl FnMut() -> bool) {
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("never happened: {what}"));
+    timeout(TIMEOUT, wait).await.unwrap_or_else(|_| panic!("never happened: {what}"));
 }
 
 pub(crate) async fn connected(store: RedisReplayStore) -> Arc<RedisReplayStore> {
@@ -140,7 +140,7 @@ impl Fleet {
 
     /// Makes a request, which must be answered whatever becomes of the early data.
     pub(crate) async fn handshake(&self, node: &Node) -> Handshake {
-        let visit = async {
+        let request = async {
             let (connection, mut answer) = self.send_request(node.address).await;
             assert_eq!(answer.read_to_end(100).await.unwrap(), b"request");
             assert!(connection.wait_for_tickets().await);
@@ -148,18 +148,18 @@ impl Fleet {
             connection.close(0, b"");
             seen
         };
-        let seen = timeout(PATIENCE, visit).await.unwrap();
+        let seen = timeout(TIMEOUT, request).await.unwrap();
         assert!(seen.kind == Resumed || is_post_quantum(&seen), "{seen:?}");
         self.early_runs.store(0, Ordering::SeqCst);
         node.next_hello().await
     }
 
-    /// A visit with the newest ticket, which has a secret in the store.
-    pub(crate) async fn revisit(&self, node: &Node) -> Option<EarlyDataReason> {
+    /// A connection with the newest ticket, which has a secret in the store.
+    pub(crate) async fn resume(&self, node: &Node) -> Option<EarlyDataReason> {
         verdict_on(&self.handshake(node).await)
     }
 
-    /// A visit with the newest ticket, which must be like an ordinary one of hybrid TLS.
+    /// A connection with the newest ticket, which must be like an ordinary one of hybrid TLS.
     pub(crate) async fn assert_plain_resumption(&self, node: &Node) {
         let hello = self.handshake(node).await;
         assert_eq!((hello.kind, hello.early_data), (Resumed, EarlyData::NotOffered));
@@ -171,7 +171,7 @@ impl Fleet {
     pub(crate) async fn flight(&self) -> Flight {
         let tap = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let _request = self.send_request(tap.local_addr().unwrap()).await;
-        let (mut datagrams, mut buffer, mut wait) = (Vec::new(), [0; 2000], PATIENCE);
+        let (mut datagrams, mut buffer, mut wait) = (Vec::new(), [0; 2000], TIMEOUT);
         while let Ok(size) = timeout(wait, tap.recv(&mut buffer)).await {
             datagrams.push(buffer[..size.unwrap()].to_vec());
             wait = Duration::from_millis(20);
@@ -179,7 +179,7 @@ impl Fleet {
         Flight(datagrams)
     }
 
-    /// Checks how often the application has run a flight's request since the last visit.
+    /// Checks how often the application has run a flight's request since the last connection.
     pub(crate) async fn assert_early_runs(&self, expected: usize) {
         until("the request has run", || self.early_runs.load(Ordering::SeqCst) >= expected).await;
         sleep(Duration::from_millis(100)).await;
@@ -263,7 +263,7 @@ impl Warnings {
                 sleep(Duration::from_millis(10)).await;
             }
         };
-        assert!(timeout(PATIENCE, wait).await.is_ok(), "no {words:?} in {:?}", self.lines());
+        assert!(timeout(TIMEOUT, wait).await.is_ok(), "no {words:?} in {:?}", self.lines());
     }
 
     fn lines(&self) -> Vec<String> {

@@ -44,7 +44,7 @@ impl Setting {
         self.node_at(&copy)
     }
 
-    async fn visit(&self, node: &Node) -> HandshakeKind {
+    async fn connect(&self, node: &Node) -> HandshakeKind {
         self.fleet.handshake(node).await.kind
     }
 
@@ -68,7 +68,7 @@ impl Setting {
 async fn nodes_that_share_only_the_keys_resume_with_neither_hops_nor_early_data() {
     let mut setting = Setting::new();
     let nodes = [setting.node(), setting.node()];
-    assert_eq!(setting.visit(&nodes[0]).await, Full);
+    assert_eq!(setting.connect(&nodes[0]).await, Full);
     for node in [1, 0, 0, 1] {
         setting.fleet.assert_plain_resumption(&nodes[node]).await;
     }
@@ -81,12 +81,12 @@ async fn a_new_key_seals_only_after_its_delay_and_the_old_one_goes_on_opening() 
     setting.file.rotate(Duration::from_secs(300)).unwrap();
     let current = setting.node();
     assert_eq!(setting.states(), [Sealing, Pending]);
-    assert_eq!([setting.visit(&current).await, setting.visit(&behind).await], [Full, Resumed]);
+    assert_eq!([setting.connect(&current).await, setting.connect(&behind).await], [Full, Resumed]);
 
     setting.age(300);
     setting.fleet.keys.reload().unwrap();
     assert_eq!(setting.states(), [Opening, Sealing]);
-    assert_eq!([setting.visit(&current).await, setting.visit(&behind).await], [Resumed, Full]);
+    assert_eq!([setting.connect(&current).await, setting.connect(&behind).await], [Resumed, Full]);
 }
 
 #[tokio::test]
@@ -96,19 +96,19 @@ async fn a_pending_key_opens_the_tickets_of_a_node_whose_clock_is_ahead() {
     let on_time = setting.node_with_a_copy();
     setting.age(300);
     let ahead = setting.node();
-    assert_eq!([setting.visit(&ahead).await, setting.visit(&on_time).await], [Full, Resumed]);
+    assert_eq!([setting.connect(&ahead).await, setting.connect(&on_time).await], [Full, Resumed]);
 }
 
 #[tokio::test]
 async fn a_revoked_key_opens_nothing() {
     let mut setting = Setting::new();
     let node = setting.node();
-    setting.visit(&node).await;
+    setting.connect(&node).await;
     setting.fleet.keys.reload().unwrap();
-    assert_eq!(setting.visit(&node).await, Resumed);
+    assert_eq!(setting.connect(&node).await, Resumed);
     setting.file.revoke().unwrap();
     setting.fleet.keys.reload().unwrap();
-    assert_eq!([setting.visit(&node).await, setting.visit(&node).await], [Full, Resumed]);
+    assert_eq!([setting.connect(&node).await, setting.connect(&node).await], [Full, Resumed]);
 }
 
 #[tokio::test]
@@ -118,11 +118,11 @@ async fn an_expired_key_opens_nothing_and_the_next_rotation_erases_it() {
     {
         let mut setting = Setting::new();
         let node = setting.node_with_a_copy();
-        setting.visit(&node).await;
+        setting.connect(&node).await;
         setting.file.rotate(Duration::ZERO).unwrap();
         setting.age(age);
         let node = setting.node();
-        assert_eq!((setting.states(), setting.visit(&node).await), (vec![state, Sealing], kind));
+        assert_eq!((setting.states(), setting.connect(&node).await), (vec![state, Sealing], kind));
         setting.file.rotate(Duration::ZERO).unwrap();
         assert_eq!(setting.states().len(), kept);
     }
@@ -134,14 +134,14 @@ async fn an_overdue_key_goes_on_sealing_and_its_tickets_outlive_the_late_rotatio
     let warnings = Warnings::about(setting.path.display());
     setting.age(1000 * HOUR);
     let node = setting.node();
-    assert_eq!([setting.visit(&node).await, setting.visit(&node).await], [Full, Resumed]);
+    assert_eq!([setting.connect(&node).await, setting.connect(&node).await], [Full, Resumed]);
     setting.fleet.keys.reload().unwrap();
     assert_eq!((setting.states(), warnings.count("overdue")), (vec![Overdue], 1));
 
     setting.file.rotate(Duration::ZERO).unwrap();
     setting.age(23 * HOUR);
     setting.fleet.keys.reload().unwrap();
-    assert_eq!(setting.visit(&node).await, Resumed);
+    assert_eq!(setting.connect(&node).await, Resumed);
 }
 
 #[test]
@@ -159,20 +159,20 @@ async fn a_node_follows_a_swapped_link_and_keeps_its_keys_while_the_file_is_bad(
     let [link, next] = ["link", "next"].map(|name| setting.folder.path().join(name));
     symlink(&setting.path, &link).unwrap();
     let (warnings, node) = (Warnings::about(link.display()), setting.node_at(&link));
-    setting.visit(&node).await;
+    setting.connect(&node).await;
 
     fs::write(&setting.path, "{\"version\":1,\"keys\":[{").unwrap();
     warnings.wait_for("is damaged").await;
     fs::remove_file(&setting.path).unwrap();
     assert!(setting.fleet.keys.reload().unwrap_err().to_string().contains("hqrt keys new"));
     sleep(Duration::from_millis(1500)).await;
-    assert_eq!((setting.visit(&node).await, warnings.count("are kept")), (Resumed, 1));
+    assert_eq!((setting.connect(&node).await, warnings.count("are kept")), (Resumed, 1));
 
     TicketKeyFile::at(&next).create().unwrap();
     fs::remove_file(&link).unwrap();
     symlink(&next, &link).unwrap();
     warnings.wait_for("in use again").await;
-    assert_eq!(setting.visit(&node).await, Full);
+    assert_eq!(setting.connect(&node).await, Full);
     assert_eq!(fs::read_dir(&setting.folder).unwrap().count(), 2, "a node writes nothing");
 }
 
@@ -193,15 +193,15 @@ async fn a_servers_own_file_can_start_a_fleet_and_is_merged_on_reload() {
     let own = setting.folder.path().join("ticket-keys.json");
     let own_keys = TicketKeys::in_file(&own).unwrap();
     let from_own = setting.node_at(&own);
-    let stranger = setting.node();
+    let other_node = setting.node();
     setting.fleet.keys = own_keys;
     // With no room for secrets, its tickets need nothing but the keys.
     let server = setting.fleet.node(Arc::new(MemoryReplayStore::new(0)));
-    assert_eq!([setting.visit(&server).await, setting.visit(&from_own).await], [Full, Resumed]);
+    assert_eq!([setting.connect(&server).await, setting.connect(&from_own).await], [Full, Resumed]);
 
-    assert_eq!(setting.visit(&stranger).await, Full);
+    assert_eq!(setting.connect(&other_node).await, Full);
     fs::copy(&setting.path, &own).unwrap();
     setting.fleet.keys.reload().unwrap();
-    assert_eq!(setting.visit(&server).await, Resumed);
+    assert_eq!(setting.connect(&server).await, Resumed);
     assert_eq!(TicketKeyFile::at(own).list().unwrap().len(), 2);
 }

@@ -10,7 +10,7 @@ async fn after_a_flight(
     let fleet = Fleet::new();
     let node = fleet.node(store.clone());
     fleet.handshake(&node).await;
-    assert_eq!(fleet.revisit(&node).await, ACCEPTED);
+    assert_eq!(fleet.resume(&node).await, ACCEPTED);
     let flight = fleet.flight().await;
     settle(store).await;
     keep().await;
@@ -24,7 +24,7 @@ async fn assert_recovers(fleet: &Fleet, store: Arc<RedisReplayStore>, flight: &F
     assert_eq!(node.receive(flight).await, Some(StoreRestarted));
     fleet.assert_early_runs(1).await;
     assert_eq!(fleet.handshake(&node).await.kind, Full);
-    assert_eq!(fleet.revisit(&node).await, ACCEPTED);
+    assert_eq!(fleet.resume(&node).await, ACCEPTED);
 }
 
 fn for_each_shard(valkey: &Valkey, command: &str) {

@@ -19,7 +19,7 @@ async fn survives(valkey: &Valkey, begin: impl Fn(), end: impl Fn(), cause: &str
     warnings.wait_for(cause).await;
     assert_eq!((store.is_up(), store.put(&secret(3), in_an_hour())), (false, None));
     assert_eq!(store.take(shown).now_or_never(), Some(Verdict::Unavailable));
-    assert_eq!(fleet.revisit(&node).await, Some(StoreUnavailable));
+    assert_eq!(fleet.resume(&node).await, Some(StoreUnavailable));
     fleet.assert_plain_resumption(&node).await;
     // Time for several attempts, which must not each warn.
     sleep(Duration::from_millis(500)).await;
@@ -28,7 +28,7 @@ async fn survives(valkey: &Valkey, begin: impl Fn(), end: impl Fn(), cause: &str
     until("the store is back", || store.is_up()).await;
     assert_eq!([warnings.count("no early data until"), warnings.count("is back")], [1, 1]);
     fleet.assert_plain_resumption(&node).await;
-    assert_eq!(fleet.revisit(&node).await, ACCEPTED);
+    assert_eq!(fleet.resume(&node).await, ACCEPTED);
     assert_eq!(store.take(kept).await, first_use(1));
     assert_eq!(store.take(shown).await, Verdict::Duplicate, "the outage only put its erasure off");
     assert_eq!(fleet.node(store).receive(&flight).await, Some(Replay));
@@ -71,8 +71,8 @@ async fn a_store_that_is_out_of_memory_evicts_and_is_down_only_when_nothing_is_l
 #[tokio::test]
 async fn a_store_that_refuses_writes() {
     let valkey = Valkey::start().await;
-    let demand = |replicas| valkey.tell(&format!("CONFIG SET min-replicas-to-write {replicas}"));
-    survives(&valkey, || demand(1), || demand(0), "NOREPLICAS").await;
+    let require = |replicas| valkey.tell(&format!("CONFIG SET min-replicas-to-write {replicas}"));
+    survives(&valkey, || require(1), || require(0), "NOREPLICAS").await;
 }
 
 #[tokio::test]
@@ -89,10 +89,10 @@ async fn a_store_that_is_down_at_the_start_or_later() {
     valkey.run(&[]).await;
     until("the store is up", || store.is_up()).await;
     fleet.assert_plain_resumption(&node).await;
-    assert_eq!(fleet.revisit(&node).await, ACCEPTED);
+    assert_eq!(fleet.resume(&node).await, ACCEPTED);
 
     valkey.kill();
-    assert_eq!(fleet.revisit(&node).await, Some(StoreUnavailable));
+    assert_eq!(fleet.resume(&node).await, Some(StoreUnavailable));
     assert!(!store.is_up());
 }
 
@@ -100,11 +100,11 @@ async fn a_store_that_is_down_at_the_start_or_later() {
 async fn a_closed_connection_or_a_flushed_script_loses_no_secret() {
     let valkey = Valkey::start().await;
     let store = valkey.store().await;
-    for mishap in ["CLIENT KILL TYPE normal", "SCRIPT FLUSH"] {
+    for fault in ["CLIENT KILL TYPE normal", "SCRIPT FLUSH"] {
         let (kept, spent) = (put(&store, 1), put(&store, 2));
         settle(&store).await;
         assert_eq!(store.take(spent).await, first_use(2));
-        valkey.tell(mishap);
+        valkey.tell(fault);
         assert_eq!(store.take(spent).await, Verdict::Unavailable);
         until("the store is back", || store.is_up()).await;
         assert_eq!(take_all(&store, &[kept, spent]).await, [first_use(1), Verdict::Duplicate]);

@@ -29,9 +29,9 @@ async fn h16_a_flight_sent_to_two_nodes_at_once_runs_once() {
 }
 
 /// A thief's copy of the store, which erases nothing.
-struct Loot(Vec<(SecretId, TicketSecret)>);
+struct StolenSecrets(Vec<(SecretId, TicketSecret)>);
 
-impl ReplayStore for Loot {
+impl ReplayStore for StolenSecrets {
     fn put(&self, _: &TicketSecret, _: SystemTime) -> Option<SecretId> {
         None
     }
@@ -55,12 +55,12 @@ async fn h16_the_keys_and_a_dump_of_the_store_open_a_flight_only_until_it_is_use
 
     let gone = before.iter().filter(|(_, secret)| !valkey.dump_has(secret));
     assert_eq!(gone.count(), 1);
-    let thief = fleet.node(Arc::new(Loot(valkey.secrets())));
+    let thief = fleet.node(Arc::new(StolenSecrets(valkey.secrets())));
     assert_eq!(thief.receive(&flight).await, Some(StoreRestarted));
     fleet.assert_early_runs(1).await;
 
     // The control.
-    assert_eq!(fleet.node(Arc::new(Loot(before))).receive(&flight).await, ACCEPTED);
+    assert_eq!(fleet.node(Arc::new(StolenSecrets(before))).receive(&flight).await, ACCEPTED);
     fleet.assert_early_runs(2).await;
 }
 

@@ -102,7 +102,7 @@ impl Valkey {
 
     pub(crate) fn try_ask<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
         let mut connection = redis::Client::open(self.url())?.get_connection()?;
-        connection.set_read_timeout(Some(PATIENCE))?;
+        connection.set_read_timeout(Some(TIMEOUT))?;
         redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut connection)
     }
 

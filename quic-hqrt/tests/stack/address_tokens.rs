@@ -105,9 +105,9 @@ async fn a_client_without_hqrt_gets_tokens_too() {
     let world = World::new();
     world.serve(world.server());
     let client = world.client_with(|client| client.policy(Policy::Off));
-    world.visit_with(&client, get_request("/bytes/1")).await;
-    let visit = world.visit_with(&client, get_request("/bytes/9000")).await;
-    assert_eq!((visit.handshake.ticket_origin, visit.round_trips), (Some(Origin::Pq), 1.0));
+    world.fetch_with(&client, get_request("/bytes/1")).await;
+    let fetched = world.fetch_with(&client, get_request("/bytes/9000")).await;
+    assert_eq!((fetched.handshake.ticket_origin, fetched.round_trips), (Some(Origin::Pq), 1.0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -121,7 +121,7 @@ async fn under_load_a_token_saves_the_retry() {
         }
         world.network.inject(ELSEWHERE.into(), &unfinished[0].payload);
         sleep(RTT).await;
-        assert_eq!(world.visit().await.handshake.retry, !has_token);
+        assert_eq!(world.fetch_small().await.handshake.retry, !has_token);
     }
 }
 

@@ -51,16 +51,16 @@ pub(crate) fn psk_root_guesses(rms: &[u8], nonce: u8, x25519_secret: &[u8]) -> [
     [rms.to_vec(), hrms(&[]), hrms(&[0; 32]), hrms(x25519_secret)]
 }
 
-/// Records a first visit and two return visits, each of which sends the message as early as it can.
+/// Records a full handshake and two resumptions. Each sends the message as early as it can.
 async fn record(change: fn(ClientConfigBuilder) -> ClientConfigBuilder) -> [Recording; 3] {
     leak_secrets();
     let world = World::new();
     let seen = echo(world.listen(world.server().classical_early_data(true)));
     let folder = tempfile::tempdir().unwrap();
     let mut recordings = Vec::new();
-    for visit in 0..3 {
+    for round in 0..3 {
         let mut logs = Logs::default();
-        let key_log = logs.key_log.insert(folder.path().join(visit.to_string())).clone();
+        let key_log = logs.key_log.insert(folder.path().join(round.to_string())).clone();
         world.network.start_capture();
         let connection = world
             .connect(change(world.client_config()).logs(logs))
@@ -75,7 +75,7 @@ async fn record(change: fn(ClientConfigBuilder) -> ClientConfigBuilder) -> [Reco
             "the attacker knows no other"
         );
         leave(connection).await;
-        assert_eq!(seen.take(), [(SECRET_MESSAGE.to_vec(), visit > 0)]);
+        assert_eq!(seen.take(), [(SECRET_MESSAGE.to_vec(), round > 0)]);
         recordings.push(Recording::new(world.network.captured(), &key_log));
     }
     recordings.try_into().ok().unwrap()
@@ -182,6 +182,6 @@ async fn given_the_rms_the_attacker_reads_ordinary_hybrid_early_data() {
 async fn given_the_rms_the_attacker_still_cannot_read_that_of_a_ticket_with_a_ciphertext() {
     let [first, second, third] = record(|client| client).await;
     assert!(!reads_early_data(&second, &first.resumption_secret));
-    // The control: its HRMS is right, for the ticket of a compact visit has no ciphertext.
+    // The control: its HRMS is right, for the ticket of a compact handshake has no ciphertext.
     assert!(reads_early_data(&third, &second.resumption_secret));
 }

@@ -52,7 +52,7 @@ impl Site {
     }
 
     /// Leaves 100 downloads unread on each of `connections` from the address of host 1.
-    fn hoard(&self, connections: u16) {
+    fn open_unread(&self, connections: u16) {
         for client in (1..=connections).map(|port| self.client(1, port, 1000)) {
             tokio::spawn(async move {
                 let _unread = join_all((0..100).map(|_| client.get(url("/pieces")))).await;
@@ -100,7 +100,7 @@ async fn stalled_uploads_do_not_stall_a_server_s_connection() {
 #[tokio::test(start_paused = true)]
 async fn unread_downloads_are_read_little_ahead_and_then_shed() {
     let site = Site::new(Limits::default());
-    site.hoard(10);
+    site.open_unread(10);
     sleep(SECOND).await;
     // Without a bound it would be two pieces for each of the 1,000 streams.
     assert!(site.read.load(Ordering::Relaxed) < 500 * PIECE);
@@ -115,7 +115,7 @@ async fn unread_downloads_are_read_little_ahead_and_then_shed() {
 #[tokio::test(start_paused = true)]
 async fn while_there_is_room_a_paused_client_keeps_its_downloads() {
     let site = Site::new(Limits::default());
-    site.hoard(1);
+    site.open_unread(1);
     sleep(20 * SECOND).await;
     assert!(site.read.load(Ordering::Relaxed) >= 100 * PIECE);
     assert_eq!(site.config.usage().shed, 0);
@@ -141,7 +141,7 @@ async fn past_the_memory_limit_only_the_largest_address_loses_connections() {
     for (memory, is_shed) in [(8 << 20, true), (1 << 30, false)] {
         let site = Site::new(limits(|limits| limits.memory = Some(memory)));
         let paused = site.client(2, 1, 1000).get(url("/bytes/100000")).await.unwrap();
-        site.hoard(1);
+        site.open_unread(1);
         sleep(SECOND).await;
         let usage = site.config.usage();
         assert!(usage.memory <= memory && (usage.shed > 0) == is_shed, "{usage:?}");
@@ -150,7 +150,7 @@ async fn past_the_memory_limit_only_the_largest_address_loses_connections() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_address_that_has_every_connection_makes_room_for_one_that_is_proved() {
+async fn an_address_that_has_every_connection_makes_room_for_one_that_is_validated() {
     let site = Site::new(limits(|limits| limits.connections = 3));
     let greedy = [1, 2, 3, 4].map(|port| site.client(1, port, 1 << 20));
     for (client, expected) in greedy.iter().zip([true, true, true, false]) {

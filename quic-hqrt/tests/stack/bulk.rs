@@ -11,9 +11,9 @@ async fn download(limits: Limits, short_ids: bool) -> Vec<usize> {
     let path = Path::with_round_trip(RTT).each_way(|link| link.bottleneck = Some((10_000_000, 25)));
     world.network.set_path(path);
     let client = world.client_with(|config| config.short_connection_ids(short_ids));
-    let visit = world.visit_with(&client, get_request(&format!("/bytes/{SIZE}"))).await;
-    assert!(visit.body == pattern(SIZE) && visit.lost_any());
-    let arrived = visit
+    let fetched = world.fetch_with(&client, get_request(&format!("/bytes/{SIZE}"))).await;
+    assert!(fetched.body == pattern(SIZE) && fetched.lost_any());
+    let arrived = fetched
         .captured
         .iter()
         .filter(|sent| sent.direction == Direction::ToClient && sent.arrives.is_some());

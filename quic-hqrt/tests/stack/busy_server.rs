@@ -25,26 +25,26 @@ async fn a_request_and_its_response_carry_each_other_s_acknowledgements() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_open_connection_does_not_wait_behind_a_crowd_of_new_clients() {
-    const CROWD: usize = 200;
+async fn an_open_connection_does_not_wait_behind_a_burst_of_new_clients() {
+    const BURST: usize = 200;
     let world = World::new();
     world.serve(world.server());
     let regular = open_client(&world).await;
-    let mut crowd = Vec::new();
-    for _ in 0..CROWD {
+    let mut burst = Vec::new();
+    for _ in 0..BURST {
         let tickets = TicketCache::in_memory();
         let client = world.client_with(|config| config.tickets(tickets).spare_first_datagram(true));
-        world.visit_with(&client, get_request("/bytes/1")).await;
-        crowd.push(client);
+        world.fetch_with(&client, get_request("/bytes/1")).await;
+        burst.push(client);
     }
     world.forget();
 
     let start = Instant::now();
-    let requests = crowd.iter().map(|client| (client, "/bytes/1")).chain([(&regular, "/bytes/2")]);
+    let requests = burst.iter().map(|client| (client, "/bytes/1")).chain([(&regular, "/bytes/2")]);
     join_all(requests.map(async |(client, path)| client.get(url(path)).await.unwrap())).await;
     assert_eq!(round_trips_since(start), 1.0);
     // Each hello came twice, and was answered once.
-    assert_eq!(world.verdicts(), [None; CROWD]);
+    assert_eq!(world.verdicts(), [None; BURST]);
     let place = world.runs.take().iter().position(|run| run == "GET /bytes/2").unwrap();
     assert!(place <= 16, "{place}");
 }

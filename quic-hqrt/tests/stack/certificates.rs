@@ -12,8 +12,8 @@ async fn every_algorithm_makes_a_chain_that_a_handshake_verifies() {
             Certificates::request([HOST]).algorithm(*algorithm).intermediates(1).issue().unwrap(),
         );
         world.serve(world.server());
-        assert_eq!(world.visit().await.body, pattern(1000), "{algorithm}");
-        assert_eq!(world.visit().await.round_trips, 1.0, "{algorithm}");
+        assert_eq!(world.fetch_small().await.body, pattern(1000), "{algorithm}");
+        assert_eq!(world.fetch_small().await.round_trips, 1.0, "{algorithm}");
     }
 }
 
@@ -47,14 +47,14 @@ async fn an_expired_wrong_name_or_untrusted_certificate_fails() {
     }
 
     let (now, day) = (SystemTime::now(), Duration::from_secs(86_400));
-    let stranger = good().issue().unwrap().trust().unwrap();
+    let other_trust = good().issue().unwrap().trust().unwrap();
     let cases = [
         (good().valid(now - 2 * day, now - day), HOST, None, "certificate has expired"),
         (good().valid(now + day, now + 2 * day), HOST, None, "certificate is not yet valid"),
         (good(), "b.test", None, "Hostname mismatch"),
         (good(), "x.y.w.test", None, "Hostname mismatch"),
         (good(), "192.0.2.2", None, "IP address mismatch"),
-        (good(), HOST, Some(stranger), "unable to get local issuer certificate"),
+        (good(), HOST, Some(other_trust), "unable to get local issuer certificate"),
         (good(), HOST, Some(Trust::system()), "unable to get local issuer certificate"),
     ];
     for (request, host, trust, cause) in cases {

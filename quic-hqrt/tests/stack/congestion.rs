@@ -15,7 +15,7 @@ async fn windows(
         router(numbers.next().unwrap(), datagram, &network)
     });
     let client = world.client_builder().endpoint(Endpoint::client_on(socket)).build().unwrap();
-    assert!(world.visit_with(&client, get_request("/bytes/900000")).await.body == pattern(900_000));
+    assert!(world.fetch_with(&client, get_request("/bytes/900000")).await.body == pattern(900_000));
     let metrics = logs.events("server", "quic:recovery_metrics_updated");
     metrics.iter().filter_map(|data| data["congestion_window"].as_u64()).collect()
 }

@@ -32,7 +32,7 @@ async fn returning(
     (world, config, heard)
 }
 
-/// Starts a return visit with these messages, and gives its first flight, none of which arrives.
+/// Starts a resumed connection with these messages, and gives its first flight, none of which arrives.
 async fn withheld_flight(world: &World, messages: &[Vec<u8>]) -> (Channel, Vec<Captured>) {
     world.lose(Direction::ToServer, 0..100);
     world.network.start_capture();
@@ -46,16 +46,16 @@ async fn withheld_flight(world: &World, messages: &[Vec<u8>]) -> (Channel, Vec<C
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stranger_gets_a_small_cookie_and_no_state_and_the_chain_only_for_its_own_address() {
+async fn a_new_client_gets_a_small_cookie_and_no_state_and_the_chain_only_for_its_own_address() {
     let request = Certificates::request([HOST]).algorithm(Algorithm::MlDsa87).intermediates(1);
     let world = World::with_certificates(request.issue().unwrap());
     let config = world.server().build().unwrap();
     world.echo_with(Dtls, config.clone());
-    let visit = world.wake(Dtls, world.client_config(), b"first").await;
-    assert!(visit.handshake.hello_retry_request);
-    assert_eq!(visit.round_trips, 3.0);
+    let fetched = world.wake(Dtls, world.client_config(), b"first").await;
+    assert!(fetched.handshake.hello_retry_request);
+    assert_eq!(fetched.round_trips, 3.0);
     // Each hybrid hello takes two datagrams, and the cookie one.
-    let (first_hello, second_hello) = (&visit.captured[..2], &visit.captured[3..5]);
+    let (first_hello, second_hello) = (&fetched.captured[..2], &fetched.captured[3..5]);
 
     let send = async |hello: &[Captured], from| {
         world.network.start_capture();
@@ -67,11 +67,11 @@ async fn a_stranger_gets_a_small_cookie_and_no_state_and_the_chain_only_for_its_
         let (answer, connections) = send(hello, forged(1)).await;
         assert!((1..200).contains(&answer) && connections == 0, "{answer} {connections}");
     }
-    let (answer, connections) = send(second_hello, visit.captured[0].client).await;
+    let (answer, connections) = send(second_hello, fetched.captured[0].client).await;
     assert!(answer > 15_000 && connections == 1, "the control: {answer} {connections}");
 
     sleep(Duration::from_secs(62)).await;
-    let (answer, connections) = send(second_hello, visit.captured[0].client).await;
+    let (answer, connections) = send(second_hello, fetched.captured[0].client).await;
     assert!(answer < 200 && connections == 0, "the cookie has expired: {answer} {connections}");
 }
 
@@ -197,10 +197,10 @@ async fn replies_beyond_that_limit_follow_the_handshake() {
 #[tokio::test(start_paused = true)]
 async fn a_server_that_wants_a_cookie_from_everyone_resumes_and_says_why_it_refused() {
     let (world, _, heard) = returning(|server| server.retry(Retry::Always)).await;
-    let visit = world.wake(Dtls, world.client_config(), b"hello").await;
-    assert_eq!((visit.handshake.hqrt, visit.round_trips), (Some(Mode::Kem), 3.0));
-    assert_eq!(visit.handshake.kind, HandshakeKind::Resumed);
-    for side in [visit.handshake, world.hellos.take().remove(0)] {
+    let fetched = world.wake(Dtls, world.client_config(), b"hello").await;
+    assert_eq!((fetched.handshake.hqrt, fetched.round_trips), (Some(Mode::Kem), 3.0));
+    assert_eq!(fetched.handshake.kind, HandshakeKind::Resumed);
+    for side in [fetched.handshake, world.hellos.take().remove(0)] {
         assert_eq!(side.early_data, EarlyData::Refused);
         assert_eq!(side.early_data_reason, Some(EarlyDataReason::HelloRetryRequest));
     }
@@ -228,7 +228,7 @@ async fn early_records_may_come_before_the_hello_or_after_the_handshake_and_twic
 }
 
 #[tokio::test(start_paused = true)]
-async fn any_one_lost_datagram_of_a_return_visit_loses_no_message() {
+async fn any_one_lost_datagram_of_a_resumed_connection_loses_no_message() {
     for direction in [Direction::ToServer, Direction::ToClient] {
         for index in 0..3 {
             let (world, _, heard) = returning(|server| server).await;

@@ -20,13 +20,13 @@ async fn record(change: fn(ClientConfigBuilder) -> ClientConfigBuilder) -> [Reco
     let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
     let heard = world.echo_messages(Dtls, world.server().classical_early_data(true));
     let mut recordings = Vec::new();
-    for visit in 0..3 {
+    for round in 0..3 {
         let mut logs = Logs::default();
-        let key_log = logs.key_log.insert(folder.path().join(visit.to_string())).clone();
+        let key_log = logs.key_log.insert(folder.path().join(round.to_string())).clone();
         let exchange =
             world.wake(Dtls, change(world.client_config()).logs(logs), SECRET_MESSAGE).await;
         assert_eq!(exchange.handshake.cipher_suite, "TLS_AES_128_GCM_SHA256");
-        assert_eq!(heard.take(), [(SECRET_MESSAGE.to_vec(), visit > 0)]);
+        assert_eq!(heard.take(), [(SECRET_MESSAGE.to_vec(), round > 0)]);
         recordings.push(Recording::new(exchange.captured, &key_log));
     }
     recordings.try_into().ok().unwrap()
@@ -166,6 +166,6 @@ async fn the_attacker_cannot_read_hqrt_early_data_even_given_the_first_rms() {
     for secret in [&first.x25519_secret, &second.x25519_secret, &first.resumption_secret] {
         assert!(!reads_early_data(&second, secret) && !reads_early_data(&third, secret));
     }
-    // The control: the PSK does come from an HRMS, as the ticket of a compact visit shows.
+    // The control: the PSK does come from an HRMS, as the ticket of a compact handshake shows.
     assert!(reads_early_data(&third, &second.resumption_secret));
 }

@@ -16,14 +16,14 @@ async fn h17_the_client_sends_only_safe_requests_early() {
     let world = World::new();
     world.serve(world.server());
     world.get_tickets().await;
-    let visit =
-        world.visit_with(&world.client(), Request::post(url("/pay")).body("5").unwrap()).await;
-    assert!(packets(&visit.captured, Direction::ToServer, Kind::ZeroRtt).is_empty());
+    let fetched =
+        world.fetch_with(&world.client(), Request::post(url("/pay")).body("5").unwrap()).await;
+    assert!(packets(&fetched.captured, Direction::ToServer, Kind::ZeroRtt).is_empty());
     assert_eq!(
-        (visit.handshake.hqrt, visit.handshake.early_data),
+        (fetched.handshake.hqrt, fetched.handshake.early_data),
         (Some(Mode::Inherit), EarlyData::NotOffered)
     );
-    assert_eq!(visit.handshake.early_data_reason, Some(EarlyDataReason::NotRequested));
+    assert_eq!(fetched.handshake.early_data_reason, Some(EarlyDataReason::NotRequested));
     assert_eq!(world.runs.take(), ["POST /pay"]);
 
     // Nor does a POST slip into the early data of a connection that a GET has opened.
@@ -41,15 +41,15 @@ async fn h17_early_requests_wait_unless_the_application_allows_them() {
     let world = World::new();
     world.serve(world.server());
     world.get_tickets().await;
-    let visit = world.visit_with(&world.client(), get_request("/patient")).await;
-    assert_eq!((visit.handshake.early_data, visit.round_trips), (EarlyData::Accepted, 2.0));
-    assert_eq!(world.runs.take(), ["GET /patient"]);
+    let fetched = world.fetch_with(&world.client(), get_request("/not-early")).await;
+    assert_eq!((fetched.handshake.early_data, fetched.round_trips), (EarlyData::Accepted, 2.0));
+    assert_eq!(world.runs.take(), ["GET /not-early"]);
 
     tokio::spawn(
         http3::serve(world.listen(world.server()), world.application(Router::new())).into_future(),
     );
     world.get_tickets().await;
-    assert_eq!(world.visit().await.handshake.early_data, EarlyData::Accepted);
+    assert_eq!(world.fetch_small().await.handshake.early_data, EarlyData::Accepted);
     assert_eq!(world.runs.take(), ["GET /bytes/1000"], "by default none is allowed");
 }
 
@@ -94,11 +94,11 @@ async fn a_refused_request_is_sent_again_once_and_whole() {
     world.serve(world.same_server());
     world.get_tickets().await;
     world.serve(world.same_server().early_data(false));
-    let visit = world
-        .visit_with(&world.client(), Request::get(url("/echo")).body(pattern(3000)).unwrap())
+    let fetched = world
+        .fetch_with(&world.client(), Request::get(url("/echo")).body(pattern(3000)).unwrap())
         .await;
-    assert_eq!((visit.handshake.early_data, visit.round_trips), (EarlyData::Refused, 2.0));
-    assert_eq!(visit.body, pattern(3000));
+    assert_eq!((fetched.handshake.early_data, fetched.round_trips), (EarlyData::Refused, 2.0));
+    assert_eq!(fetched.body, pattern(3000));
     assert_eq!(world.runs.take(), ["GET /echo"]);
 }
 
@@ -116,7 +116,7 @@ async fn after_425_the_client_tries_once_more_when_the_handshake_is_done() {
     let world = World::new();
     world.serve_router(world.server(), too_early_router());
     world.get_tickets().await;
-    world.visit_with(&world.client(), get_request("/when-early")).await;
+    world.fetch_with(&world.client(), get_request("/when-early")).await;
     assert_eq!(world.runs.take(), ["GET /when-early early", "GET /when-early"]);
 
     let client = world.client();
@@ -138,7 +138,8 @@ async fn a_request_that_an_intermediary_marked_as_early_gets_425_unless_it_is_al
     let world = World::new();
     world.serve(world.server());
     let client = world.client();
-    for (method, path, status) in [("GET", "/", 200), ("GET", "/patient", 425), ("POST", "/", 425)]
+    for (method, path, status) in
+        [("GET", "/", 200), ("GET", "/not-early", 425), ("POST", "/", 425)]
     {
         let request =
             Request::builder().method(method).uri(url(path)).header("early-data", "1").body(());

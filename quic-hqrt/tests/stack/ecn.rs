@@ -103,20 +103,27 @@ async fn marking_comes_back_after_an_outage() {
     assert_eq!(upload.stats.ecn, EcnState::Capable);
 }
 
-#[tokio::test]
-async fn the_kernel_carries_marks_over_both_address_families() {
+async fn kernel_carries_marks(listen: &str, reach: &str) {
     let certificates = Certificates::request([HOST]).issue().unwrap();
     let config = ServerConfig::builder(certificates.identity().unwrap()).build().unwrap();
-    let Ok(server) = Endpoint::server(config, "[::]:0".parse().unwrap()) else {
-        return eprintln!("skipped: this machine has no IPv6");
-    };
+    let server = Endpoint::server(config, listen.parse().unwrap()).unwrap();
     let port = server.local_address().port();
     echo(server);
     let config = ClientConfig::builder().trust(certificates.trust().unwrap()).build().unwrap();
-    for ip in ["127.0.0.1", "::1"] {
-        let address = std::net::SocketAddr::new(ip.parse().unwrap(), port);
-        let connection = Connecting::dial(&config, HOST, port).addresses([address]).await.unwrap();
-        ask(&connection, pattern(100_000)).await.unwrap();
-        assert_eq!(connection.stats().ecn, EcnState::Capable, "{ip}");
-    }
+    let address = std::net::SocketAddr::new(reach.parse().unwrap(), port);
+    let connection = Connecting::dial(&config, HOST, port).addresses([address]).await.unwrap();
+    ask(&connection, pattern(100_000)).await.unwrap();
+    assert_eq!(connection.stats().ecn, EcnState::Capable, "{listen} from {reach}");
+}
+
+#[tokio::test]
+async fn the_kernel_carries_marks_over_ipv4() {
+    kernel_carries_marks("127.0.0.1:0", "127.0.0.1").await;
+}
+
+#[tokio::test]
+#[ignore = "needs IPv6 on loopback"]
+async fn the_kernel_carries_marks_of_both_families_on_an_ipv6_socket() {
+    kernel_carries_marks("[::]:0", "127.0.0.1").await;
+    kernel_carries_marks("[::]:0", "::1").await;
 }

@@ -71,13 +71,13 @@ impl Chain {
         Trust::from_pem(&self.certificates[0].to_pem().unwrap()).unwrap()
     }
 
-    fn demanded_by(&self, certificates: &Certificates) -> ServerConfigBuilder {
+    fn required_by(&self, certificates: &Certificates) -> ServerConfigBuilder {
         let host = Host::new([HOST], certificates.identity().unwrap());
         ServerConfig::for_hosts([host.client_auth(ClientAuth::Required(self.trust()))])
     }
 }
 
-/// Visits every 20 hours, so that only a line of tickets reaches the chain's end after 50.
+/// Connects every 20 hours, so that only a succession of tickets reaches the chain's end after 50.
 async fn outlives_the_chain(
     world: &World,
     transport: Transport,
@@ -122,7 +122,7 @@ async fn h15_a_server_resumes_until_the_clients_chain_expires() {
             let world = World::new();
             let chain = Chain::new(short_lived, 50 * HOUR);
             let client = world.client_config().identity(chain.identity());
-            let ends = (chain.demanded_by(&world.certificates), client);
+            let ends = (chain.required_by(&world.certificates), client);
             let outlives = outlives_the_chain(&world, transport, ends).await;
             assert_eq!(outlives, short_lived.is_none(), "{transport:?} {short_lived:?}");
         }
@@ -146,7 +146,7 @@ async fn h15_over_tcp_neither_a_ticket_nor_a_connection_outlasts_the_clients_cha
         for short_lived in SHORT_LIVED {
             clock::step_wall_to(std::time::SystemTime::now());
             let chain = Chain::new(short_lived, HOUR);
-            let config = chain.demanded_by(&certificates).build().unwrap();
+            let config = chain.required_by(&certificates).build().unwrap();
             let mut listener =
                 tcp::Listener::bind(config.clone(), ([127, 0, 0, 1], 0).into()).unwrap();
             let (address, seen) = (listener.local_address(), Journal::default());
@@ -170,7 +170,7 @@ async fn h15_over_tcp_neither_a_ticket_nor_a_connection_outlasts_the_clients_cha
             client.set_session_cache_mode(SslSessionCacheMode::CLIENT);
             client.set_new_session_callback(move |_, new| *kept.lock().unwrap() = Some(new));
             let client = client.build();
-            let visit = async || {
+            let connect = async || {
                 let mut ssl = Ssl::new(&client).unwrap();
                 ssl.set_hostname(HOST).unwrap();
                 if let Some(ticket) = &*ticket.lock().unwrap() {
@@ -186,13 +186,13 @@ async fn h15_over_tcp_neither_a_ticket_nor_a_connection_outlasts_the_clients_cha
                 seen.take().pop()
             };
 
-            let (full, resumed) = (visit().await.unwrap(), visit().await.unwrap());
+            let (full, resumed) = (connect().await.unwrap(), connect().await.unwrap());
             assert_eq!([full.kind, resumed.kind], [HandshakeKind::Full, HandshakeKind::Resumed]);
             let speak =
                 || [&full, &resumed].map(|it| config.hosts().for_request(it, None).is_some());
             assert_eq!(speak(), [true; 2]);
             clock::step_wall_to(clock::wall() + HOUR + MINUTE);
-            let late = visit().await.map(|handshake| handshake.kind);
+            let late = connect().await.map(|handshake| handshake.kind);
             let expected = short_lived.is_none().then_some(HandshakeKind::Resumed);
             assert_eq!(late, expected, "{version:?} {short_lived:?}");
             assert_eq!(speak(), [short_lived.is_none(); 2], "{version:?} {short_lived:?}");

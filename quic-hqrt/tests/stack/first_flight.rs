@@ -4,7 +4,7 @@ use crate::harness::*;
 use crate::packets::*;
 
 #[tokio::test(start_paused = true)]
-async fn a_return_visit_is_one_datagram_and_one_round_trip_with_no_kem() {
+async fn a_resumed_connection_is_one_datagram_and_one_round_trip_with_no_kem() {
     let world = World::new();
     world.serve(world.server());
     let first = world.get_tickets().await;
@@ -15,10 +15,10 @@ async fn a_return_visit_is_one_datagram_and_one_round_trip_with_no_kem() {
     );
 
     for _ in 0..3 {
-        let visit = world.visit().await;
-        assert_eq!((visit.round_trips, visit.kem_operations), (1.0, 0));
-        assert_eq!(visit.body, pattern(1000));
-        let flight = visit.first_flight();
+        let fetched = world.fetch_small().await;
+        assert_eq!((fetched.round_trips, fetched.kem_operations), (1.0, 0));
+        assert_eq!(fetched.body, pattern(1000));
+        let flight = fetched.first_flight();
         assert_eq!(flight.iter().map(kinds).collect::<Vec<_>>(), [[Kind::Initial, Kind::ZeroRtt]]);
         assert_eq!(flight[0].payload.len(), 1200);
         assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
@@ -26,7 +26,7 @@ async fn a_return_visit_is_one_datagram_and_one_round_trip_with_no_kem() {
             "handshake": "resumed", "hqrt": "inherit", "group": "X25519",
             "ticket_origin": "hqrt", "early_data": "accepted", "early_data_reason": null,
         });
-        assert_eq!(serde_json::json!(visit.handshake), expected);
+        assert_eq!(serde_json::json!(fetched.handshake), expected);
         assert_eq!(serde_json::json!(world.hellos.take()), serde_json::json!([expected]));
     }
 }
@@ -36,12 +36,12 @@ async fn a_small_response_shares_the_servers_first_datagram() {
     let world = World::new();
     world.serve(world.server());
     world.get_tickets().await;
-    let visit = world.visit_with(&world.client(), get_request("/bytes/300")).await;
-    let answered = visit.captured[1].sent;
+    let fetched = world.fetch_with(&world.client(), get_request("/bytes/300")).await;
+    let answered = fetched.captured[1].sent;
     let answer: Vec<_> =
-        visit.captured.iter().filter(|datagram| datagram.sent == answered).map(kinds).collect();
+        fetched.captured.iter().filter(|datagram| datagram.sent == answered).map(kinds).collect();
     assert_eq!(answer, [[Kind::Initial, Kind::Handshake, Kind::OneRtt]]);
-    assert_eq!(visit.round_trips, 1.0);
+    assert_eq!(fetched.round_trips, 1.0);
 }
 
 fn permutations<T: Clone>(items: &[T]) -> Vec<Vec<T>> {
@@ -89,15 +89,15 @@ async fn deliver_in_every_order(arrange: fn(Vec<Vec<u8>>) -> Vec<Vec<u8>>) {
                     sleep(gap).await;
                 }
             };
-            let (visit, ()) = tokio::join!(world.visit_with(&client, request), deliver);
-            assert_eq!(visit.body, pattern(2400));
+            let (fetched, ()) = tokio::join!(world.fetch_with(&client, request), deliver);
+            assert_eq!(fetched.body, pattern(2400));
             assert_eq!(
-                (visit.handshake.hqrt, visit.handshake.early_data),
+                (fetched.handshake.hqrt, fetched.handshake.early_data),
                 (Some(Mode::Kem), EarlyData::Accepted)
             );
             assert_eq!(world.verdicts(), [None], "{order:?}");
             assert_eq!(world.runs.take(), ["GET /echo early"], "{order:?}");
-            assert!(visit.round_trips <= 1.5, "{order:?}: something had to be sent again");
+            assert!(fetched.round_trips <= 1.5, "{order:?}: something had to be sent again");
         }
     }
 }

@@ -13,9 +13,9 @@ use quic_hqrt::messages::Transport;
 use sha2::Sha256;
 
 use crate::attacker::{Recording, SECRET_MESSAGE};
-use crate::handover::unseal;
 use crate::harness::*;
 use crate::replay::Faulty;
+use crate::restart::unseal;
 use crate::{attacker, dtls_attacker};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,12 +46,12 @@ fn open(key: &[u8], sealed: &[u8], aad: &[u8]) -> Option<Vec<u8>> {
         .ok()
 }
 
-/// The session in the ticket of `hello`, if any 32 bytes of the loot are that ticket's secret.
+/// The session in the ticket of `hello`, if any 32 bytes of the stolen data are that ticket's secret.
 fn open_ticket(
     hello: &[u8],
     transport: Transport,
     key_file: &[u8],
-    loot: &[Vec<u8>],
+    stolen: &[Vec<u8>],
 ) -> Option<Vec<u8>> {
     let key = &serde_json::from_slice::<serde_json::Value>(key_file).unwrap()["keys"][0];
     let [name, key] = ["name", "secret"]
@@ -63,7 +63,7 @@ fn open_ticket(
 
     let aad =
         [&[2, if transport == Transport::Quic { 1 } else { 2 }, 0, 0], HOST.as_bytes()].concat();
-    loot.iter().flat_map(|bytes| bytes.windows(32)).find_map(|secret| {
+    stolen.iter().flat_map(|bytes| bytes.windows(32)).find_map(|secret| {
         let mut own_key = [0; 32];
         let both = Hkdf::<Sha256>::new(None, &[&key, secret].concat());
         both.expand(b"HQRT single-use ticket", &mut own_key).unwrap();
@@ -76,11 +76,11 @@ async fn thief_reads(transport: Transport, theft: Theft) -> Vec<bool> {
     leak_secrets();
     let (world, [state, client, logs]) =
         (World::new(), [(); 3].map(|()| tempfile::tempdir().unwrap()));
-    let hoarder = Faulty::new(0, true);
+    let never_erasing = Faulty::new(0, true);
     let start = || {
         let server = world.server().state_dir(state.path());
         let server = if theft == Theft::WithoutErasure {
-            server.replay_store(hoarder.clone())
+            server.replay_store(never_erasing.clone())
         } else {
             server
         };
@@ -88,20 +88,20 @@ async fn thief_reads(transport: Transport, theft: Theft) -> Vec<bool> {
         world.echo_with(transport, config.clone());
         config
     };
-    let (mut server, mut recordings, mut loot) = (start(), Vec::new(), Vec::new());
-    for visit in 0..4 {
-        if visit == 3 && theft == Theft::OfTheLiveStore {
+    let (mut server, mut recordings, mut stolen) = (start(), Vec::new(), Vec::new());
+    for round in 0..4 {
+        if round == 3 && theft == Theft::OfTheLiveStore {
             server.hand_over();
-            loot = files_in(state.path());
+            stolen = files_in(state.path());
             server = start();
         }
         let mut settings = Logs::default();
-        let key_log = settings.key_log.insert(logs.path().join(visit.to_string())).clone();
+        let key_log = settings.key_log.insert(logs.path().join(round.to_string())).clone();
         let tickets = TicketCache::in_file(client.path().join("tickets"));
         let exchange = world
             .wake(transport, world.client_config().tickets(tickets).logs(settings), SECRET_MESSAGE)
             .await;
-        if visit > 0 {
+        if round > 0 {
             assert_eq!(
                 (exchange.handshake.hqrt, exchange.handshake.early_data),
                 (Some(Mode::Inherit), EarlyData::Accepted)
@@ -111,7 +111,9 @@ async fn thief_reads(transport: Transport, theft: Theft) -> Vec<bool> {
     }
     // This writes out all that the store holds.
     server.hand_over();
-    loot.extend([files_in(state.path()), files_in(client.path()), hoarder.hoard()].concat());
+    stolen.extend(
+        [files_in(state.path()), files_in(client.path()), never_erasing.retained()].concat(),
+    );
     let key_file = fs::read(state.path().join("ticket-keys.json")).unwrap();
 
     let reads = |recording: &Recording| {
@@ -127,11 +129,11 @@ async fn thief_reads(transport: Transport, theft: Theft) -> Vec<bool> {
                 dtls_attacker::psk_opens_handshake,
             ),
         };
-        let session = open_ticket(&hello, transport, &key_file, &loot);
+        let session = open_ticket(&hello, transport, &key_file, &stolen);
         // A PSK is an OCTET STRING of 32 bytes, in a ticket or in the client's file.
         let psks = session
             .iter()
-            .chain(&loot)
+            .chain(&stolen)
             .flat_map(|bytes| bytes.windows(34))
             .filter_map(|bytes| bytes.strip_prefix(&[4, 32]));
         let psks: Vec<_> = psks.collect();

@@ -1,4 +1,4 @@
-//! Each post-quantum group of H1, through first and return visits.
+//! Each post-quantum group of H1, through full and resumed handshakes.
 
 use crate::harness::*;
 
@@ -10,7 +10,7 @@ async fn a_hybrid_group_gives_compact_hellos_and_rekeys_with_itself() {
         let mut seen = Vec::new();
         for _ in 0..3 {
             let client = world.client_with(|config| config.groups(&groups));
-            let handshake = world.visit_with(&client, get_request("/bytes/1000")).await.handshake;
+            let handshake = world.fetch_with(&client, get_request("/bytes/1000")).await.handshake;
             seen.push((handshake.group.to_string(), handshake.hqrt, handshake.early_data));
         }
         let expected = [
@@ -31,7 +31,7 @@ async fn a_kem_alone_gives_post_quantum_early_data_without_hqrt() {
             [(None, EarlyData::NotOffered), (Some(Origin::Pq), EarlyData::Accepted)]
         {
             let client = world.client_with(|config| config.groups(group));
-            let handshake = world.visit_with(&client, get_request("/bytes/1000")).await.handshake;
+            let handshake = world.fetch_with(&client, get_request("/bytes/1000")).await.handshake;
             assert_eq!((handshake.group.to_string(), handshake.hqrt), (group.into(), None));
             assert_eq!((handshake.ticket_origin, handshake.early_data), (origin, early_data));
         }

@@ -70,7 +70,7 @@ pub(crate) struct World {
     pub(crate) runs: Journal<String>,
 }
 
-pub(crate) struct Visit {
+pub(crate) struct Fetched {
     pub(crate) handshake: Handshake,
     pub(crate) body: Vec<u8>,
     /// To the last byte, to the nearest half.
@@ -79,7 +79,7 @@ pub(crate) struct Visit {
     pub(crate) kem_operations: u32,
 }
 
-impl Visit {
+impl Fetched {
     pub(crate) fn lost_any(&self) -> bool {
         self.captured.iter().any(|datagram| datagram.arrives.is_none())
     }
@@ -131,7 +131,7 @@ impl World {
         Endpoint::server_on(config.build().unwrap(), self.network.server_socket()).unwrap()
     }
 
-    /// Serves `/bytes/N`, and echoes the body on any other path. All but `/patient` may be early.
+    /// Serves `/bytes/N`, and echoes the body on any other path. All but `/not-early` may be early.
     pub(crate) fn serve(&self, config: ServerConfigBuilder) -> JoinHandle<std::io::Result<()>> {
         self.serve_router(config, Router::new())
     }
@@ -142,7 +142,9 @@ impl World {
         router: Router,
     ) -> JoinHandle<std::io::Result<()>> {
         let server = http3::serve(self.listen(config), self.application(router));
-        tokio::spawn(server.allow_early(|request| request.uri().path() != "/patient").into_future())
+        tokio::spawn(
+            server.allow_early(|request| request.uri().path() != "/not-early").into_future(),
+        )
     }
 
     pub(crate) fn application(&self, router: Router) -> Router {
@@ -196,12 +198,12 @@ impl World {
     }
 
     /// A connection for one GET of 1 kB, by a new client with the world's tickets.
-    pub(crate) async fn visit(&self) -> Visit {
+    pub(crate) async fn fetch_small(&self) -> Fetched {
         self.fetch("/bytes/1000").await
     }
 
-    pub(crate) async fn fetch(&self, path: &str) -> Visit {
-        self.visit_with(&self.client(), get_request(path)).await
+    pub(crate) async fn fetch(&self, path: &str) -> Fetched {
+        self.fetch_with(&self.client(), get_request(path)).await
     }
 
     /// Loses these of the datagrams from now on, counting from 0.
@@ -214,11 +216,11 @@ impl World {
         self.network.set_path(path);
     }
 
-    pub(crate) async fn visit_with(
+    pub(crate) async fn fetch_with(
         &self,
         client: &Client,
         request: ::http::Request<impl Into<http3::RequestBody>>,
-    ) -> Visit {
+    ) -> Fetched {
         self.network.start_capture();
         let start = Instant::now();
         let response = client.send(request).await.unwrap();
@@ -228,7 +230,7 @@ impl World {
         let round_trips = round_trips_since(start);
         client.close().await;
         sleep(RTT).await;
-        Visit {
+        Fetched {
             handshake,
             body,
             round_trips,
@@ -237,11 +239,11 @@ impl World {
         }
     }
 
-    /// Makes a first visit, and forgets what the server saw of it.
-    pub(crate) async fn get_tickets(&self) -> Visit {
-        let visit = self.visit().await;
+    /// Makes a first connection, and forgets what the server saw of it.
+    pub(crate) async fn get_tickets(&self) -> Fetched {
+        let fetched = self.fetch_small().await;
         self.forget();
-        visit
+        fetched
     }
 
     pub(crate) fn forget(&self) {

@@ -41,14 +41,14 @@ async fn a_reload_keeps_tickets_and_the_replay_store() {
     let server = http3::serve(endpoint, world.application(axum::Router::new()));
     tokio::spawn(server.allow_early(|_| true).into_future());
     world.get_tickets().await;
-    let flight = world.visit().await.first_flight();
+    let flight = world.fetch_small().await.first_flight();
 
     assert!(config.reload(world.server().groups("nonsense")).is_err());
     config.reload(world.server().ticket_keys(TicketKeys::in_memory())).unwrap();
     world.forget();
     world.network.inject(([192, 0, 2, 99], 1).into(), &flight[0].payload);
     sleep(RTT).await;
-    assert!(world.visit().await.handshake.has_post_quantum_early_data());
+    assert!(world.fetch_small().await.handshake.has_post_quantum_early_data());
     assert_eq!(world.verdicts(), [Some(EarlyDataReason::Replay), None]);
     assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
 }
@@ -120,12 +120,12 @@ async fn a_named_host_takes_the_same_client_signatures_as_a_catch_all() {
 
 /// Whether a full handshake with one host, and then a resumed one, may speak for `b.test`.
 async fn shares(
-    greeted: impl FnOnce(Host) -> Host,
+    first_host: impl FnOnce(Host) -> Host,
     wanted: impl FnOnce(Host) -> Host,
     client: impl Fn(ClientConfigBuilder) -> ClientConfigBuilder,
 ) -> [bool; 2] {
     let world = World::new();
-    let hosts = [greeted(host(&world, HOST)), wanted(host(&world, "b.test"))];
+    let hosts = [first_host(host(&world, HOST)), wanted(host(&world, "b.test"))];
     let (config, endpoint) = start(&world, ServerConfig::for_hosts(hosts));
     let mut verdicts = [false; 2];
     for verdict in &mut verdicts {
@@ -184,12 +184,12 @@ async fn a_connection_speaks_for_another_host_only_under_its_client_authenticati
         (Off, Required(staff()), true, NEITHER),
         (Off, Optional(staff()), true, NEITHER),
     ];
-    for (number, (greeted, wanted, is_alice, expected)) in cases.into_iter().enumerate() {
+    for (number, (first_host, wanted, is_alice, expected)) in cases.into_iter().enumerate() {
         let client = |it: ClientConfigBuilder| match is_alice {
             true => it.identity(alice.identity().unwrap()),
             false => it,
         };
-        let verdicts = shares(|it| it.client_auth(greeted), |it| it.client_auth(wanted), client);
+        let verdicts = shares(|it| it.client_auth(first_host), |it| it.client_auth(wanted), client);
         assert_eq!(verdicts.await, expected, "case {number}");
     }
 }

@@ -150,7 +150,7 @@ async fn a_url_that_cannot_be_fetched_is_named_as_such() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_graceful_shutdown_answers_what_it_took_and_turns_the_rest_away() {
+async fn a_graceful_shutdown_answers_what_it_took_and_refuses_the_rest() {
     let world = World::new();
     let slow = Router::new()
         .route("/slow", axum::routing::any(async || sleep(Duration::from_secs(2)).await));

@@ -90,7 +90,7 @@ async fn a_hundred_unread_responses_hold_one_window_and_a_backlog_each_for_two_m
     let held = pulled.load(Ordering::Relaxed);
     assert!((backlogs..=WINDOW + backlogs + 100 * 2 * PIECE).contains(&held), "{held}");
     assert_eq!(Arc::strong_count(&alive) - 1, 100);
-    assert_eq!(world.visit().await.body, pattern(1000));
+    assert_eq!(world.fetch_small().await.body, pattern(1000));
 
     sleep(MINUTE + 20 * RTT).await;
     assert_eq!(Arc::strong_count(&alive) - 1, 0);

@@ -19,7 +19,7 @@ async fn a_full_handshake_survives_the_loss_of_each_datagram_in_turn() {
         let mut world =
             World::with_certificates(request.intermediates(intermediates).issue().unwrap());
         world.serve(world.server());
-        let clean = world.visit().await;
+        let clean = world.fetch_small().await;
         let handshake = crate::packets::packets(
             &clean.captured,
             Direction::ToClient,
@@ -34,10 +34,10 @@ async fn a_full_handshake_survives_the_loss_of_each_datagram_in_turn() {
             {
                 world.tickets = TicketCache::in_memory();
                 world.lose(direction, [lost as u64]);
-                let visit = world.visit().await;
-                assert!(visit.lost_any() && visit.handshake.kind == HandshakeKind::Full);
-                assert_eq!(visit.body, pattern(1000));
-                times.push(visit.round_trips);
+                let fetched = world.fetch_small().await;
+                assert!(fetched.lost_any() && fetched.handshake.kind == HandshakeKind::Full);
+                assert_eq!(fetched.body, pattern(1000));
+                times.push(fetched.round_trips);
                 // A connection whose close was lost must be gone before the next is counted.
                 sleep(Duration::from_secs(60)).await;
             }
@@ -92,17 +92,17 @@ fn trials() -> impl Strategy<Value = Trial> {
 async fn run(trial: Trial) {
     let world = World::new();
     // The timeouts are not under test, and a run of bad luck can outlast the default.
-    let patient = |limits: &mut Limits| {
+    let long_timeouts = |limits: &mut Limits| {
         limits.handshake_timeout = Duration::from_secs(600);
         limits.idle_timeout = Duration::from_secs(600);
     };
     let hops = if trial.compact { 32 } else { 0 };
-    let server = || world.same_server().compact_hops(hops).limits(limits(patient));
+    let server = || world.same_server().compact_hops(hops).limits(limits(long_timeouts));
     let retry = if let Refusal::Retry = trial.refusal { Retry::Always } else { Retry::UnderLoad };
     world.serve(server().retry(retry));
     world.get_tickets().await;
     let shrunk = limits(|limits| {
-        patient(limits);
+        long_timeouts(limits);
         (limits.bidirectional_streams, limits.connection_window) = (2, 4000);
     });
     match trial.refusal {
@@ -121,7 +121,7 @@ async fn run(trial: Trial) {
     path.seed = trial.seed;
     world.network.set_path(path);
 
-    let client = world.client_with(|client| client.limits(limits(patient)));
+    let client = world.client_with(|client| client.limits(limits(long_timeouts)));
     join_all(trial.requests.iter().enumerate().map(async |(index, &(is_post, size))| {
         let request = match is_post {
             true => ::http::Request::post(url(&format!("/{index}"))).body(pattern(size)),
@@ -158,7 +158,7 @@ proptest! {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lossy_visit_repeats_from_its_seed() {
+async fn a_lossy_connection_repeats_from_its_seed() {
     let timeline = async |seed| {
         let world = World::new();
         world.serve(world.server());

@@ -92,7 +92,7 @@ fn heard(message: &[u8], is_early: bool) -> (Vec<u8>, bool) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_return_visit_is_one_datagram_out_and_the_reply_after_one_round_trip() {
+async fn a_resumed_connection_is_one_datagram_out_and_the_reply_after_one_round_trip() {
     for transport in TRANSPORTS {
         let world = World::new();
         let server = world.echo_messages(transport, world.server());
@@ -102,9 +102,13 @@ async fn a_return_visit_is_one_datagram_out_and_the_reply_after_one_round_trip()
             (Some(Mode::Kem), EarlyData::NotOffered)
         );
         for _ in 0..3 {
-            let visit = world.wake(transport, world.client_config(), &pattern(500)).await;
-            assert_eq!((visit.first_flight().len(), visit.round_trips), (1, 1.0), "{transport}");
-            let Handshake { hqrt, ticket_origin, early_data, early_bytes, .. } = visit.handshake;
+            let connect = world.wake(transport, world.client_config(), &pattern(500)).await;
+            assert_eq!(
+                (connect.first_flight().len(), connect.round_trips),
+                (1, 1.0),
+                "{transport}"
+            );
+            let Handshake { hqrt, ticket_origin, early_data, early_bytes, .. } = connect.handshake;
             assert_eq!((hqrt, ticket_origin), (Some(Mode::Inherit), Some(Origin::Hqrt)));
             assert_eq!((early_data, early_bytes), (EarlyData::Accepted, 500));
         }
@@ -129,17 +133,17 @@ async fn a_rekey_keeps_the_sender_awake_for_two_round_trips() {
 #[tokio::test(start_paused = true)]
 async fn h16_a_replayed_flight_delivers_its_message_once() {
     // A slow store is waited for. The control is a store that erases nothing.
-    for (delay_ms, hoards, deliveries) in [(0, false, 1), (20, false, 1), (0, true, 4)] {
+    for (delay_ms, never_erases, deliveries) in [(0, false, 1), (20, false, 1), (0, true, 4)] {
         for transport in TRANSPORTS {
             let world = World::new();
-            let store = Faulty::new(delay_ms, hoards);
+            let store = Faulty::new(delay_ms, never_erases);
             let server = world.echo_messages(transport, world.server().replay_store(store));
             world.wake(transport, world.client_config(), b"first").await;
             server.take();
-            let visit = world.wake(transport, world.client_config(), b"open the door").await;
+            let connect = world.wake(transport, world.client_config(), b"open the door").await;
             world.forget();
             for port in 1..=3 {
-                world.network.inject(([192, 0, 2, 99], port).into(), &visit.captured[0].payload);
+                world.network.inject(([192, 0, 2, 99], port).into(), &connect.captured[0].payload);
             }
             sleep(5 * RTT).await;
             assert_eq!(
@@ -147,7 +151,7 @@ async fn h16_a_replayed_flight_delivers_its_message_once() {
                 vec![heard(b"open the door", true); deliveries],
                 "{transport}"
             );
-            assert_eq!(world.verdicts(), [(!hoards).then_some(EarlyDataReason::Replay); 3]);
+            assert_eq!(world.verdicts(), [(!never_erases).then_some(EarlyDataReason::Replay); 3]);
         }
     }
 }
@@ -343,14 +347,14 @@ async fn h13_a_server_that_turns_classical_never_gets_the_message() {
 #[tokio::test(start_paused = true)]
 async fn client_certificates_are_checked_and_carried_by_tickets() {
     let request = Certificates::request(["sensor"]).for_client().algorithm(Algorithm::MlDsa87);
-    let [sensor, stranger] = [(); 2].map(|()| request.clone().intermediates(2).issue().unwrap());
+    let [sensor, untrusted] = [(); 2].map(|()| request.clone().intermediates(2).issue().unwrap());
     for transport in TRANSPORTS {
         let world = World::new();
         let host = Host::new(["*"], world.certificates.identity().unwrap());
         let host = host.client_auth(ClientAuth::Required(sensor.trust().unwrap()));
         let server = world.echo_messages(transport, ServerConfig::for_hosts([host]));
         let showing = |own: &Certificates| world.client_config().identity(own.identity().unwrap());
-        for client in [showing(&stranger), world.client_config()] {
+        for client in [showing(&untrusted), world.client_config()] {
             let channel = world.open(transport, client).await;
             channel.send("let me in").await.unwrap();
             assert!(matches!(channel.closed().await, ConnectionError::PeerAlert(_)), "{transport}");
@@ -376,7 +380,7 @@ async fn peers_that_the_application_has_yet_to_accept_count_towards_the_limit() 
         let config = allowing(2).build().unwrap();
         let listener =
             Listener::on(transport, config.clone(), world.network.server_socket()).unwrap();
-        let visit = async || {
+        let connect = async || {
             let client = world.client_config().tickets(TicketCache::disabled());
             let Ok(channel) = world.dial(transport, client).await else { return false };
             sleep(RTT).await;
@@ -384,12 +388,12 @@ async fn peers_that_the_application_has_yet_to_accept_count_towards_the_limit() 
             sleep(Duration::from_secs(10)).await;
             true
         };
-        assert_eq!([visit().await, visit().await, visit().await], [true, true, false]);
+        assert_eq!([connect().await, connect().await, connect().await], [true, true, false]);
         config.reload(allowing(3)).unwrap();
-        assert_eq!([visit().await, visit().await], [true, false]);
+        assert_eq!([connect().await, connect().await], [true, false]);
         for _ in 0..3 {
             listener.accept().await.unwrap();
         }
-        assert!(visit().await, "{transport:?}");
+        assert!(connect().await, "{transport:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! Connections that change their path: preferred addresses, moves, and NATs (RFC 9000 §9).
+//! Connections that change their path: preferred addresses, migrations, and NATs (RFC 9000 §9).
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -80,7 +80,7 @@ async fn a_client_stays_if_the_preferred_address_does_not_answer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_moves_again_and_again_under_ids_that_cannot_be_linked() {
+async fn a_client_migrates_again_and_again_under_ids_that_cannot_be_linked() {
     let world = World::new();
     let server = world.listen(world.server());
     let connection = world.connect(world.client_config()).await.unwrap();
@@ -106,7 +106,7 @@ async fn a_client_moves_again_and_again_under_ids_that_cannot_be_linked() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_download_moves_off_a_path_that_has_died() {
+async fn a_download_migrates_off_a_path_that_has_died() {
     let world = World::new();
     echo(world.listen(world.server()));
     let socket = world.network.client_socket();
@@ -126,7 +126,7 @@ async fn a_download_moves_off_a_path_that_has_died() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_upload_moves_off_a_socket_that_has_stalled() {
+async fn an_upload_migrates_off_a_socket_that_has_stalled() {
     let world = World::new();
     echo(world.listen(world.server()));
     let socket = Middlebox::new(world.network.client_socket(), |_| true);
@@ -160,7 +160,7 @@ async fn a_preferred_address_does_not_take_a_client_off_the_applications_tunnel(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_server_sends_data_from_its_preferred_address_only_once_the_path_is_proved() {
+async fn a_server_sends_data_from_its_preferred_address_only_once_the_path_is_validated() {
     let world = World::new();
     // The client's second datagram there holds its PATH_RESPONSE.
     let mut count = 0;
@@ -200,7 +200,7 @@ async fn an_outage_straight_after_a_rebinding_does_not_end_the_connection() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_move_that_fails_says_why_and_leaves_the_connection_where_it_was() {
+async fn a_migration_that_fails_says_why_and_leaves_the_connection_where_it_was() {
     let world = World::new();
     echo(world.listen(world.server().limits(limits(|it| it.idle_timeout *= 4))));
     let connection = world.connect(world.client_config()).await.unwrap();
@@ -222,8 +222,8 @@ async fn a_move_that_fails_says_why_and_leaves_the_connection_where_it_was() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn moves_and_rebindings_survive_loss_and_reordering() {
-    let mut moves = 0;
+async fn migrations_and_rebindings_survive_loss_and_reordering() {
+    let mut migrations = 0;
     for seed in 0..60 {
         let world = World::new();
         serve_with_preferred(&world, true);
@@ -236,7 +236,8 @@ async fn moves_and_rebindings_survive_loss_and_reordering() {
         let wander = async {
             for port in 1..=3 {
                 let socket = world.network.socket(elsewhere(port));
-                moves += u32::from(connection.migrate(&Endpoint::client_on(socket)).await.is_ok());
+                migrations +=
+                    u32::from(connection.migrate(&Endpoint::client_on(socket)).await.is_ok());
                 sleep(RTT * (seed % 7) as u32).await;
                 world.network.translate(elsewhere(port), elsewhere(100 + port));
             }
@@ -245,7 +246,7 @@ async fn moves_and_rebindings_survive_loss_and_reordering() {
         assert_eq!(tokio::time::timeout(3000 * RTT, both).await, Ok(true), "{seed}");
         assert!(echoes(&connection, 1000).await, "{seed}");
     }
-    assert!(moves >= 175, "{moves}");
+    assert!(migrations >= 175, "{migrations}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -269,7 +270,7 @@ async fn a_rebinding_costs_a_bulk_download_a_few_round_trips() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_path_is_proved_in_time_though_its_first_packet_is_lost() {
+async fn a_new_path_is_validated_in_time_though_its_first_packet_is_lost() {
     let world = World::new();
     let server = world.listen(world.server());
     let connection = world.connect(world.client_config()).await.unwrap();
@@ -322,7 +323,7 @@ async fn a_copied_packet_neither_steals_the_connection_nor_aims_it_at_a_victim()
 }
 
 #[tokio::test]
-async fn real_sockets_follow_a_preferred_address_and_then_move() {
+async fn real_sockets_follow_a_preferred_address_and_then_migrate() {
     let certificates = Certificates::request([HOST]).issue().unwrap();
     let config = ServerConfig::builder(certificates.identity().unwrap()).build().unwrap();
     let any = SocketAddr::from(([0, 0, 0, 0], 0));
@@ -334,7 +335,7 @@ async fn real_sockets_follow_a_preferred_address_and_then_move() {
 
     let config = ClientConfig::builder().trust(certificates.trust().unwrap()).build().unwrap();
     let connection = Connecting::dial(&config, HOST, 443).addresses([first]).await.unwrap();
-    // It waits for the move to the preferred address.
+    // It waits for the migration to the preferred address.
     connection.migrate(&Endpoint::client(any).unwrap()).await.unwrap();
     assert!(echoes(&connection, 100_000).await);
     let preferred = connection.remote_address();

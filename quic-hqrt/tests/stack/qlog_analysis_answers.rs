@@ -1,5 +1,5 @@
 //! The analyser names a fault that was put in on purpose. Its true cost is how much later the first
-//! byte comes, by the caller's own clock, than in the same visit without it.
+//! byte comes, by the caller's own clock, than in the same connection without it.
 
 use axum::Router;
 use axum::routing::get;
@@ -106,7 +106,7 @@ impl Scenario {
                 Fault::NoEarlyData => world.same_server().early_data(!is_changed),
                 _ => world.server(),
             };
-            let routes = Router::new().route("/eager", answer.clone()).route("/patient", answer);
+            let routes = Router::new().route("/early", answer.clone()).route("/not-early", answer);
             world.serve_router(server.logs(logs.logs()), routes)
         };
         let mut server = serve(false);
@@ -131,8 +131,9 @@ impl Scenario {
         let client = world.client_with(|config| config.logs(logs.logs()).limits(window));
         let start = Instant::now();
         let elapsed_ms = || 1e3 * start.elapsed().as_secs_f64();
-        let response =
-            client.get(url(if fault == Fault::HeldRequest { "/patient" } else { "/eager" })).await;
+        let response = client
+            .get(url(if fault == Fault::HeldRequest { "/not-early" } else { "/early" }))
+            .await;
         let ttfb_ms = elapsed_ms();
         assert_eq!(response.unwrap().bytes().await.unwrap().len(), size);
         let ttlb_ms = elapsed_ms();
@@ -207,7 +208,7 @@ async fn names_the_cause_and_its_size_in_200_seeded_scenarios() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_clean_visit_is_all_propagation_and_has_its_handshake_named() {
+async fn a_clean_connection_is_all_propagation_and_has_its_handshake_named() {
     for (is_return, flights, name) in [
         (
             false,

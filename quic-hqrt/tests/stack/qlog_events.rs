@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-/// A return visit for `path`, after `prepare`, with both sides' logs.
+/// A resumed connection for `path`, after `prepare`, with both sides' logs.
 async fn logged(path: &str, client: Limits, prepare: impl FnOnce(&World)) -> Qlogs {
     let (world, logs) = (World::new(), Qlogs::new());
     world.serve(world.server().logs(logs.logs()));
@@ -10,7 +10,7 @@ async fn logged(path: &str, client: Limits, prepare: impl FnOnce(&World)) -> Qlo
     logs.clear();
     prepare(&world);
     let client = world.client_with(|config| config.logs(logs.logs()).limits(client));
-    world.visit_with(&client, get_request(path)).await;
+    world.fetch_with(&client, get_request(path)).await;
     logs
 }
 
@@ -19,7 +19,7 @@ fn blocking(logs: &Qlogs) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_clean_visit_logs_its_keys_timers_and_tls_time_and_no_trouble() {
+async fn a_clean_connection_logs_its_keys_timers_and_tls_time_and_no_trouble() {
     let logs = logged("/bytes/1000", Limits::default(), |_| ()).await;
     for role in ["client", "server"] {
         let mut keys = logs.words(role, "quic:key_updated", "/key_type");
@@ -115,7 +115,7 @@ async fn a_log_has_the_connection_ids_and_not_their_reset_tokens() {
     let (world, qlogs) = (World::new(), Qlogs::new());
     world.serve(world.server().logs(qlogs.logs()));
     let client = world.client_with(|config| config.logs(qlogs.logs()));
-    world.visit_with(&client, get_request("/bytes/1")).await;
+    world.fetch_with(&client, get_request("/bytes/1")).await;
     let logs = qlogs.files("").into_iter().map(|file| std::fs::read_to_string(file).unwrap());
     let has = |log: String| ["new_connection_id", "reset_token"].map(|word| log.contains(word));
     assert_eq!(logs.map(has).collect::<Vec<_>>(), [[true, false]; 2]);

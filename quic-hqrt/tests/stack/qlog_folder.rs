@@ -1,11 +1,11 @@
-//! What strangers, and a bad disk, can do with a server's qlog folder.
+//! What unvalidated clients, and a bad disk, can do with a server's qlog folder.
 
 use std::fs::File;
 
 use crate::harness::*;
 use crate::packets::{initial_secret, split};
 
-fn stranger(number: u16) -> std::net::SocketAddr {
+fn spoofed_address(number: u16) -> std::net::SocketAddr {
     ([203, 0, 113, 1], 1 + number).into()
 }
 
@@ -31,12 +31,12 @@ async fn only_a_real_hello_makes_a_file() {
     let not_tls = packet.resealed(&secret, |_, frames| frames[4..].fill(0));
     let cut_short = packet.resealed(&secret, |_, frames| frames[6] += 1);
     for (number, junk) in (0..).zip([forged, only_padding, not_tls, cut_short]) {
-        world.network.inject(stranger(number), &junk);
+        world.network.inject(spoofed_address(number), &junk);
     }
     sleep(Duration::from_secs(60)).await;
     assert_eq!(logs.files("server").len(), 0);
 
-    world.network.inject(stranger(9), &hello);
+    world.network.inject(spoofed_address(9), &hello);
     sleep(RTT).await;
     assert_eq!(logs.files("server").len(), 1);
 }
@@ -45,15 +45,15 @@ async fn only_a_real_hello_makes_a_file() {
 async fn forged_hellos_make_a_thousand_files_and_displace_no_real_client() {
     let (world, logs, hello) = logging_world().await;
     // This one gives its place back.
-    world.visit().await;
+    world.fetch_small().await;
     for number in 0..1020 {
-        world.network.inject(stranger(number), &hello);
+        world.network.inject(spoofed_address(number), &hello);
     }
     sleep(Duration::from_secs(20)).await;
     assert_eq!(logs.files("server").len(), 1 + 1000);
 
     logs.clear();
-    world.visit().await;
+    world.fetch_small().await;
     assert_eq!(logs.words("server", "quic:packet_received", "/header/packet_type")[0], "initial");
 }
 

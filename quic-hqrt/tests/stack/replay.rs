@@ -20,7 +20,7 @@ pub(crate) async fn replay(world: &World, flight: &[Captured], port: u16) {
 pub(crate) struct Faulty {
     honest: MemoryReplayStore,
     delay: Duration,
-    hoard: Option<Mutex<HashMap<SecretId, TicketSecret>>>,
+    retained: Option<Mutex<HashMap<SecretId, TicketSecret>>>,
 }
 
 impl Faulty {
@@ -28,26 +28,29 @@ impl Faulty {
         Arc::new(Self {
             honest: MemoryReplayStore::new(100),
             delay: Duration::from_millis(delay_ms),
-            hoard: never_erases.then(Mutex::default),
+            retained: never_erases.then(Mutex::default),
         })
     }
 
-    pub(crate) fn hoard(&self) -> Vec<Vec<u8>> {
-        let hoard = self.hoard.as_ref().unwrap().lock().unwrap();
-        hoard.values().map(|secret| secret.expose().to_vec()).collect()
+    pub(crate) fn retained(&self) -> Vec<Vec<u8>> {
+        let retained = self.retained.as_ref().unwrap().lock().unwrap();
+        retained.values().map(|secret| secret.expose().to_vec()).collect()
     }
 }
 
 impl ReplayStore for Faulty {
     fn put(&self, secret: &TicketSecret, expires_at: SystemTime) -> Option<SecretId> {
         let id = self.honest.put(secret, expires_at)?;
-        self.hoard.iter().for_each(|hoard| _ = hoard.lock().unwrap().insert(id, secret.clone()));
+        self.retained
+            .iter()
+            .for_each(|retained| _ = retained.lock().unwrap().insert(id, secret.clone()));
         Some(id)
     }
 
     fn take(&self, id: SecretId) -> Taking {
         let (verdict, delay) = (self.honest.take(id), self.delay);
-        let kept = self.hoard.as_ref().and_then(|hoard| hoard.lock().unwrap().get(&id).cloned());
+        let kept =
+            self.retained.as_ref().and_then(|retained| retained.lock().unwrap().get(&id).cloned());
         Box::pin(async move {
             sleep(delay).await;
             kept.map_or(verdict.await, Verdict::FirstUse)
@@ -66,8 +69,8 @@ async fn h16_a_flight_replayed_at_once_runs_once() {
         world.network.inject(flight[0].client, &flight[0].payload);
         tokio::join!(replay(&world, &flight, 1), replay(&world, &flight, 2));
     };
-    let (visit, ()) = tokio::join!(world.visit(), replays);
-    assert_eq!(visit.handshake.early_data, EarlyData::Accepted);
+    let (fetched, ()) = tokio::join!(world.fetch_small(), replays);
+    assert_eq!(fetched.handshake.early_data, EarlyData::Accepted);
     assert_eq!(world.verdicts(), [None, REPLAY, REPLAY]);
     assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
 }
@@ -77,7 +80,7 @@ async fn h16_a_flight_replayed_after_the_connection_has_closed_is_refused_for_ev
     let world = World::new();
     world.serve(world.server());
     world.get_tickets().await;
-    let flight = world.visit().await.first_flight();
+    let flight = world.fetch_small().await.first_flight();
     world.forget();
     for second in 0..90 {
         sleep(Duration::from_secs(1) - RTT).await;
@@ -95,7 +98,7 @@ async fn control_with_a_store_that_erases_nothing_the_replay_runs() {
     let world = World::new();
     world.serve(world.server().replay_store(Faulty::new(0, true)));
     world.get_tickets().await;
-    replay(&world, &world.visit().await.first_flight(), 1).await;
+    replay(&world, &world.fetch_small().await.first_flight(), 1).await;
     assert_eq!(world.runs.take(), ["GET /bytes/1000 early"; 2]);
 }
 
@@ -130,7 +133,7 @@ async fn h16_a_client_whose_flight_arrived_elsewhere_first_gets_a_full_handshake
         sleep(Duration::from_millis(2)).await;
         replay(&world, &world.network.captured(), 1).await;
     };
-    let (Visit { handshake, body, .. }, ()) = tokio::join!(world.visit(), copy);
+    let (Fetched { handshake, body, .. }, ()) = tokio::join!(world.fetch_small(), copy);
     assert_eq!(
         (handshake.kind, handshake.group, body),
         (HandshakeKind::Full, "X25519MLKEM768", pattern(1000))
@@ -172,14 +175,14 @@ async fn h16_a_hello_retry_request_or_a_cookie_spends_the_ticket_once() {
 async fn h16_a_browser_s_ticket_is_single_use_too() {
     let world = World::new();
     world.serve(world.server());
-    let visit = async || {
+    let connect = async || {
         world
-            .visit_with(&world.client_with(|client| client.policy(Policy::Off)), get_request("/"))
+            .fetch_with(&world.client_with(|client| client.policy(Policy::Off)), get_request("/"))
             .await
     };
-    visit().await;
+    connect().await;
     world.forget();
-    let second = visit().await;
+    let second = connect().await;
     assert_eq!(second.handshake.ticket_origin, Some(Origin::Pq));
     replay(&world, &second.first_flight(), 1).await;
     let hellos = world.hellos.take();
@@ -188,14 +191,14 @@ async fn h16_a_browser_s_ticket_is_single_use_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn h16_a_clock_that_steps_forward_and_back_costs_one_visit_and_revives_no_flight() {
+async fn h16_a_clock_that_steps_forward_and_back_costs_one_full_handshake_and_revives_no_flight() {
     let (world, hour) = (World::new(), Duration::from_secs(3600));
     world.serve(world.server());
     world.get_tickets().await;
-    let (flight, before) = (world.visit().await.first_flight(), clock::wall());
+    let (flight, before) = (world.fetch_small().await.first_flight(), clock::wall());
     clock::step_wall_to(before + hour);
     for _ in 0..3 {
-        world.visit().await;
+        world.fetch_small().await;
         sleep(Duration::from_secs(12)).await;
     }
 
@@ -203,9 +206,9 @@ async fn h16_a_clock_that_steps_forward_and_back_costs_one_visit_and_revives_no_
     world.forget();
     replay(&world, &flight, 1).await;
     assert!(world.runs.take().is_empty());
-    world.visit().await;
+    world.fetch_small().await;
     for _ in 0..2 {
-        assert_eq!(world.visit().await.handshake.early_data, EarlyData::Accepted);
+        assert_eq!(world.fetch_small().await.handshake.early_data, EarlyData::Accepted);
     }
 }
 
@@ -214,10 +217,10 @@ async fn h16_nodes_that_share_only_a_key_file_resume_with_neither_hops_nor_early
     let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
     let file = folder.path().join("keys.json");
     TicketKeyFile::at(&file).create().unwrap();
-    for visit in 0..3 {
+    for round in 0..3 {
         world.serve(world.server().ticket_keys(TicketKeys::from_fleet_file(&file).unwrap()));
-        let handshake = world.visit().await.handshake;
-        assert_eq!(handshake.kind == HandshakeKind::Resumed, visit > 0);
+        let handshake = world.fetch_small().await.handshake;
+        assert_eq!(handshake.kind == HandshakeKind::Resumed, round > 0);
         assert_eq!(
             (handshake.hqrt, handshake.early_data, handshake.hello_retry_request),
             (Some(Mode::Kem), EarlyData::NotOffered, false)
@@ -230,7 +233,7 @@ async fn h16_a_store_that_takes_no_secret_gives_tickets_with_neither_hops_nor_ea
     let world = World::new();
     world.serve(world.server().replay_store(Arc::new(MemoryReplayStore::new(0))));
     world.get_tickets().await;
-    let handshake = world.visit().await.handshake;
+    let handshake = world.fetch_small().await.handshake;
     assert_eq!((handshake.kind, handshake.hqrt), (HandshakeKind::Resumed, Some(Mode::Kem)));
     assert_eq!(world.verdicts(), [Some(EarlyDataReason::TicketWithoutEarlyData)]);
 }
@@ -240,11 +243,11 @@ async fn h16_a_store_across_a_network_delays_only_its_own_handshake() {
     let world = World::new();
     world.serve(world.server().replay_store(Faulty::new(80, false)));
     world.get_tickets().await;
-    let stranger = world.client_with(|client| client.tickets(TicketCache::in_memory()));
-    let (visit, meanwhile) =
-        tokio::join!(world.visit(), world.visit_with(&stranger, get_request("/")));
+    let new_client = world.client_with(|client| client.tickets(TicketCache::in_memory()));
+    let (fetched, meanwhile) =
+        tokio::join!(world.fetch_small(), world.fetch_with(&new_client, get_request("/")));
     assert_eq!(
-        (visit.handshake.early_data, visit.round_trips, meanwhile.round_trips),
+        (fetched.handshake.early_data, fetched.round_trips, meanwhile.round_trips),
         (EarlyData::Accepted, 3.0, 2.0)
     );
 }
@@ -264,7 +267,7 @@ async fn h16_a_slow_store_or_an_evicted_or_lost_secret_costs_a_post_quantum_full
         match reason {
             StoreFull => drop(
                 world
-                    .visit_with(
+                    .fetch_with(
                         &world.client_with(|client| client.tickets(TicketCache::in_memory())),
                         get_request("/"),
                     )
@@ -274,7 +277,7 @@ async fn h16_a_slow_store_or_an_evicted_or_lost_secret_costs_a_post_quantum_full
             _ => (),
         }
         world.forget();
-        let Visit { handshake, body, .. } = world.visit().await;
+        let Fetched { handshake, body, .. } = world.fetch_small().await;
         assert_eq!(
             (handshake.kind, handshake.hqrt, body),
             (HandshakeKind::Full, Some(Mode::Kem), pattern(1000))
@@ -320,7 +323,7 @@ async fn h16_a_store_that_panics_fails_no_request() {
         let store = Arc::new(Panicking(MemoryReplayStore::new(100), place));
         world.serve(world.server().replay_store(store));
         world.get_tickets().await;
-        world.visit().await;
+        world.fetch_small().await;
         assert_eq!(world.verdicts(), [expected], "{place}");
     }
 }

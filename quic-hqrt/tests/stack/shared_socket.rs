@@ -39,19 +39,16 @@ async fn a_failed_send_leaves_gso_and_ecn_on() {
 
     // With GRO, a batch that was sent in one piece arrives in one.
     let sink = tokio::net::UdpSocket::bind(SocketAddr::from(PORT_ZERO)).await.unwrap();
-    if setsockopt(&sink, sockopt::UdpGroSegment, &true).is_err() {
-        return eprintln!("SKIPPED: this kernel has no GRO");
-    }
-    let stranger = server_and_client().1;
-    tokio::spawn(endpoint.connect(&stranger, sink.local_addr().unwrap(), HOST).into_future());
+    setsockopt(&sink, sockopt::UdpGroSegment, &true).expect("GRO needs Linux 5.0");
+    let other_config = server_and_client().1;
+    tokio::spawn(endpoint.connect(&other_config, sink.local_addr().unwrap(), HOST).into_future());
     assert_eq!(sink.recv(&mut [0; 4000]).await.unwrap(), 2400);
 }
 
 #[tokio::test]
+#[ignore = "needs a raw socket"]
 async fn a_datagram_from_port_zero_leaves_ecn_on() {
-    let Ok(raw) = socket2::Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::UDP)) else {
-        return eprintln!("SKIPPED: only a privileged user can send from port 0");
-    };
+    let raw = socket2::Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::UDP)).unwrap();
     let (server, config) = server_and_client();
     let address = server.local_address();
     let header = [0, address.port(), 8 + 1200, 0].map(u16::to_be_bytes);

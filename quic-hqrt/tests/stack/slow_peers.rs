@@ -1,4 +1,4 @@
-//! Clients that take a server's room and do nothing with it.
+//! Clients that take a server's capacity and do nothing with it.
 
 use std::future::IntoFuture;
 use std::net::SocketAddr;
@@ -8,7 +8,7 @@ use crate::harness::*;
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[tokio::test(start_paused = true)]
-async fn abandoned_handshakes_make_room_for_a_client_that_proves_its_address() {
+async fn abandoned_handshakes_make_room_for_a_client_that_validates_its_address() {
     let world = World::new();
     let config = world.server().limits(limits(|limits| limits.handshakes = 1)).build().unwrap();
     echo(Endpoint::server_on(config.clone(), world.network.server_socket()).unwrap());
@@ -34,10 +34,10 @@ async fn abandoned_handshakes_make_room_for_a_client_that_proves_its_address() {
 
 /// Runs `test` against the default limits, and as a control without their timeouts.
 async fn with_and_without_timeouts(test: impl AsyncFn(&World) -> bool) {
-    let patient = limits(|limits| {
+    let long_timeouts = limits(|limits| {
         (limits.head_timeout, limits.write_timeout, limits.unused_timeout) = (None, None, None)
     });
-    for (limits, is_cut) in [(Limits::default(), true), (patient, false)] {
+    for (limits, is_cut) in [(Limits::default(), true), (long_timeouts, false)] {
         let world = World::new();
         world.serve(world.server().limits(limits));
         assert_eq!(test(&world).await, is_cut);

@@ -9,50 +9,43 @@ use crate::harness::*;
 
 const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
-fn server_on(address: &str) -> Option<(SocketAddr, ClientConfig)> {
-    if UdpSocket::bind(address).is_err() {
-        eprintln!("SKIPPED: this machine cannot bind {address}");
-        return None;
-    }
+fn server_on(address: &str) -> (SocketAddr, ClientConfig) {
     let (certificates, config) = localhost();
     let endpoint = Endpoint::server(config.build().unwrap(), address.parse().unwrap()).unwrap();
     let address = endpoint.local_address();
     echo(endpoint);
-    Some((address, ClientConfig::builder().trust(certificates.trust().unwrap()).build().unwrap()))
+    (address, ClientConfig::builder().trust(certificates.trust().unwrap()).build().unwrap())
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn bulk_data_and_early_data_cross_ipv4_and_ipv6() {
-    let routes = [
-        ("127.0.0.1:0", "127.0.0.1"),
-        ("[::1]:0", "::1"),
-        ("[::]:0", "::1"),
-        ("[::]:0", "127.0.0.2"),
-        ("0.0.0.0:0", "127.0.0.2"),
-    ];
+async fn bulk_data_and_early_data_cross_ipv4() {
+    cross(&[("127.0.0.1:0", "127.0.0.1"), ("0.0.0.0:0", "127.0.0.2")]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs IPv6 on loopback"]
+async fn bulk_data_and_early_data_cross_ipv6_and_dual_stack_sockets() {
+    cross(&[("[::1]:0", "::1"), ("[::]:0", "::1"), ("[::]:0", "127.0.0.2")]).await;
+}
+
+/// Each route is the address that a server binds, and the one at which a client reaches it.
+async fn cross(routes: &[(&str, &str)]) {
     for (listen, reach) in routes {
-        if UdpSocket::bind((reach, 0)).is_err() {
-            eprintln!("SKIPPED: this machine has no {reach}");
-            continue;
-        }
-        let Some((bound, config)) = server_on(listen) else { continue };
+        let (bound, config) = server_on(listen);
         let address = SocketAddr::new(reach.parse().unwrap(), bound.port());
-        for is_return_visit in [false, true] {
+        for is_resumed in [false, true] {
             let early = Connecting::dial(&config, "localhost", 1)
                 .addresses([address])
                 .early()
                 .await
                 .unwrap();
-            assert_eq!(early.is_early(), is_return_visit);
+            assert_eq!(early.is_early(), is_resumed);
             let connection = early.assume_replay_safe();
             assert!(
                 ask(&connection, pattern(3_000_000)).await.unwrap() == pattern(3_000_000),
                 "{listen} from {reach}"
             );
-            assert_eq!(
-                connection.handshake().unwrap().has_post_quantum_early_data(),
-                is_return_visit
-            );
+            assert_eq!(connection.handshake().unwrap().has_post_quantum_early_data(), is_resumed);
             assert_eq!(connection.remote_address(), address);
             leave(connection).await;
         }
@@ -60,14 +53,11 @@ async fn bulk_data_and_early_data_cross_ipv4_and_ipv6() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn one_client_socket_carries_many_connections_of_both_families() {
-    let (Some((v4, v4_config)), Some((v6, v6_config))) =
-        (server_on("127.0.0.1:0"), server_on("[::1]:0"))
-    else {
-        return;
-    };
+#[ignore = "needs IPv6 on loopback"]
+async fn one_client_socket_carries_many_connections_of_ipv4_and_ipv6() {
+    let ((v4, v4_config), (v6, v6_config)) = (server_on("127.0.0.1:0"), server_on("[::1]:0"));
     let endpoint = Endpoint::client("[::]:0".parse().unwrap()).unwrap();
-    let visits = (0..40).map(|index| {
+    let requests = (0..40).map(|index| {
         let connecting = if index % 2 == 0 {
             endpoint.connect(&v4_config, v4, "localhost")
         } else {
@@ -77,16 +67,16 @@ async fn one_client_socket_carries_many_connections_of_both_families() {
             ask(&connecting.await.unwrap(), pattern(index)).await.unwrap() == pattern(index)
         })
     });
-    assert!(futures_util::future::try_join_all(visits).await.unwrap().iter().all(|whole| *whole));
+    assert!(futures_util::future::try_join_all(requests).await.unwrap().iter().all(|whole| *whole));
     endpoint.wait_idle().await;
 }
 
 #[tokio::test]
 async fn a_dead_first_address_costs_no_ticket_and_no_early_data() {
-    let (alive, config) = server_on("127.0.0.1:0").unwrap();
+    let (alive, config) = server_on("127.0.0.1:0");
     let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
     let closed = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    for visit in 0..4 {
+    for round in 0..4 {
         let addresses = [closed, silent.local_addr().unwrap(), alive];
         let connection = Connecting::dial(&config, "localhost", 1)
             .addresses(addresses)
@@ -100,7 +90,7 @@ async fn a_dead_first_address_costs_no_ticket_and_no_early_data() {
                 connection.remote_address(),
                 connection.handshake().unwrap().has_post_quantum_early_data()
             ),
-            (alive, visit > 0)
+            (alive, round > 0)
         );
         leave(connection).await;
     }
@@ -116,7 +106,7 @@ async fn a_dead_first_address_costs_no_ticket_and_no_early_data() {
 #[tokio::test]
 async fn over_real_sockets_ten_kilobytes_need_one_flight_and_a_lost_datagram_one_repeat() {
     let round_trip = Duration::from_millis(300);
-    let (address, config) = server_on("127.0.0.1:0").unwrap();
+    let (address, config) = server_on("127.0.0.1:0");
     let relay = link_emulator::Relay::start(address, Path::with_round_trip(round_trip)).unwrap();
     let connect = || Connecting::dial(&config, "localhost", 443).addresses([relay.address()]);
     leave(connect().await.unwrap()).await;
@@ -158,10 +148,8 @@ async fn an_endpoint_does_not_give_away_the_reset_tokens_of_another_with_the_sam
 }
 
 #[tokio::test]
-async fn on_hello_gets_an_ipv4_client_s_address_as_such() {
-    if UdpSocket::bind("[::]:0").is_err() {
-        return eprintln!("SKIPPED: this machine has no IPv6");
-    }
+#[ignore = "needs IPv6 on loopback"]
+async fn on_hello_gets_an_ipv4_address_as_such_on_an_ipv6_socket() {
     for transport in [Transport::Quic, Transport::Dtls] {
         let ((certificates, config), seen) = (localhost(), Journal::default());
         let journal = seen.clone();

@@ -115,9 +115,9 @@ async fn resets_and_stops_reach_the_peer_and_a_dropped_stream_never_looks_whole(
 async fn stream_credit_comes_back_however_a_stream_ends() {
     let world = World::new();
     let (client, server) = pair(&world, limits(|limits| limits.bidirectional_streams = 1)).await;
-    // Each bit picks one habit, and the pause varies which side acts first.
-    for habits in 0..128u32 {
-        let has = |bit: u32| habits >> bit & 1 == 1;
+    // Each bit picks one behaviour, and the pause varies which side acts first.
+    for behaviours in 0..128u32 {
+        let has = |bit: u32| behaviours >> bit & 1 == 1;
         let act = async |(mut send, mut receive): (SendStream, RecvStream), first_bit: u32| {
             let _ = send.write_chunk("x").await;
             sleep(if has(first_bit) { 3 * RTT } else { Duration::from_millis(1) }).await;
@@ -137,7 +137,7 @@ async fn stream_credit_comes_back_however_a_stream_ends() {
         };
         assert!(
             tokio::time::timeout(Duration::from_secs(5), both).await.is_ok(),
-            "stuck at {habits:07b}"
+            "stuck at {behaviours:07b}"
         );
     }
 }

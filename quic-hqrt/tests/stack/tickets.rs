@@ -7,7 +7,7 @@ use crate::harness::*;
 use crate::packets::*;
 
 async fn kind(world: &World, client: &http3::Client, url: &str) -> HandshakeKind {
-    world.visit_with(client, ::http::Request::get(url).body(()).unwrap()).await.handshake.kind
+    world.fetch_with(client, ::http::Request::get(url).body(()).unwrap()).await.handshake.kind
 }
 
 #[tokio::test(start_paused = true)]
@@ -35,7 +35,7 @@ async fn h14_a_ticket_is_used_once_even_by_parallel_connections() {
     let world = World::new();
     world.serve(world.server());
     world.get_tickets().await;
-    tokio::join!(world.visit(), world.visit(), world.visit());
+    tokio::join!(world.fetch_small(), world.fetch_small(), world.fetch_small());
     assert_eq!(world.verdicts(), [None, None, Some(EarlyDataReason::NoTicket)]);
 }
 
@@ -55,7 +55,7 @@ async fn h15_keys_rotate_with_overlap_and_are_erased_with_their_last_ticket() {
     world.get_tickets().await;
     hours(23).await;
     assert_eq!(key_names().len(), 5);
-    let late = world.visit().await.handshake;
+    let late = world.fetch_small().await.handshake;
     assert_eq!(
         (late.hqrt, late.early_data),
         (Some(Mode::Kem), EarlyData::Accepted),
@@ -65,7 +65,10 @@ async fn h15_keys_rotate_with_overlap_and_are_erased_with_their_last_ticket() {
     hours(3).await;
     assert!(!key_names().contains(&first_key), "erased although the server was idle");
     hours(22).await;
-    assert_eq!(world.visit().await.handshake.early_data_reason, Some(EarlyDataReason::NoTicket));
+    assert_eq!(
+        world.fetch_small().await.handshake.early_data_reason,
+        Some(EarlyDataReason::NoTicket)
+    );
 
     for file in ["ticket-keys.json", "node.json"] {
         assert_eq!(
@@ -81,7 +84,7 @@ async fn h15_a_key_made_while_the_clock_was_far_ahead_is_erased_on_time() {
     let (file, now) = (TicketKeyFile::at(state.path().join("ticket-keys.json")), clock::wall());
     world.serve(world.server().state_dir(state.path()));
     clock::step_wall_to(now + Duration::from_secs(100 * 24 * 3600));
-    world.visit().await;
+    world.fetch_small().await;
     let made_ahead = file.list().unwrap().pop().unwrap().name;
     clock::step_wall_to(now);
     sleep(Duration::from_secs(30 * 3600)).await;
@@ -100,7 +103,7 @@ async fn keys_that_could_not_be_written_are_written_once_they_can_be() {
     first_run.abort();
     sleep(RTT).await;
     world.serve(world.server().state_dir(state.path()));
-    assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Resumed);
+    assert_eq!(world.fetch_small().await.handshake.kind, HandshakeKind::Resumed);
     assert!(TicketKeys::in_file(state.path().join("mistyped/keys.json")).is_err());
 }
 
@@ -142,22 +145,22 @@ fn a_damaged_or_newer_key_file_is_named_and_left_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_tickets_file_works_as_people_save_it_and_no_damage_fails_a_visit() {
+async fn a_tickets_file_works_as_people_save_it_and_no_damage_fails_a_request() {
     let (mut world, folder) = (World::new(), tempfile::tempdir().unwrap());
     let path = folder.path().join("tickets");
     world.serve(world.server());
-    let mut visit_after = async |change: &dyn Fn(Vec<u8>) -> Vec<u8>| {
+    let mut fetch_after = async |change: &dyn Fn(Vec<u8>) -> Vec<u8>| {
         fs::write(&path, change(fs::read(&path).unwrap_or_default())).unwrap();
         world.tickets = TicketCache::in_file(&path);
-        world.visit().await.handshake.kind
+        world.fetch_small().await.handshake.kind
     };
-    assert_eq!(visit_after(&|file| file).await, HandshakeKind::Full);
-    assert_eq!(visit_after(&|file| file).await, HandshakeKind::Resumed);
+    assert_eq!(fetch_after(&|file| file).await, HandshakeKind::Full);
+    assert_eq!(fetch_after(&|file| file).await, HandshakeKind::Resumed);
     let from_windows = |file| {
         format!("\u{feff}{}\r\n", String::from_utf8(file).unwrap().replace('\n', "\r\n"))
             .into_bytes()
     };
-    assert_eq!(visit_after(&from_windows).await, HandshakeKind::Resumed);
+    assert_eq!(fetch_after(&from_windows).await, HandshakeKind::Resumed);
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
 
     for place in (20..1500).step_by(97) {
@@ -165,17 +168,17 @@ async fn a_tickets_file_works_as_people_save_it_and_no_damage_fails_a_visit() {
             file[place] ^= 1;
             file
         };
-        assert_eq!(visit_after(&flip).await, HandshakeKind::Full);
-        assert_eq!(visit_after(&|file| file[..place].to_vec()).await, HandshakeKind::Full);
+        assert_eq!(fetch_after(&flip).await, HandshakeKind::Full);
+        assert_eq!(fetch_after(&|file| file[..place].to_vec()).await, HandshakeKind::Full);
     }
 
-    assert_eq!(visit_after(&|_| b"my only copy".into()).await, HandshakeKind::Full);
+    assert_eq!(fetch_after(&|_| b"my only copy".into()).await, HandshakeKind::Full);
     assert!(
         fs::read_dir(folder.path())
             .unwrap()
             .any(|entry| fs::read(entry.unwrap().path()).unwrap() == b"my only copy")
     );
-    assert_eq!(visit_after(&|_| b"hqrt-tickets 2\n?".into()).await, HandshakeKind::Full);
+    assert_eq!(fetch_after(&|_| b"hqrt-tickets 2\n?".into()).await, HandshakeKind::Full);
     assert_eq!(fs::read(&path).unwrap(), b"hqrt-tickets 2\n?");
 }
 
@@ -201,7 +204,7 @@ async fn h13_a_server_that_turns_classical_never_gets_the_request_and_the_cache_
 
     sleep(Duration::from_secs(3600)).await;
     assert_eq!(
-        world.visit().await.handshake.group,
+        world.fetch_small().await.handshake.group,
         "X25519",
         "control: the tickets would have expired by now"
     );
@@ -226,7 +229,11 @@ async fn h13_a_downgrade_is_remembered_from_a_file_that_can_no_longer_be_written
 
     fs::remove_file(&path).unwrap();
     world.tickets = TicketCache::in_file(&path);
-    assert_eq!(world.visit().await.handshake.group, "X25519", "control: only the file stopped it");
+    assert_eq!(
+        world.fetch_small().await.handshake.group,
+        "X25519",
+        "control: only the file stopped it"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -239,13 +246,13 @@ async fn h13_after_one_classical_answer_the_reconnect_carries_the_request() {
         sleep(RTT * 3 / 4).await;
         world.serve(world.server());
     };
-    let (visit, ()) = tokio::join!(world.visit(), swap_back);
-    assert!(visit.handshake.reconnected);
+    let (fetched, ()) = tokio::join!(world.fetch_small(), swap_back);
+    assert!(fetched.handshake.reconnected);
     assert_eq!(
-        (visit.handshake.group, visit.handshake.early_data),
+        (fetched.handshake.group, fetched.handshake.early_data),
         ("X25519MLKEM768", EarlyData::Refused)
     );
-    assert_eq!((visit.round_trips, visit.body), (3.0, pattern(1000)));
+    assert_eq!((fetched.round_trips, fetched.body), (3.0, pattern(1000)));
     assert_eq!(world.runs.take(), ["GET /bytes/1000"]);
 }
 
@@ -255,9 +262,9 @@ async fn h13_our_server_that_has_lost_its_key_needs_no_reconnect() {
     world.serve(world.server());
     world.get_tickets().await;
     world.serve(world.server());
-    let visit = world.visit().await;
-    assert!(visit.handshake.hello_retry_request && !visit.handshake.reconnected);
-    assert_eq!((visit.handshake.hqrt, visit.round_trips), (Some(Mode::Kem), 3.0));
+    let fetched = world.fetch_small().await;
+    assert!(fetched.handshake.hello_retry_request && !fetched.handshake.reconnected);
+    assert_eq!((fetched.handshake.hqrt, fetched.round_trips), (Some(Mode::Kem), 3.0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -265,12 +272,12 @@ async fn h9_no_early_data_is_sent_on_a_classical_ticket() {
     let world = World::new();
     world.serve(world.server().groups("X25519").classical_early_data(true));
     world.get_tickets().await;
-    let visit = world.visit().await;
-    assert_eq!(visit.handshake.early_data_reason, Some(EarlyDataReason::ClassicalTicket));
-    assert!(packets(&visit.captured, Direction::ToServer, Kind::ZeroRtt).is_empty());
+    let fetched = world.fetch_small().await;
+    assert_eq!(fetched.handshake.early_data_reason, Some(EarlyDataReason::ClassicalTicket));
+    assert!(packets(&fetched.captured, Direction::ToServer, Kind::ZeroRtt).is_empty());
     let lax = world.client_with(|client| client.classical_early_data(true));
     assert_eq!(
-        world.visit_with(&lax, get_request("/")).await.handshake.early_data,
+        world.fetch_with(&lax, get_request("/")).await.handshake.early_data,
         EarlyData::Accepted,
         "control"
     );
@@ -319,7 +326,7 @@ async fn h8_a_policy_failure_is_named_on_both_sides() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn h14_a_ticket_that_cannot_be_struck_off_the_file_is_not_used() {
+async fn h14_a_ticket_that_cannot_be_removed_from_the_file_is_not_used() {
     let (mut world, folder) = (World::new(), tempfile::tempdir().unwrap());
     let path = folder.path().join("tickets");
     world.tickets = TicketCache::in_file(&path);
@@ -328,6 +335,6 @@ async fn h14_a_ticket_that_cannot_be_struck_off_the_file_is_not_used() {
     let lock = folder.path().join("tickets.lock");
     fs::remove_file(&lock).and(fs::create_dir(&lock)).unwrap();
     world.tickets = TicketCache::in_file(&path);
-    assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Full);
-    assert_eq!(world.visit().await.handshake.kind, HandshakeKind::Resumed, "from memory");
+    assert_eq!(world.fetch_small().await.handshake.kind, HandshakeKind::Full);
+    assert_eq!(world.fetch_small().await.handshake.kind, HandshakeKind::Resumed, "from memory");
 }

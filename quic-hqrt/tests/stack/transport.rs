@@ -1,4 +1,4 @@
-//! Connections: how they are turned down, kept and ended, and what they log.
+//! Connections: how they are refused, kept and ended, and what they log.
 
 use std::net::SocketAddr;
 
@@ -7,12 +7,12 @@ use proptest::prelude::*;
 use crate::harness::*;
 use crate::packets::*;
 
-const STRANGER: SocketAddr =
+const OTHER_CLIENT: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::new(203, 0, 113, 9)), 1);
 
 async fn replies_to(world: &World, datagram: &[u8]) -> Vec<Vec<u8>> {
     world.network.start_capture();
-    world.network.inject(STRANGER, datagram);
+    world.network.inject(OTHER_CLIENT, datagram);
     sleep(RTT).await;
     world.network.captured().into_iter().skip(1).map(|reply| reply.payload).collect()
 }
@@ -52,7 +52,7 @@ async fn a_client_says_when_the_server_has_no_version_of_ours() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_restarted_server_resets_its_old_connections_and_a_stranger_cannot() {
+async fn a_restarted_server_resets_its_old_connections_and_another_server_cannot() {
     for (same_node, state) in [true, false].map(|same| (same, tempfile::tempdir().unwrap())) {
         let world = World::new();
         let config = world.server().state_dir(state.path()).build().unwrap();
@@ -99,7 +99,8 @@ async fn under_load_clients_get_retry_and_a_full_server_says_so_at_once() {
     connect().await.unwrap().close(0, b"");
     let hello = world.network.captured().remove(0).payload;
     sleep(Duration::from_secs(4)).await;
-    (0..500).for_each(|port| world.network.inject(SocketAddr::new(STRANGER.ip(), port), &hello));
+    (0..500)
+        .for_each(|port| world.network.inject(SocketAddr::new(OTHER_CLIENT.ip(), port), &hello));
     sleep(RTT).await;
     let second = connect().await.unwrap();
     assert!(second.handshake().unwrap().retry);
@@ -119,7 +120,7 @@ async fn a_retry_token_is_good_only_from_its_address() {
     let world = World::new();
     world.serve(world.server().retry(Retry::Always));
     let with_token = world
-        .visit()
+        .fetch_small()
         .await
         .captured
         .into_iter()
@@ -180,7 +181,7 @@ async fn a_connection_survives_a_nat_that_rebinds() {
     let client = world.network.captured()[0].client;
     for port in 1..=6 {
         sleep(4 * RTT).await;
-        world.network.translate(client, SocketAddr::new(STRANGER.ip(), port));
+        world.network.translate(client, SocketAddr::new(OTHER_CLIENT.ip(), port));
         assert!(ask(&connection, pattern(20_000)).await.unwrap() == pattern(20_000), "port {port}");
     }
     assert_eq!(seen.take().len(), 6);
@@ -190,8 +191,8 @@ async fn a_connection_survives_a_nat_that_rebinds() {
 async fn a_bulk_sender_paces_its_window() {
     let world = World::new();
     world.serve(world.server());
-    let visit = world.visit_with(&world.client(), get_request("/bytes/300000")).await;
-    let from_server: Vec<_> = visit
+    let fetched = world.fetch_with(&world.client(), get_request("/bytes/300000")).await;
+    let from_server: Vec<_> = fetched
         .captured
         .iter()
         .filter(|datagram| datagram.direction == Direction::ToClient)
@@ -214,9 +215,9 @@ async fn qlog_and_the_key_log_tell_the_story_without_secrets_in_the_qlog() {
         .header("cookie", "hunter2")
         .body(())
         .unwrap();
-    let visit = world.visit_with(&world.client_with(|client| client.logs(logs)), request).await;
+    let fetched = world.fetch_with(&world.client_with(|client| client.logs(logs)), request).await;
 
-    let id = hex::encode(&split(&visit.captured[0].payload)[0].destination);
+    let id = hex::encode(&split(&fetched.captured[0].payload)[0].destination);
     let keys = std::fs::read_to_string(folder.path().join("keys")).unwrap();
     let early_secret = keys
         .lines()
@@ -226,7 +227,7 @@ async fn qlog_and_the_key_log_tell_the_story_without_secrets_in_the_qlog() {
         .nth(1)
         .unwrap();
     assert!(
-        split(&visit.captured[0].payload)[1].open(&hex::decode(early_secret).unwrap()).is_some()
+        split(&fetched.captured[0].payload)[1].open(&hex::decode(early_secret).unwrap()).is_some()
     );
 
     for role in ["client", "server"] {
@@ -239,7 +240,7 @@ async fn qlog_and_the_key_log_tell_the_story_without_secrets_in_the_qlog() {
                 ["data"]
                 .clone()
         };
-        assert_eq!(named("hqrt:handshake"), serde_json::json!(visit.handshake));
+        assert_eq!(named("hqrt:handshake"), serde_json::json!(fetched.handshake));
         assert!(named("quic:packet_sent").is_object());
         assert_eq!(
             named(if role == "client" { "http3:frame_created" } else { "http3:frame_parsed" })["frame"]
@@ -258,15 +259,15 @@ proptest! {
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(async {
             let world = World::new();
             let server = world.serve(world.server());
-            let real = [world.visit().await.captured, world.visit().await.captured].concat();
+            let real = [world.fetch_small().await.captured, world.fetch_small().await.captured].concat();
             for (which, place, byte, size) in edits {
                 let mut junk = real[which % real.len()].payload.clone();
                 junk.resize(if byte % 2 == 0 { size } else { 1200 }, byte);
                 let place = place % junk.len();
                 junk[place] = byte;
-                world.network.inject(SocketAddr::new(STRANGER.ip(), size as u16), &junk);
+                world.network.inject(SocketAddr::new(OTHER_CLIENT.ip(), size as u16), &junk);
             }
-            assert_eq!(world.visit().await.handshake.early_data, EarlyData::Accepted);
+            assert_eq!(world.fetch_small().await.handshake.early_data, EarlyData::Accepted);
             assert!(!server.is_finished());
         });
     }

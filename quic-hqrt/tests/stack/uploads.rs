@@ -79,8 +79,8 @@ async fn an_end_that_is_never_acknowledged_is_a_failure() {
 async fn a_source_may_pause_past_the_idle_timeout() {
     let world = World::new();
     let totals = serve_hastily(&world);
-    let impatient = limits(|limits| limits.idle_timeout = Duration::from_secs(1));
-    let client = world.client_with(|client| client.limits(impatient));
+    let short_timeout = limits(|limits| limits.idle_timeout = Duration::from_secs(1));
+    let client = world.client_with(|client| client.limits(short_timeout));
     answered(&client, 100, with_pause(Duration::from_secs(3))).await.uploaded().await.unwrap();
     assert_eq!(totals.take(), [10]);
 }

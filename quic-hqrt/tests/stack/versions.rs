@@ -7,14 +7,14 @@ use crate::harness::*;
 
 const BOTH: [QuicVersion; 2] = [V2, V1];
 
-async fn visit(world: &World, versions: &[QuicVersion]) -> Visit {
+async fn fetch_in(world: &World, versions: &[QuicVersion]) -> Fetched {
     let client = world.client_with(|config| config.versions(versions.iter().copied()));
-    world.visit_with(&client, get_request("/bytes/1000")).await
+    world.fetch_with(&client, get_request("/bytes/1000")).await
 }
 
 /// The versions of the datagrams that begin with a long header, without repeats.
-fn on_the_wire(visit: &Visit, direction: Direction) -> Vec<u32> {
-    let sent = visit.captured.iter().filter(|sent| sent.direction == direction);
+fn on_the_wire(fetched: &Fetched, direction: Direction) -> Vec<u32> {
+    let sent = fetched.captured.iter().filter(|sent| sent.direction == direction);
     let mut codes: Vec<_> = sent
         .filter(|sent| sent.payload[0] & 0x80 != 0)
         .map(|sent| u32::from_be_bytes(sent.payload[1..5].try_into().unwrap()))
@@ -36,23 +36,23 @@ async fn version_2_needs_a_server_that_prefers_it_or_a_client_that_starts_in_it(
     ] {
         let world = World::new();
         world.serve(world.server().versions(server.iter().copied()));
-        let visit = visit(&world, client).await;
-        assert_eq!((visit.handshake.quic_version, visit.round_trips), (Some(agreed), 2.0));
-        assert_eq!(on_the_wire(&visit, Direction::ToServer), from_client);
-        assert_eq!(on_the_wire(&visit, Direction::ToClient), [agreed.code()]);
+        let fetched = fetch_in(&world, client).await;
+        assert_eq!((fetched.handshake.quic_version, fetched.round_trips), (Some(agreed), 2.0));
+        assert_eq!(on_the_wire(&fetched, Direction::ToServer), from_client);
+        assert_eq!(on_the_wire(&fetched, Direction::ToClient), [agreed.code()]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_return_visit_is_in_its_tickets_version_and_keeps_its_early_data() {
+async fn a_resumed_connection_is_in_its_tickets_version_and_keeps_its_early_data() {
     for (first, version) in [(&BOTH[..], V2), (&[V1], V1)] {
         let world = World::new();
         world.serve(world.server().versions(BOTH));
-        visit(&world, first).await;
-        let visit = visit(&world, &BOTH).await;
-        assert!(visit.handshake.has_post_quantum_early_data());
-        assert_eq!((visit.first_flight().len(), visit.round_trips), (1, 1.0));
-        assert_eq!(on_the_wire(&visit, Direction::ToServer), [version.code()]);
+        fetch_in(&world, first).await;
+        let fetched = fetch_in(&world, &BOTH).await;
+        assert!(fetched.handshake.has_post_quantum_early_data());
+        assert_eq!((fetched.first_flight().len(), fetched.round_trips), (1, 1.0));
+        assert_eq!(on_the_wire(&fetched, Direction::ToServer), [version.code()]);
     }
 }
 
@@ -60,9 +60,9 @@ async fn a_return_visit_is_in_its_tickets_version_and_keeps_its_early_data() {
 async fn a_client_keeps_a_ticket_out_of_the_other_version() {
     let world = World::new();
     world.serve(world.server());
-    visit(&world, &[V2]).await;
-    assert_eq!(visit(&world, &[V1]).await.handshake.early_data, EarlyData::NotOffered);
-    assert_eq!(visit(&world, &[V2]).await.handshake.early_data, EarlyData::Accepted);
+    fetch_in(&world, &[V2]).await;
+    assert_eq!(fetch_in(&world, &[V1]).await.handshake.early_data, EarlyData::NotOffered);
+    assert_eq!(fetch_in(&world, &[V2]).await.handshake.early_data, EarlyData::Accepted);
 }
 
 #[tokio::test]
@@ -83,10 +83,10 @@ async fn a_server_refuses_a_ticket_of_the_other_version() {
             let identity = world.certificates.identity().unwrap();
             let hosts = names.iter().map(|name| Host::new([*name], identity.clone()));
             world.serve(ServerConfig::for_hosts(hosts));
-            visit(&world, &[issued_in]).await;
+            fetch_in(&world, &[issued_in]).await;
 
             relabel(&file, offered_in);
-            let handshake = visit(&world, &[offered_in]).await.handshake;
+            let handshake = fetch_in(&world, &[offered_in]).await.handshake;
             let expected = match issued_in == offered_in {
                 true => (HandshakeKind::Resumed, EarlyData::Accepted),
                 false => (HandshakeKind::Full, EarlyData::Refused),
@@ -120,7 +120,7 @@ async fn the_switch_survives_retry_and_the_loss_of_any_datagram() {
                 world.serve(world.server().versions(BOTH).retry(retry));
                 for early_data in [EarlyData::NotOffered, EarlyData::Accepted] {
                     world.lose(direction, [lost]);
-                    let handshake = visit(&world, &BOTH).await.handshake;
+                    let handshake = fetch_in(&world, &BOTH).await.handshake;
                     assert_eq!(
                         (handshake.quic_version, handshake.retry, handshake.early_data),
                         (Some(V2), retry == Retry::Always, early_data),
@@ -146,14 +146,14 @@ async fn keys_are_updated_in_version_2() {
 async fn version_negotiation_leads_to_one_more_attempt_or_a_clear_error() {
     let world = World::new();
     world.serve(world.server().versions([V2]));
-    let first = visit(&world, &BOTH).await;
+    let first = fetch_in(&world, &BOTH).await;
     assert_eq!((first.handshake.quic_version, first.round_trips), (Some(V2), 3.0));
     let refused = world.connect(world.client_config()).await;
     assert!(matches!(refused, Err(ConnectionError::VersionMismatch)), "{refused:?}");
 
     world.serve(world.server().versions([V1]));
     world.forget();
-    let second = visit(&world, &BOTH).await;
+    let second = fetch_in(&world, &BOTH).await;
     assert_eq!((second.handshake.quic_version, second.round_trips), (Some(V1), 3.0));
     assert_eq!(
         (second.handshake.early_data, second.handshake.reconnected),

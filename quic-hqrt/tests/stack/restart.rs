@@ -27,7 +27,7 @@ async fn h16_after_a_clean_stop_early_data_works_at_once_and_a_replay_is_still_k
     let (world, state) = (World::new(), tempfile::tempdir().unwrap());
     let first_run = start(&world, state.path());
     world.get_tickets().await;
-    let flight = world.visit().await.first_flight();
+    let flight = world.fetch_small().await.first_flight();
     first_run.hand_over();
     let secrets = state.path().join("ticket-secrets");
     assert_eq!(fs::metadata(&secrets).unwrap().permissions().mode() & 0o777, 0o600);
@@ -36,21 +36,21 @@ async fn h16_after_a_clean_stop_early_data_works_at_once_and_a_replay_is_still_k
     assert!(!secrets.exists());
     world.forget();
     replay(&world, &flight, 1).await;
-    let visit = world.visit().await;
-    assert_eq!((visit.handshake.hqrt, visit.round_trips), (Some(Mode::Inherit), 1.0));
+    let fetched = world.fetch_small().await;
+    assert_eq!((fetched.handshake.hqrt, fetched.round_trips), (Some(Mode::Inherit), 1.0));
     assert_eq!(world.verdicts(), [Some(EarlyDataReason::Replay), None]);
     assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn h16_dropping_a_server_hands_over_too() {
+async fn h16_dropping_a_server_saves_its_secrets_too() {
     let (world, state) = (World::new(), tempfile::tempdir().unwrap());
     let first_run = world.serve(world.server().state_dir(state.path()));
     world.get_tickets().await;
     first_run.abort();
     sleep(Duration::from_secs(4)).await;
     start(&world, state.path());
-    assert_eq!(world.visit().await.handshake.early_data, EarlyData::Accepted);
+    assert_eq!(world.fetch_small().await.handshake.early_data, EarlyData::Accepted);
 }
 
 #[tokio::test(start_paused = true)]
@@ -66,9 +66,9 @@ async fn h16_a_crash_or_a_damaged_file_costs_one_full_handshake() {
         }
         start(&world, state.path());
         assert!(!secrets.exists());
-        let after = world.visit().await.handshake;
+        let after = world.fetch_small().await.handshake;
         assert_eq!((after.kind, after.hqrt), (HandshakeKind::Full, Some(Mode::Kem)));
-        assert_eq!(world.visit().await.handshake.early_data, EarlyData::Accepted);
+        assert_eq!(world.fetch_small().await.handshake.early_data, EarlyData::Accepted);
     }
 }
 
@@ -83,7 +83,7 @@ async fn h16_a_copied_or_restored_state_directory_never_runs_a_flight_again() {
         first_run.hand_over();
         copy(state.path(), backup.path());
         start(&world, state.path());
-        let flight = world.visit().await.first_flight();
+        let flight = world.fetch_small().await.first_flight();
 
         if is_in_place {
             copy(backup.path(), state.path());

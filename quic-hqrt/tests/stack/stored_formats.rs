@@ -1,4 +1,4 @@
-//! `stored/` has what commit 3e84108 wrote for one visit with a client certificate.
+//! `stored/` has what version 0.1.0 wrote for one connection with a client certificate.
 
 use std::path::Path;
 
@@ -8,9 +8,9 @@ use crate::harness::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// Serves from a copy of the state directory, an hour after it was written. Gives a client's visits,
+/// Serves from a copy of the state directory, an hour after it was written. Gives a client's connections,
 /// one after each of `pauses`.
-async fn visits(is_fleet: bool, pauses: &[Duration]) -> Vec<Handshake> {
+async fn handshakes(is_fleet: bool, pauses: &[Duration]) -> Vec<Handshake> {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stack/stored");
     let (mut world, folder) = (World::new(), TempDir::new().unwrap());
     for name in ["tickets", "ticket-keys.json", "node.json"] {
@@ -35,7 +35,7 @@ async fn visits(is_fleet: bool, pauses: &[Duration]) -> Vec<Handshake> {
     for pause in pauses {
         sleep(*pause).await;
         let client = world.client_with(|it| it.trust(site.1.clone()).identity(alice.0.clone()));
-        handshakes.push(world.visit_with(&client, get_request("/")).await.handshake);
+        handshakes.push(world.fetch_with(&client, get_request("/")).await.handshake);
     }
     handshakes
 }
@@ -43,7 +43,9 @@ async fn visits(is_fleet: bool, pauses: &[Duration]) -> Vec<Handshake> {
 #[tokio::test(start_paused = true)]
 async fn h15_a_ticket_of_the_first_release_resumes_with_a_rekey_and_without_early_data() {
     for is_fleet in [false, true] {
-        let [first, second] = &visits(is_fleet, &[Duration::ZERO; 2]).await[..] else { panic!() };
+        let [first, second] = &handshakes(is_fleet, &[Duration::ZERO; 2]).await[..] else {
+            panic!()
+        };
         assert_eq!(
             (first.kind, first.hqrt, first.early_data),
             (HandshakeKind::Resumed, Some(Mode::Kem), EarlyData::Refused)
@@ -57,8 +59,8 @@ async fn h15_a_ticket_of_the_first_release_resumes_with_a_rekey_and_without_earl
 
 /// Its session does not say when its chain expires.
 #[tokio::test(start_paused = true)]
-async fn h15_the_line_of_such_a_ticket_ends_with_it() {
-    let visits = visits(false, &[Duration::ZERO, 22 * HOUR, 2 * HOUR]).await;
-    let kinds: Vec<_> = visits.iter().map(|handshake| handshake.kind).collect();
+async fn h15_the_successors_of_such_a_ticket_expire_with_it() {
+    let handshakes = handshakes(false, &[Duration::ZERO, 22 * HOUR, 2 * HOUR]).await;
+    let kinds: Vec<_> = handshakes.iter().map(|handshake| handshake.kind).collect();
     assert_eq!(kinds, [HandshakeKind::Resumed, HandshakeKind::Resumed, HandshakeKind::Full]);
 }

@@ -64,7 +64,11 @@ impl Pair {
     }
 
     /// Asks a question, as early as it can.
-    async fn visit(&self, client: impl Socket, server: impl Socket) -> Result<(), ConnectionError> {
+    async fn connect(
+        &self,
+        client: impl Socket,
+        server: impl Socket,
+    ) -> Result<(), ConnectionError> {
         echo(Endpoint::server_on(self.server.clone(), server).unwrap());
         self.world.network.start_capture();
         let mut logs = Logs::default();
@@ -84,7 +88,7 @@ impl Pair {
     /// The code that the client gets at once, if the server receives changed packets.
     async fn server_s_answer(&self, kind: Kind, change: Change) -> Option<u64> {
         let (start, server) = (Instant::now(), self.socket(Direction::ToServer, kind, change));
-        let error = self.visit(self.world.network.client_socket(), server).await.err()?;
+        let error = self.connect(self.world.network.client_socket(), server).await.err()?;
         assert!(start.elapsed() < 3 * RTT, "{error}");
         let ConnectionError::TransportClosed { code, .. } = error else { panic!("{error}") };
         Some(code)
@@ -182,7 +186,7 @@ async fn a_client_refuses_reserved_bits_and_the_server_hears_it() {
         let (mut pair, logs) = (Pair::new(GROUPS[1]), Qlogs::new());
         pair.server = pair.world.server().logs(logs.logs()).build().unwrap();
         let client = pair.socket(Direction::ToClient, kind, change);
-        let error = pair.visit(client, pair.world.network.server_socket()).await.unwrap_err();
+        let error = pair.connect(client, pair.world.network.server_socket()).await.unwrap_err();
         assert!(matches!(error, ConnectionError::PeerMisbehaved(PROTOCOL_VIOLATION)), "{error}");
         sleep(RTT).await;
         let reasons = logs.words("server", "quic:packet_received", "/frames/0/reason");
@@ -194,7 +198,7 @@ async fn a_client_refuses_reserved_bits_and_the_server_hears_it() {
 async fn a_packet_without_the_fixed_bit_is_dropped() {
     let pair = Pair::new(GROUPS[1]);
     let server = pair.socket(Direction::ToServer, Kind::Initial, |header, _| header[0] &= !0x40);
-    let error = pair.visit(pair.world.network.client_socket(), server).await.unwrap_err();
+    let error = pair.connect(pair.world.network.client_socket(), server).await.unwrap_err();
     assert!(matches!(error, ConnectionError::HandshakeTimeout), "{error}");
 }
 

@@ -1,4 +1,4 @@
-//! Round trips to the last byte of a return visit, when things go wrong. docs/bad-links.md has the table.
+//! Round trips to the last byte of a resumed connection, when things go wrong.
 
 use axum::Router;
 use axum::routing::get;
@@ -16,12 +16,12 @@ async fn returning() -> World {
 }
 
 #[tokio::test(start_paused = true)]
-async fn ten_kilobytes_take_one_round_trip_on_every_return() {
+async fn ten_kilobytes_take_one_round_trip_on_every_resumption() {
     let world = returning().await;
     for _ in 0..5 {
-        let visit = world.fetch("/bytes/10000").await;
-        assert_eq!((visit.first_flight().len(), visit.round_trips), (1, 1.0));
-        assert_eq!(visit.body, pattern(10_000));
+        let fetched = world.fetch("/bytes/10000").await;
+        assert_eq!((fetched.first_flight().len(), fetched.round_trips), (1, 1.0));
+        assert_eq!(fetched.body, pattern(10_000));
     }
 }
 
@@ -36,13 +36,13 @@ async fn any_one_lost_datagram_costs_at_most_two_more_round_trips() {
                 world.serve(world.server().compact_hops(hops));
                 world.get_tickets().await;
                 world.lose(direction, [times.len() as u64]);
-                let visit = world.visit().await;
-                if !visit.lost_any() {
+                let fetched = world.fetch_small().await;
+                if !fetched.lost_any() {
                     break;
                 }
-                assert_eq!(visit.handshake.early_data, EarlyData::Accepted);
-                assert_eq!((visit.body, world.runs.take().len()), (pattern(1000), 1));
-                times.push(visit.round_trips);
+                assert_eq!(fetched.handshake.early_data, EarlyData::Accepted);
+                assert_eq!((fetched.body, world.runs.take().len()), (pattern(1000), 1));
+                times.push(fetched.round_trips);
             }
             println!("{hops} hops, {direction:?}: {times:?}");
             assert!(times.len() >= 3 && times.iter().all(|time| *time <= 3.0), "{times:?}");
@@ -56,7 +56,7 @@ async fn refused_early_data_costs_one_more_round_trip() {
     world.serve(world.same_server());
     world.get_tickets().await;
     world.serve(world.same_server().early_data(false));
-    let Visit { handshake, round_trips, .. } = world.visit().await;
+    let Fetched { handshake, round_trips, .. } = world.fetch_small().await;
     assert_eq!(
         (handshake.kind, handshake.early_data),
         (HandshakeKind::Resumed, EarlyData::Refused)
@@ -68,7 +68,7 @@ async fn refused_early_data_costs_one_more_round_trip() {
 async fn a_server_that_has_lost_its_key_costs_two_more_round_trips() {
     let world = returning().await;
     world.serve(world.server());
-    let Visit { handshake, round_trips, .. } = world.visit().await;
+    let Fetched { handshake, round_trips, .. } = world.fetch_small().await;
     assert!(handshake.hello_retry_request && !handshake.reconnected);
     assert_eq!((round_trips, world.runs.take()), (3.0, vec!["GET /bytes/1000".into()]));
 }
@@ -101,10 +101,10 @@ async fn the_first_probe_leaves_after_twice_the_remembered_round_trip_and_holds_
     fresh.serve(fresh.server());
     for (world, wait) in [(returning().await, 80), (fresh, 999)] {
         world.lose(Direction::ToServer, 0..if wait == 80 { 1 } else { 2 });
-        let visit = world.visit().await;
-        let probe = visit.captured.iter().find(|datagram| datagram.arrives.is_some()).unwrap();
-        assert_eq!((probe.sent - visit.captured[0].sent).as_millis(), wait);
-        assert_eq!(kinds(probe), kinds(&visit.captured[0]));
+        let fetched = world.fetch_small().await;
+        let probe = fetched.captured.iter().find(|datagram| datagram.arrives.is_some()).unwrap();
+        assert_eq!((probe.sent - fetched.captured[0].sent).as_millis(), wait);
+        assert_eq!(kinds(probe), kinds(&fetched.captured[0]));
     }
 }
 
@@ -115,8 +115,8 @@ async fn a_server_repeats_its_whole_flight_on_its_own_timer_from_the_token() {
     // The client's probe is lost too.
     (path.to_client.drops, path.to_server.drops) = (vec![0, 1], vec![1]);
     world.network.set_path(path);
-    let visit = world.visit().await;
-    assert_eq!((visit.round_trips, visit.body), (3.0, pattern(1000)));
+    let fetched = world.fetch_small().await;
+    assert_eq!((fetched.round_trips, fetched.body), (3.0, pattern(1000)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -126,7 +126,7 @@ async fn a_server_that_sees_the_hello_again_resends_at_once() {
     let socket = world.network.socket(([203, 0, 113, 5], 5).into());
     let client = world.client_builder().endpoint(Endpoint::client_on(socket)).build().unwrap();
     world.lose(Direction::ToClient, [0, 1]);
-    assert_eq!(world.visit_with(&client, get_request("/bytes/1000")).await.round_trips, 3.0);
+    assert_eq!(world.fetch_with(&client, get_request("/bytes/1000")).await.round_trips, 3.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -140,14 +140,14 @@ async fn a_remembered_round_trip_is_safe_on_a_path_that_has_changed() {
         let round_trip = Duration::from_millis(after);
         world.network.set_path(Path::with_round_trip(round_trip));
 
-        let visit = world.visit().await;
-        assert_eq!(visit.round_trips, (2.0 * round_trip.div_duration_f64(RTT)).round() / 2.0);
+        let fetched = world.fetch_small().await;
+        assert_eq!(fetched.round_trips, (2.0 * round_trip.div_duration_f64(RTT)).round() / 2.0);
         assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
         // The floor and the backoff: one probe at 20 ms, and two each at 60, 140 and 300 ms.
-        let hellos = packets(&visit.captured, Direction::ToServer, Kind::ZeroRtt).len();
+        let hellos = packets(&fetched.captured, Direction::ToServer, Kind::ZeroRtt).len();
         assert_eq!(hellos, if after == 600 { 8 } else { 1 });
         sleep(Duration::from_secs(2)).await;
-        let next = world.visit().await;
+        let next = world.fetch_small().await;
         assert_eq!(packets(&next.captured, Direction::ToServer, Kind::ZeroRtt).len(), 1);
     }
 }
@@ -220,9 +220,9 @@ async fn a_spare_first_datagram_makes_its_loss_free_and_runs_nothing_twice() {
         let world = returning().await;
         world.lose(Direction::ToServer, lost);
         let client = world.client_with(|client| client.spare_first_datagram(spare));
-        let visit = world.visit_with(&client, get_request("/bytes/1000")).await;
-        assert_eq!(visit.round_trips, round_trips);
-        assert_eq!(visit.captured[0].payload == visit.captured[1].payload, spare);
+        let fetched = world.fetch_with(&client, get_request("/bytes/1000")).await;
+        assert_eq!(fetched.round_trips, round_trips);
+        assert_eq!(fetched.captured[0].payload == fetched.captured[1].payload, spare);
         assert_eq!((world.verdicts(), world.runs.take().len()), (vec![None], 1));
     }
 }

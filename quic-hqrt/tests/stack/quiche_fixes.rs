@@ -1,4 +1,4 @@
-//! What the quiche patches mend, seen from outside.
+//! What the quiche patches fix, seen from outside.
 
 use crate::harness::*;
 use crate::packets::*;
@@ -8,12 +8,12 @@ async fn after_retry_the_client_hello_is_the_same_and_the_early_data_goes_again_
     let world = World::new();
     world.serve(world.server().retry(Retry::Always));
     assert_eq!(world.get_tickets().await.round_trips, 3.0);
-    let visit = world.visit().await;
-    assert_eq!(kinds(&visit.captured[1]), [Kind::Retry]);
-    assert_eq!(client_hello(&visit.captured[..1]), client_hello(&visit.captured[2..3]));
-    assert_ne!(visit.captured[0].payload, visit.captured[2].payload);
+    let fetched = world.fetch_small().await;
+    assert_eq!(kinds(&fetched.captured[1]), [Kind::Retry]);
+    assert_eq!(client_hello(&fetched.captured[..1]), client_hello(&fetched.captured[2..3]));
+    assert_ne!(fetched.captured[0].payload, fetched.captured[2].payload);
     assert_eq!(
-        (visit.handshake.retry, visit.handshake.early_data, visit.round_trips),
+        (fetched.handshake.retry, fetched.handshake.early_data, fetched.round_trips),
         (true, EarlyData::Accepted, 2.0)
     );
     assert_eq!(world.runs.take(), ["GET /bytes/1000 early"]);
@@ -111,7 +111,7 @@ async fn a_datagram_ends_with_a_packet_and_a_servers_bare_acknowledgement_is_sho
     world.serve(world.server());
     // The server acknowledges the first half of the hello by itself.
     world.lose(Direction::ToServer, [1]);
-    let (first, second) = (world.visit().await, world.visit().await);
+    let (first, second) = (world.fetch_small().await, world.fetch_small().await);
     let answer = first.captured.iter().find(|sent| sent.direction == Direction::ToClient).unwrap();
     assert!(answer.payload.len() < 100, "{}", answer.payload.len());
     for sent in first.captured.iter().chain(&second.captured) {
@@ -132,7 +132,7 @@ async fn a_hello_gets_through_six_losses_within_four_probe_timeouts() {
     world.serve(world.server());
     world.lose(Direction::ToServer, 1..7);
     let client = world.client_with(|config| config.logs(qlogs.logs()));
-    world.visit_with(&client, get_request("/bytes/10")).await;
+    world.fetch_with(&client, get_request("/bytes/10")).await;
     assert_eq!(qlogs.probe_timeouts(), 4);
 }
 
@@ -151,21 +151,21 @@ async fn a_client_that_gets_only_acknowledgements_backs_off() {
     assert!((8..25).contains(&sent), "{sent}");
 }
 
-/// A first visit whose chain fills the window, and whose ServerHello is lost.
-async fn visit_without_a_server_hello(clients_losses: [u64; 2], qlogs: &Qlogs) -> Visit {
+/// A first connection whose chain fills the window, and whose ServerHello is lost.
+async fn fetch_without_a_server_hello(clients_losses: [u64; 2], qlogs: &Qlogs) -> Fetched {
     let request = Certificates::request([HOST]).algorithm(Algorithm::MlDsa65);
     let world = World::with_certificates(request.issue().unwrap());
     world.serve(world.server().logs(qlogs.logs()));
     let mut path = Path::with_round_trip(RTT);
     (path.to_client.drops, path.to_server.drops) = (vec![0], clients_losses.into());
     world.network.set_path(path);
-    world.visit().await
+    world.fetch_small().await
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_server_hello_is_replaced_whole_though_the_window_is_full() {
-    let visit = visit_without_a_server_hello([2, 4], &Qlogs::new()).await;
-    let initials = packets(&visit.captured, Direction::ToClient, Kind::Initial);
+    let fetched = fetch_without_a_server_hello([2, 4], &Qlogs::new()).await;
+    let initials = packets(&fetched.captured, Direction::ToClient, Kind::Initial);
     let sizes: Vec<_> = initials.iter().map(|packet| packet.bytes.len()).collect();
     assert_eq!(sizes.iter().filter(|size| **size == 1200).count(), 2, "{sizes:?}");
 }
@@ -173,7 +173,7 @@ async fn a_lost_server_hello_is_replaced_whole_though_the_window_is_full() {
 #[tokio::test(start_paused = true)]
 async fn a_late_first_sample_does_not_stay_in_the_round_trip() {
     let qlogs = Qlogs::new();
-    visit_without_a_server_hello([2, 3], &qlogs).await;
+    fetch_without_a_server_hello([2, 3], &qlogs).await;
     let metrics = qlogs.events("server", "quic:recovery_metrics_updated");
     let estimates: Vec<_> =
         metrics.iter().filter_map(|data| data["smoothed_rtt"].as_f64()).collect();
@@ -190,9 +190,13 @@ async fn a_repeat_that_is_no_longer_needed_does_not_hold_the_response_back() {
             world.serve(world.server().compact_hops(0));
             world.get_tickets().await;
             world.lose(Direction::ToClient, [first, second]);
-            let visit = world.fetch("/bytes/100000").await;
-            assert_eq!(visit.body, pattern(100_000));
-            assert!(visit.round_trips < 20.0, "{} without {first} and {second}", visit.round_trips);
+            let fetched = world.fetch("/bytes/100000").await;
+            assert_eq!(fetched.body, pattern(100_000));
+            assert!(
+                fetched.round_trips < 20.0,
+                "{} without {first} and {second}",
+                fetched.round_trips
+            );
         }
     }
 }
