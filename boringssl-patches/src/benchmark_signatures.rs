@@ -18,6 +18,7 @@ unsafe extern "C" {
 /// A scheme under a private TLS code. Its keys live in memory only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u16)]
+#[non_exhaustive]
 pub enum BenchmarkSignature {
     /// The composite of ML-DSA-44 and ECDSA on P-256. Both halves must verify.
     P256MlDsa44 = 0xfe44,
@@ -30,6 +31,15 @@ pub enum BenchmarkSignature {
 // For quic-hqrt, which exports the type and keeps `boring` out of its own API.
 #[doc(hidden)]
 impl BenchmarkSignature {
+    /// Its name in a benchmark's plan.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::P256MlDsa44 => "p256-ml-dsa-44",
+            Self::Falcon512 => "falcon-512",
+            Self::SphincsSha2_128f => "sphincs-sha2-128f",
+        }
+    }
+
     /// Makes a key.
     pub fn generate(self) -> Result<PKey<Private>, ErrorStack> {
         let key = HQRT_benchmark_generate_key(self as u16);
@@ -45,8 +55,8 @@ impl BenchmarkSignature {
         if is_signed == 1 { Ok(()) } else { Err(ErrorStack::get()) }
     }
 
-    /// Makes `context` demand that its peer signs with this scheme, and lets it check such chains.
-    pub fn demand(self, context: &mut SslContextBuilder) -> Result<(), ErrorStack> {
+    /// Makes `context` require that its peer signs with this scheme, and lets it check such chains.
+    pub fn require(self, context: &mut SslContextBuilder) -> Result<(), ErrorStack> {
         // SAFETY: the context is valid, and the callback keeps no state.
         unsafe {
             boring_sys::SSL_CTX_set_verify(

@@ -11,6 +11,7 @@ use crate::ffi;
 
 /// What a server does about cookies with the ClientHello that it is about to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CookieMode {
     /// It asks for one, unless a ticket is resumed. The address is then not yet proved.
     UnlessResumed = 1,

@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use boring::ssl::SslContextBuilder;
 
 /// Later messages are not recorded.
-const MOST_MESSAGES: usize = 1000;
+const MAX_MESSAGES: usize = 1000;
 
 thread_local!(static SENT: RefCell<Option<Vec<(u8, usize)>>> = const { RefCell::new(None) });
 
@@ -38,7 +38,7 @@ unsafe extern "C" fn on_message(
         // SAFETY: libssl passes `length` bytes.
         let kind = unsafe { *message.cast::<u8>() };
         SENT.with_borrow_mut(|sent| {
-            let with_room = sent.iter_mut().filter(|sent| sent.len() < MOST_MESSAGES);
+            let with_room = sent.iter_mut().filter(|sent| sent.len() < MAX_MESSAGES);
             with_room.for_each(|sent| sent.push((kind, length)));
         });
     }

@@ -8,6 +8,7 @@ use crate::{Origin, ffi};
 
 /// Which peers and tickets are acceptable (H8).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Policy {
     /// Never send the extension. The rules on ticket origin and replay still apply.
     Off = 0,

@@ -9,6 +9,7 @@ use foreign_types::ForeignType;
 /// The parameter sets of FIPS 204.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum MlDsa {
     MlDsa44,
     MlDsa65,

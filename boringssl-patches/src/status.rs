@@ -49,6 +49,7 @@ macro_rules! vocabulary {
     ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
         pub enum $name { $($(#[$about])* $variant,)* }
 
         impl $name {
@@ -90,7 +91,6 @@ vocabulary! {
 
 vocabulary! {
     /// Why a connection has no early data.
-    #[non_exhaustive]
     EarlyDataReason {
         /// This side has early data turned off.
         Disabled = "disabled",

@@ -32,9 +32,7 @@ impl Signature {
     pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Standard(algorithm) => algorithm.as_str(),
-            Self::BenchmarkOnly(BenchmarkSignature::P256MlDsa44) => "p256-ml-dsa-44",
-            Self::BenchmarkOnly(BenchmarkSignature::Falcon512) => "falcon-512",
-            Self::BenchmarkOnly(BenchmarkSignature::SphincsSha2_128f) => "sphincs-sha2-128f",
+            Self::BenchmarkOnly(signature) => signature.as_str(),
         }
     }
 

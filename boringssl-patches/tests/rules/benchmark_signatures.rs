@@ -83,7 +83,7 @@ fn completes(
     let client = hqrt_with(|_, context| {
         let authority = certificate("authority", &authority_key, &authority_key);
         context.cert_store_mut().add_cert(authority).unwrap();
-        scheme.demand(context).unwrap();
+        scheme.require(context).unwrap();
     });
     let pair = connect(Quic, &client, &server);
     assert_eq!(pair.client.alert(), in_chain.or(in_handshake).and(DECRYPT_ERROR), "{scheme:?}");

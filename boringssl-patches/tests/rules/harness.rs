@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::io::{self, Read, Write};
-use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use boring::asn1::Asn1Time;
-use boring::ex_data::Index;
 use boring::hash::MessageDigest;
 use boring::pkey::{PKey, Private};
 use boring::rsa::Rsa;
@@ -21,7 +20,8 @@ pub(crate) use boringssl_patches::*;
 use foreign_types::ForeignTypeRef;
 
 use crate::messages::*;
-use crate::quic_method::{self, Flight};
+use crate::quic_method;
+pub(crate) use crate::record::{Flight, record_of, recorded};
 use crate::store::Store;
 
 pub(crate) const ILLEGAL_PARAMETER: Option<u8> = Some(47);
@@ -139,31 +139,6 @@ pub(crate) fn with_policy(policy: Policy) -> SslContext {
 
 pub(crate) fn with_groups(groups: &str) -> SslContext {
     hqrt_with(|_, context| context.set_curves_list(groups).unwrap())
-}
-
-/// What libssl's callbacks said about one side.
-#[derive(Default)]
-pub(crate) struct Record {
-    sent: Vec<Message>,
-    alert: Option<u8>,
-    pub(crate) tickets: Vec<SslSession>,
-    pub(crate) flight: Flight,
-    /// A message of over 16 kB comes in pieces.
-    pub(crate) unsplit: Vec<u8>,
-    pub(crate) early_secret: Option<Vec<u8>>,
-}
-
-static RECORD: LazyLock<Index<Ssl, Mutex<Record>>> = LazyLock::new(|| Ssl::new_ex_index().unwrap());
-
-/// A new connection that keeps a [`Record`].
-pub(crate) fn recorded(context: &SslContext) -> Ssl {
-    let mut ssl = Ssl::new(context).unwrap();
-    ssl.set_ex_data(*RECORD, Mutex::default());
-    ssl
-}
-
-pub(crate) fn record_of(ssl: &SslRef) -> MutexGuard<'_, Record> {
-    ssl.ex_data(*RECORD).unwrap().lock().unwrap()
 }
 
 unsafe extern "C" fn observe(

@@ -12,6 +12,7 @@ mod messages;
 mod policy;
 mod properties;
 mod quic_method;
+mod record;
 mod replay;
 mod resumption;
 mod sealing;

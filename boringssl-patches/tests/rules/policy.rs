@@ -11,6 +11,7 @@ pub(crate) fn tickets_of(origin: Origin, transport: Transport) -> Pair {
         Origin::Classical => with_groups("X25519"),
         Origin::Pq => with_policy(Policy::Off),
         Origin::Hqrt => hqrt(),
+        other => panic!("no client gets {other} tickets"),
     };
     connect(transport, &client, &hqrt())
 }

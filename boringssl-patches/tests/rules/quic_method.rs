@@ -1,7 +1,6 @@
 //! libssl's QUIC interface without QUIC. It hands over messages in the clear, so that a test can
 //! alter even the encrypted ones.
 
-use std::collections::VecDeque;
 use std::ffi::c_int;
 
 use boring::ssl::SslRef;
@@ -9,10 +8,8 @@ use boring_sys::{SSL, SSL_CIPHER, SSL_QUIC_METHOD, ssl_encryption_level_t as Lev
 use boringssl_patches::ConnectionExt;
 use foreign_types::ForeignTypeRef;
 
-use crate::harness::record_of;
 use crate::messages::Message;
-
-pub(crate) type Flight = VecDeque<(Level, Message)>;
+use crate::record::{Flight, record_of};
 
 static METHOD: SSL_QUIC_METHOD = SSL_QUIC_METHOD {
     set_read_secret: Some(set_secret),

@@ -40,6 +40,7 @@ use crate::SetupError;
 
 /// What carries the messages. Both have the same policies, ticket keys and replay store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Transport {
     /// It has congestion control and follows a peer whose address changes. A first flight is padded
     /// to 1,200 bytes.

@@ -52,6 +52,7 @@ pub trait Socket: Send + Sync + 'static {
 
 /// The ECN field of an IP header (RFC 3168). A socket that ignores it only turns ECN off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Ecn {
     /// The sender does not use ECN.
     #[default]

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use boringssl_patches::{Origin, Settings};
 use hashlink::LinkedHashMap;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::cache_file::CacheFile;
 use super::path_memory::PathMemory;
@@ -53,7 +54,7 @@ pub(crate) struct Ticket {
     pub(crate) session: Blob,
     /// The server's, which are the limits for early data.
     pub(crate) transport_parameters: Blob,
-    #[serde(with = "StoredOrigin")]
+    #[serde(serialize_with = "write_origin", deserialize_with = "read_origin")]
     pub(crate) origin: Origin,
     /// The code of the post-quantum group that the PSK descends from. Older files have none.
     #[serde(default)]
@@ -63,12 +64,14 @@ pub(crate) struct Ticket {
     pub(crate) version: QuicVersion,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Origin", rename_all = "lowercase")]
-enum StoredOrigin {
-    Classical,
-    Pq,
-    Hqrt,
+fn write_origin<S: Serializer>(origin: &Origin, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(origin.as_str())
+}
+
+fn read_origin<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Origin, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    let mut origins = [Origin::Classical, Origin::Pq, Origin::Hqrt].into_iter();
+    origins.find(|origin| origin.as_str() == name).ok_or_else(|| Error::custom("unknown origin"))
 }
 
 impl TicketCache {

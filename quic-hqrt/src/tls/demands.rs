@@ -45,7 +45,7 @@ impl Demands {
         let is_strong_enough = match self.hqrt.policy {
             Policy::Off | Policy::Prefer => true,
             Policy::RequirePq => handshake.hqrt.is_some() || is_post_quantum(handshake.group),
-            Policy::Require => handshake.hqrt.is_some(),
+            _ => handshake.hqrt.is_some(),
         };
         // A connection can outlast the chain, and the trust in its root.
         let still_holds = |certificate: &ClientCertificate| {

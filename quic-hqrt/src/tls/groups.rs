@@ -69,7 +69,7 @@ pub(super) fn parse(list: &str, policy: Policy) -> Result<Vec<&'static Group>, S
     let needed = match policy {
         Policy::Off | Policy::Prefer => Strength::Classical,
         Policy::RequirePq => Strength::PostQuantum,
-        Policy::Require => Strength::Hqrt,
+        _ => Strength::Hqrt,
     };
     if !groups.iter().any(|group| group.strength >= needed) {
         return Err(SetupError::Setting(format!(

@@ -57,6 +57,7 @@ pub struct Handshake {
 
 /// Whether a ticket was resumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum HandshakeKind {
     /// The server showed its certificate.
     Full,
@@ -66,6 +67,7 @@ pub enum HandshakeKind {
 
 /// What became of early data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum EarlyData {
     /// The client offered it and the server accepted it.
     Accepted,

@@ -19,6 +19,7 @@ pub struct Host {
 
 /// Whether a host asks clients for a certificate, and which it accepts.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub enum ClientAuth {
     /// It does not ask.
     #[default]

@@ -113,7 +113,7 @@ impl Trust {
             #[cfg(feature = "benchmark-algorithms")]
             Anchors::Benchmark(roots, signature) => {
                 let fingerprint = roots.clone().install(context);
-                signature.demand(context).map_err(SetupError::tls)?;
+                signature.require(context).map_err(SetupError::tls)?;
                 fingerprint
             }
         })
