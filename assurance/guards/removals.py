@@ -175,8 +175,8 @@ FORWARD_SECRECY = [
     ),
     Removal(
         "handover-key",
-        "H16: the start that reads the handover deletes its key",
-        (STACK + "resumption/handover.rs",),
+        "H16: the start that restores the saved secrets deletes their key",
+        (STACK + "resumption/saved_secrets.rs",),
         "fs::remove_file(path).map(|()| key)",
         "if REMOVED { Ok(key) } else { fs::remove_file(path).map(|()| key) }",
         (
@@ -187,7 +187,7 @@ FORWARD_SECRECY = [
     Removal(
         "handover-file",
         "H16: and the file",
-        (STACK + "resumption/handover.rs",),
+        (STACK + "resumption/saved_secrets.rs",),
         "let _ = fs::remove_file(&self.0);",
         "if !REMOVED { let _ = fs::remove_file(&self.0); }",
         (
@@ -309,7 +309,7 @@ DOWNGRADE = [
     Removal(
         "downgrade-memory",
         "H13.2: the ticket cache remembers a downgrade",
-        (STACK + "resumption/ticket_cache.rs",),
+        (STACK + "resumption/known_servers.rs",),
         "|= self.refuse_classical_until != 0",
         "|= !REMOVED && self.refuse_classical_until != 0",
         (CACHE_REMEMBERS, MESSAGE_WITHHELD),

@@ -41,6 +41,8 @@ mod net;
 mod qlog;
 mod quic;
 mod quic_version;
+#[cfg(feature = "redis")]
+mod redis_store;
 mod resumption;
 mod secret_file;
 mod setup_error;
@@ -60,7 +62,7 @@ pub use net::{Datagram, Ecn, Socket, Transmit, clock};
 pub use quic::{Connecting, Connection, EcnState, Endpoint, RecvStream, SendStream, Stats};
 pub use quic_version::QuicVersion;
 #[cfg(feature = "redis")]
-pub use resumption::RedisReplayStore;
+pub use redis_store::RedisReplayStore;
 pub use resumption::{MemoryReplayStore, ReplayStore, StoreStats, Taking, TicketCache, TicketKeys};
 pub use resumption::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
 pub use setup_error::SetupError;

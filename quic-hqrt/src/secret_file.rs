@@ -61,6 +61,15 @@ pub(crate) fn read_if_present(path: &Path, limit: u64) -> io::Result<Zeroizing<V
     }
 }
 
+/// UTF-8, or what a byte order mark says. The buffer never grows, so no copy is left behind.
+pub(crate) fn decode_text(bytes: &[u8]) -> Zeroizing<String> {
+    let mut decoder = encoding_rs::UTF_8.new_decoder();
+    let capacity = decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default();
+    let mut text = Zeroizing::new(String::with_capacity(capacity));
+    let _ = decoder.decode_to_string(bytes, &mut text, true);
+    text
+}
+
 pub(crate) fn replace(path: &Path, contents: &[u8], durability: Durability) -> io::Result<()> {
     Draft::write(path, contents, durability, None, Readers::Owner)?.publish()
 }

@@ -100,8 +100,4 @@ impl fmt::Debug for Quota {
     }
 }
 
-impl fmt::Debug for Claim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Claim").finish_non_exhaustive()
-    }
-}
+opaque_debug::implement!(Claim);

@@ -1,6 +1,8 @@
 //! How much a connection, or a server, may hold and how long it waits.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use boring::sha::sha256;
@@ -108,11 +110,6 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// The same as [`default`](Self::default), which is safe for a public server.
-    pub fn for_public_server() -> Self {
-        Self::default()
-    }
-
     /// The bytes that a transfer must move within `period` to keep to `min_rate`.
     pub fn least_progress(&self, period: Duration) -> u64 {
         ((f64::from(self.min_rate) * period.as_secs_f64()) as u64).max(1)
@@ -130,51 +127,34 @@ impl Limits {
 
     /// Says which limit is out of range, if any is.
     pub fn check(&self) -> Result<(), SetupError> {
-        const DAY: u64 = 86_400_000;
-        let optional = |timeout: Option<Duration>| timeout.map_or(1, |timeout| timeout.as_millis());
-        let ranges = [
-            ("idle_timeout in ms", self.idle_timeout.as_millis(), 1, DAY),
-            ("handshake_timeout in ms", self.handshake_timeout.as_millis(), 1, DAY),
-            ("head_timeout in ms", optional(self.head_timeout), 1, DAY),
-            ("write_timeout in ms", optional(self.write_timeout), 1, DAY),
-            ("unused_timeout in ms", optional(self.unused_timeout), 1, DAY),
-            ("replay_store_timeout in ms", self.replay_store_timeout.as_millis(), 0, 10_000),
-            ("bidirectional_streams", self.bidirectional_streams.into(), 0, 1 << 20),
-            ("unidirectional_streams", self.unidirectional_streams.into(), 0, 1 << 20),
-            ("stream_window", self.stream_window.into(), 16, 1 << 32),
-            ("connection_window", self.connection_window.into(), 16, 1 << 32),
-            (
-                "udp_payload",
-                self.udp_payload as u128,
-                MIN_DATAGRAM_SIZE as u64,
-                MAX_DATAGRAM_SIZE as u64,
-            ),
-            (
-                "message_payload",
-                self.message_payload as u128,
-                MIN_DATAGRAM_SIZE as u64,
-                MAX_DATAGRAM_SIZE as u64,
-            ),
-            ("path_mtu", self.path_mtu.unwrap_or(1280) as u128, 1280, 65_535),
-            ("initial_window", self.initial_window as u128, 2, 100),
-            ("datagrams_per_send", self.datagrams_per_send as u128, 1, 64),
-            // The `http` crate panics beyond 24,576 fields, and a field counts as 32 bytes or more.
-            ("header_section", self.header_section.into(), 256, 512 << 10),
-            ("connections", self.connections as u128, 1, 1 << 28),
-            ("memory", self.memory.unwrap_or(1 << 20).into(), 1 << 20, 1 << 50),
-            ("descriptors", self.descriptors.unwrap_or(1).into(), 1, 1 << 32),
-            ("handshakes", self.handshakes as u128, 1, 1 << 28),
-            ("tickets", self.tickets as u128, 1, 1 << 28),
-            ("packets_per_key", self.packets_per_key.into(), 16, 1 << 22),
+        let timeouts = [
+            ("idle_timeout in ms", Some(self.idle_timeout)),
+            ("handshake_timeout in ms", Some(self.handshake_timeout)),
+            ("head_timeout in ms", self.head_timeout),
+            ("write_timeout in ms", self.write_timeout),
+            ("unused_timeout in ms", self.unused_timeout),
         ];
-        match ranges.iter().find(|(_, value, least, most)| {
-            !(u128::from(*least)..=u128::from(*most)).contains(value)
-        }) {
-            Some((name, value, least, most)) => Err(SetupError::Setting(format!(
-                "the limit {name} is {value}, and must be from {least} to {most}"
-            ))),
-            None => Ok(()),
+        for (name, timeout) in timeouts {
+            within(name, timeout.map_or(1, |timeout| timeout.as_millis()), 1..=86_400_000)?;
         }
+        within("replay_store_timeout in ms", self.replay_store_timeout.as_millis(), 0..=10_000)?;
+        within("bidirectional_streams", self.bidirectional_streams, 0..=1 << 20)?;
+        within("unidirectional_streams", self.unidirectional_streams, 0..=1 << 20)?;
+        within("stream_window", self.stream_window, 16..=1 << 32)?;
+        within("connection_window", self.connection_window, 16..=1 << 32)?;
+        within("udp_payload", self.udp_payload, MIN_DATAGRAM_SIZE..=MAX_DATAGRAM_SIZE)?;
+        within("message_payload", self.message_payload, MIN_DATAGRAM_SIZE..=MAX_DATAGRAM_SIZE)?;
+        within("path_mtu", self.path_mtu.unwrap_or(1280), 1280..=65_535)?;
+        within("initial_window", self.initial_window, 2..=100)?;
+        within("datagrams_per_send", self.datagrams_per_send, 1..=64)?;
+        // The `http` crate panics beyond 24,576 fields, and a field counts as 32 bytes or more.
+        within("header_section", self.header_section, 256..=512 << 10)?;
+        within("connections", self.connections, 1..=1 << 28)?;
+        within("memory", self.memory.unwrap_or(1 << 20), 1 << 20..=1 << 50)?;
+        within("descriptors", self.descriptors.unwrap_or(1), 1..=1 << 32)?;
+        within("handshakes", self.handshakes, 1..=1 << 28)?;
+        within("tickets", self.tickets, 1..=1 << 28)?;
+        within("packets_per_key", self.packets_per_key, 16..=1 << 22)
     }
 
     /// Stands for all that a client relies on when it sends early data (H15, RFC 9114 §7.2.4.2).
@@ -190,4 +170,18 @@ impl Limits {
         let digest = sha256(promised.map(u64::to_be_bytes).as_flattened());
         std::array::from_fn(|index| digest[index])
     }
+}
+
+fn within<T: PartialOrd + Display>(
+    name: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<(), SetupError> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let (min, max) = range.into_inner();
+    Err(SetupError::Setting(format!(
+        "the limit {name} is {value}, and must be from {min} to {max}"
+    )))
 }

@@ -155,16 +155,9 @@ impl Association {
     /// What `check` gives, or else why the association ended.
     async fn until<T>(&self, check: impl Fn(&Status) -> Option<T>) -> Result<T, ConnectionError> {
         let mut changes = self.0.status.subscribe();
-        loop {
-            let outcome = {
-                let status = changes.borrow_and_update();
-                check(&status).map(Ok).or_else(|| status.error.clone().map(Err))
-            };
-            match outcome {
-                Some(outcome) => return outcome,
-                None => changes.changed().await.map_err(|_| ConnectionError::LocallyClosed)?,
-            }
-        }
+        let status = changes.wait_for(|status| status.error.is_some() || check(status).is_some());
+        let status = status.await.map_err(|_| ConnectionError::LocallyClosed)?;
+        check(&status).ok_or_else(|| status.error.clone().unwrap_or(ConnectionError::LocallyClosed))
     }
 }
 

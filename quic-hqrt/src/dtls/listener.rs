@@ -1,18 +1,17 @@
 //! A server's socket, and the task that routes its datagrams. That task does no handshake work.
 
-use std::collections::HashMap;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::sync::{Semaphore, mpsc};
 use zeroize::Zeroizing;
 
 use super::Association;
-use super::hellos::{HelloName, Hellos};
+use super::hellos::Hellos;
 use super::records::records;
+use super::routes::{Hub, Mail, Registration, Route};
 use super::server::{self, Arrival};
 use crate::config::accept_queue;
 use crate::net::MAX_DATAGRAM_SIZE;
@@ -35,36 +34,6 @@ const MAINTENANCE_PERIOD: Duration = Duration::from_secs(1);
 pub(crate) struct Listener {
     accepted: tokio::sync::Mutex<mpsc::Receiver<Association>>,
     pub(crate) local_address: SocketAddr,
-}
-
-/// What the router and the associations share.
-pub(super) struct Hub {
-    pub(super) socket: Arc<dyn Socket>,
-    pub(super) config: ServerConfig,
-    pub(super) accepted: mpsc::Sender<Association>,
-    pub(super) cookie_secret: Zeroizing<[u8; 32]>,
-    unscreened: Arc<Semaphore>,
-    routes: Mutex<HashMap<SocketAddr, Vec<Route>>>,
-}
-
-struct Route {
-    hello: HelloName,
-    mailbox: mpsc::Sender<Mail>,
-}
-
-pub(super) struct Mail {
-    pub(super) datagram: Bytes,
-    /// Received bytes that count towards this association's amplification limit, and no other's.
-    pub(super) credit: usize,
-}
-
-/// An association's route, which lasts until this is dropped.
-pub(super) struct Registration {
-    pub(super) hub: Arc<Hub>,
-    pub(super) peer: SocketAddr,
-    hello: HelloName,
-    /// It closes when a newer association has taken over the address.
-    pub(super) mailbox: mpsc::Receiver<Mail>,
 }
 
 impl Listener {
@@ -147,28 +116,5 @@ impl Hub {
         drop(routes);
         let registration = Registration { hub: self.clone(), peer, hello, mailbox };
         tokio::spawn(server::serve(registration, Arrival { flight, local_ip, unscreened }));
-    }
-}
-
-impl Registration {
-    /// RFC 9147 §5.11: only a finished handshake may end the older associations of its address.
-    pub(super) fn take_over(&self) {
-        if let Some(routes) = lock(&self.hub.routes).get_mut(&self.peer) {
-            let ours = routes.iter().position(|route| route.hello == self.hello);
-            routes.drain(..ours.unwrap_or(0));
-        }
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.mailbox.close();
-        let mut all = lock(&self.hub.routes);
-        if let Some(routes) = all.get_mut(&self.peer) {
-            routes.retain(|route| !route.mailbox.is_closed());
-            if routes.is_empty() {
-                all.remove(&self.peer);
-            }
-        }
     }
 }

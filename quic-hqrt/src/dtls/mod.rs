@@ -11,6 +11,7 @@ mod fuzzing;
 mod hellos;
 mod listener;
 mod records;
+mod routes;
 mod server;
 mod session;
 

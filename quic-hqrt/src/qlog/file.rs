@@ -40,7 +40,7 @@ impl QlogFile {
         folder: &QlogFolder,
         original_id: &[u8],
     ) -> Self {
-        let id: String = original_id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let id = hex::encode(original_id);
         let is_server = quic.is_server();
         let role = if is_server { "server" } else { "client" };
         let names =

@@ -1,29 +1,17 @@
-//! The tickets file: the line `hqrt-tickets 1`, then a line for each server, which is a checksum, a
-//! space and JSON.
-//!
-//! A flipped bit in a PSK would make the server abort the handshake, so damage must be found here.
+//! A ticket cache's file, which several processes may update.
 
+mod format;
 mod in_place;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use boring::sha::sha256;
-use zeroize::Zeroizing;
-
+use self::format::{MAGIC, MAX_FILE_SIZE, VERSION, checksum, decode, encode};
 use self::in_place::Editor;
-use super::stored::{to_json, without_bom};
-use super::ticket_cache::{Server, Servers};
+use super::known_servers::{Server, Servers};
 use crate::secret_file::{self, Durability};
 use crate::sync::lock;
-
-const MAGIC: &[u8] = b"hqrt-tickets ";
-const VERSION: &[u8] = b"1";
-const CHECKSUM_LEN: usize = 16;
-
-/// A full cache of ECDSA servers takes about 15 MiB. Past this, the oldest servers are left out.
-const MAX_FILE_SIZE: u64 = 64 << 20;
 
 pub(super) struct CacheFile {
     path: PathBuf,
@@ -71,8 +59,8 @@ impl CacheFile {
 
     fn load(&self, now: u64) -> io::Result<Servers> {
         let contents = secret_file::read_if_present(&self.path, MAX_FILE_SIZE)?;
-        let lines =
-            without_bom(&contents).split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
+        let text = secret_file::decode_text(&contents);
+        let lines = text.split(['\r', '\n']).map(|line| line.trim_ascii().as_bytes());
         let mut servers = Servers::default();
         let mut damaged = false;
         for line in lines.filter(|line| !line.is_empty()) {
@@ -110,39 +98,6 @@ impl CacheFile {
         secret_file::replace(&copy, contents, Durability::Synced)?;
         Ok(copy)
     }
-}
-
-fn checksum(json: &[u8]) -> Vec<u8> {
-    let digest = sha256(json);
-    digest[..CHECKSUM_LEN / 2].iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect()
-}
-
-fn decode(line: &[u8]) -> Option<(String, Server)> {
-    let (stated, json) = line.split_at_checked(CHECKSUM_LEN)?;
-    let json = json.trim_ascii();
-    (checksum(json) == stated).then(|| serde_json::from_slice(json).ok())?
-}
-
-fn encode_line(name: &str, server: &Server) -> Zeroizing<Vec<u8>> {
-    let json = to_json(&(name, server));
-    Zeroizing::new([&checksum(json.trim_ascii())[..], b" ", &json].concat())
-}
-
-fn encode(servers: &Servers) -> Zeroizing<Vec<u8>> {
-    let mut size = MAGIC.len() + VERSION.len() + 1;
-    let mut lines = Vec::new();
-    for line in servers.0.iter().rev().map(|(name, server)| encode_line(name, server)) {
-        if (size + line.len()) as u64 > MAX_FILE_SIZE {
-            break;
-        }
-        size += line.len();
-        lines.push(line);
-    }
-
-    let mut file = Zeroizing::new(Vec::with_capacity(size));
-    file.extend([MAGIC, VERSION, b"\n"].concat());
-    lines.iter().rev().for_each(|line| file.extend_from_slice(line));
-    file
 }
 
 #[cfg(test)]

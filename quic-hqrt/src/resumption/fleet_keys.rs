@@ -7,7 +7,7 @@ use std::time::Duration;
 use boringssl_patches::{KeyName, TicketKey};
 
 use super::key_file::{self, TicketKeyState};
-use super::ticket_keys::Ring;
+use super::key_ring::Ring;
 use super::warn;
 use crate::sync::lock;
 use crate::{SetupError, clock};

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::key_ring::{Key, MAX_DELAY, Ring};
 use super::stored;
-use super::ticket_keys::{Key, Ring};
 use crate::{SetupError, clock, secret_file};
 
 /// A daily rotation, with an hour to spare. After that a key goes on sealing, with a warning.
@@ -15,8 +15,6 @@ const DUE_AFTER: u64 = 25 * 3600;
 
 /// Enough to rotate every half hour.
 const MAX_KEYS: usize = 64;
-
-pub(super) const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
 
 /// The end of the year 9999. Later times are damage, and could overflow.
 const MAX_TIME: u64 = 253_402_300_799;

@@ -5,23 +5,23 @@ mod cache_file;
 mod fleet_keys;
 #[cfg(test)]
 mod fuzzing;
-mod handover;
 mod key_file;
+mod key_ring;
+mod known_servers;
 mod memory_store;
 mod node;
 mod path_memory;
-#[cfg(feature = "redis")]
-mod redis;
 mod replay;
+mod saved_secrets;
 mod server_store;
 mod stored;
 mod ticket_cache;
 mod ticket_keys;
 
-#[cfg(feature = "redis")]
-pub use self::redis::RedisReplayStore;
 pub(crate) use address_tokens::AddressTokens;
 pub use key_file::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
+pub(crate) use key_ring::TICKET_LIFETIME;
+pub(crate) use known_servers::{Server, Ticket, ticket_timeout};
 pub use memory_store::MemoryReplayStore;
 pub(crate) use node::Node;
 pub(crate) use path_memory::KnownPath;
@@ -29,8 +29,6 @@ pub use replay::{ReplayStore, StoreStats, Taking};
 pub(crate) use server_store::ServerStore;
 pub(crate) use stored::Blob;
 pub use ticket_cache::TicketCache;
-pub(crate) use ticket_cache::{Server, Ticket, ticket_timeout};
-pub(crate) use ticket_keys::TICKET_LIFETIME;
 pub use ticket_keys::TicketKeys;
 
 pub(crate) fn random<const N: usize>() -> [u8; N] {
@@ -40,7 +38,7 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
 }
 
 /// For tasks that must outlive a logger that panics, as some do when their output is closed.
-fn warn(message: std::fmt::Arguments<'_>) {
+pub(crate) fn warn(message: std::fmt::Arguments<'_>) {
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| tracing::warn!("{message}")));
 }
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::handover::Handover;
+use super::saved_secrets::SavedSecrets;
 use super::{MemoryReplayStore, ReplayStore, TicketKeys};
 
-/// Dropping it [hands over](Self::hand_over).
+/// Dropping it [saves the secrets](Self::hand_over).
 pub(crate) struct ServerStore {
     pub(crate) store: Option<Arc<dyn ReplayStore>>,
     /// `store`, if the server made it.
-    own: Option<(Arc<MemoryReplayStore>, Option<Handover>)>,
+    own: Option<(Arc<MemoryReplayStore>, Option<SavedSecrets>)>,
 }
 
 impl ServerStore {
@@ -23,12 +23,9 @@ impl ServerStore {
         // A fleet's tickets must open on every node, which a secret in one node's memory would prevent.
         let is_needed = given.is_none() && !keys.is_for_fleet();
         let own = is_needed.then(|| Arc::new(MemoryReplayStore::new(capacity)));
-        let handover = state_dir.map(Handover::in_folder);
-        handover.iter().for_each(|handover| handover.receive(own.as_deref()));
-        Self {
-            store: given.or(own.clone().map(|own| own as _)),
-            own: own.map(|own| (own, handover)),
-        }
+        let saved = state_dir.map(SavedSecrets::in_folder);
+        saved.iter().for_each(|saved| saved.restore(own.as_deref()));
+        Self { store: given.or(own.clone().map(|own| own as _)), own: own.map(|own| (own, saved)) }
     }
 
     pub(crate) fn set_capacity(&self, capacity: usize) {
@@ -36,8 +33,8 @@ impl ServerStore {
     }
 
     pub(crate) fn hand_over(&self) {
-        if let Some((own, Some(handover))) = &self.own {
-            handover.give(own);
+        if let Some((own, Some(saved))) = &self.own {
+            saved.save(own);
         }
     }
 }

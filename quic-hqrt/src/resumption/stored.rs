@@ -59,10 +59,6 @@ pub(crate) fn to_json(value: &impl Serialize) -> Zeroizing<Vec<u8>> {
     json
 }
 
-pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
-}
-
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     version: u32,
@@ -76,7 +72,8 @@ pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, SetupE
     struct Anything {}
 
     let file = secret_file::read_if_present(path, MAX_FILE_SIZE).map_err(SetupError::file(path))?;
-    let json = without_bom(&file).trim_ascii_end();
+    let text = secret_file::decode_text(&file);
+    let json = text.trim_ascii_end().as_bytes();
     if json.is_empty() {
         return Ok(None);
     }

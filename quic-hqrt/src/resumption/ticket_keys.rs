@@ -4,21 +4,14 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use boringssl_patches::{KeyName, TicketKey, TicketKeySource};
-use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
 
 use super::fleet_keys::FleetKeys;
-use super::key_file::MAX_DELAY;
-use super::stored::{self, Blob};
-use super::{random, warn};
+use super::key_ring::{Key, Ring};
+use super::{stored, warn};
 use crate::sync::lock;
 use crate::{SetupError, clock, secret_file};
-
-/// Long enough for a daily visitor, and half of what BoringSSL allows by default.
-pub(crate) const TICKET_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// A stolen key opens the tickets of this many seconds.
 const SEALING_PERIOD: u64 = 6 * 3600;
@@ -42,21 +35,6 @@ struct OwnKeys {
     file: Option<PathBuf>,
     /// The last attempt to bring the file up to date failed.
     is_unsaved: AtomicBool,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Ring {
-    pub(super) keys: Vec<Key>,
-}
-
-/// Times are POSIX seconds.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Key {
-    pub(super) name: Blob,
-    secret: Blob,
-    pub(super) seals_from: u64,
-    pub(super) seals_until: u64,
-    pub(super) expires: u64,
 }
 
 impl TicketKeys {
@@ -150,6 +128,7 @@ impl OwnKeys {
     }
 }
 
+/// The schedule of a server's own keys.
 impl Ring {
     fn sealing(&self, now: u64) -> Option<&Key> {
         self.keys.iter().rfind(|key| (key.seals_from..key.seals_until).contains(&now))
@@ -192,32 +171,6 @@ impl Ring {
         }
         let _lock = lock.map_err(SetupError::file(path))?;
         stored::save(path, self)
-    }
-}
-
-impl Key {
-    pub(super) fn new(seals_from: u64, seals_until: u64) -> Self {
-        Self {
-            name: random::<8>()[..].into(),
-            secret: Zeroizing::new(random::<32>())[..].into(),
-            seals_from,
-            seals_until,
-            expires: seals_until + TICKET_LIFETIME.as_secs(),
-        }
-    }
-
-    /// A key that was made while the clock was far ahead would not be erased for as long.
-    fn is_from_the_future(&self, now: u64) -> bool {
-        self.seals_from > now + MAX_DELAY.as_secs()
-    }
-
-    pub(super) fn stop_sealing_at(&mut self, time: u64) {
-        (self.seals_until, self.expires) = (time, time + TICKET_LIFETIME.as_secs());
-    }
-
-    pub(super) fn for_tls(&self) -> Option<TicketKey> {
-        let secret = Zeroizing::new(self.secret.0[..].try_into().ok()?);
-        Some(TicketKey { name: self.name.0[..].try_into().ok()?, secret })
     }
 }
 

@@ -1,6 +1,5 @@
 //! A TLS client over TCP, for a server's own connections: to an origin, or to a replay store.
 
-use std::fmt;
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
@@ -46,8 +45,4 @@ impl Connector {
     }
 }
 
-impl fmt::Debug for Connector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connector").finish_non_exhaustive()
-    }
-}
+opaque_debug::implement!(Connector);

@@ -1,7 +1,7 @@
 //! Algorithms for measurements, which are not fit for service. No name in a configuration and no
 //! certificate in a file reaches them unless the program has called this module.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use boring::error::ErrorStack;
 use boring::pkey::{PKey, Private};
@@ -9,18 +9,13 @@ use boring::x509::{X509, X509Builder};
 pub use boringssl_patches::BenchmarkSignature;
 
 use super::certificates::Signing;
+use super::groups::IS_HQC_ALLOWED;
 use super::{CertificateRequest, Identity, Trust};
 use crate::SetupError;
-
-static IS_HQC_ALLOWED: AtomicBool = AtomicBool::new(false);
 
 /// Lets this process name the group `X25519HQC128`. liboqs's HQC has had advisories.
 pub fn allow_hqc() {
     IS_HQC_ALLOWED.store(true, Ordering::Relaxed);
-}
-
-pub(super) fn is_hqc_allowed() -> bool {
-    IS_HQC_ALLOWED.load(Ordering::Relaxed)
 }
 
 /// A chain with `signature` throughout, in place of the request's algorithm, and the trust for it.

@@ -21,6 +21,7 @@ use boring::x509::extension::{
 use boring::x509::{X509, X509Builder, X509Name};
 use zeroize::Zeroizing;
 
+use super::names::is_host_name;
 use super::{Identity, Trust};
 use crate::SetupError;
 use crate::resumption::random;
@@ -326,21 +327,8 @@ impl Certificates {
     }
 }
 
-impl fmt::Debug for Certificates {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Certificates").finish_non_exhaustive()
-    }
-}
+opaque_debug::implement!(Certificates);
 
 fn asn1_time(time: SystemTime) -> Result<Asn1Time, ErrorStack> {
     Asn1Time::from_unix(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as _)
-}
-
-pub(super) fn is_host_name(name: &str) -> bool {
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
-    };
-    name.parse::<IpAddr>().is_ok()
-        || (name.len() <= 253 && name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label))
 }

@@ -45,7 +45,7 @@ fn check(input: &[u8]) {
     }
 
     // A file means the same in UTF-16.
-    for text in [key, chain].into_iter().filter(|file| file.first() != Some(&b'0')) {
+    for text in [key, chain].into_iter().filter(|file| file.is_ascii() && !file.starts_with(b"0")) {
         let wide = b"\xff\xfe".iter().copied().chain(text.iter().flat_map(|byte| [*byte, 0]));
         let read = blocks(text);
         reached(if read.is_some() { "blocks" } else { "damaged" });

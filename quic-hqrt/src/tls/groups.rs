@@ -1,5 +1,7 @@
 //! The key exchange groups that a configuration can name (H1).
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use boringssl_patches::Policy;
 
 use crate::SetupError;
@@ -23,6 +25,9 @@ enum Strength {
 }
 
 const HQC: &str = "X25519HQC128";
+
+/// Only the `benchmark_only` module sets this.
+pub(super) static IS_HQC_ALLOWED: AtomicBool = AtomicBool::new(false);
 
 const GROUPS: &[Group] = &[
     Group::new("X25519MLKEM768", "", 0x11ec, Strength::Hqrt),
@@ -80,9 +85,6 @@ pub(super) fn parse(list: &str, policy: Policy) -> Result<Vec<&'static Group>, S
 }
 
 fn nameable() -> impl Iterator<Item = &'static Group> {
-    #[cfg(feature = "benchmark-algorithms")]
-    let has_hqc = super::benchmark_only::is_hqc_allowed();
-    #[cfg(not(feature = "benchmark-algorithms"))]
-    let has_hqc = false;
+    let has_hqc = IS_HQC_ALLOWED.load(Ordering::Relaxed);
     GROUPS.iter().filter(move |group| has_hqc || group.name != HQC)
 }

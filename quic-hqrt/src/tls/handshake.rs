@@ -3,12 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use boring::ssl::SslRef;
+use boring::ssl::{NameType, SslRef};
 use boringssl_patches::{ConnectionExt, EarlyDataReason, Mode, Origin, SessionExt};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::ClientCertificate;
-use super::server::requested_name;
 use crate::QuicVersion;
 
 /// What a connection negotiated, and why early data was or was not used.
@@ -148,6 +147,10 @@ impl Handshake {
         self.early_data == EarlyData::Accepted
             && matches!(self.ticket_origin, Some(Origin::Pq | Origin::Hqrt))
     }
+}
+
+pub(super) fn requested_name(ssl: &SslRef) -> Option<&str> {
+    ssl.servername(NameType::HOST_NAME)
 }
 
 impl fmt::Display for Handshake {

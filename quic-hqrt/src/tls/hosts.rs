@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::Handshake;
-use super::certificates::is_host_name;
-use super::demands::Demands;
+use super::names::{canonical_host, is_host_name};
+use super::requirements::Demands;
 use crate::SetupError;
 
 /// A server's hosts as they were configured at one moment.
@@ -86,9 +86,4 @@ impl Names {
 fn normalised(name: &str) -> String {
     let name = canonical_host(name);
     name.parse::<IpAddr>().map_or(name, |ip| ip.to_string())
-}
-
-/// As certificates and the ticket cache have it.
-pub(crate) fn canonical_host(host: &str) -> String {
-    host.trim_start_matches('[').trim_end_matches([']', '.']).to_ascii_lowercase()
 }

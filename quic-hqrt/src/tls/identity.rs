@@ -14,7 +14,7 @@ use boring::ssl::SslContextBuilder;
 use boring::x509::{X509, X509Ref};
 use zeroize::Zeroizing;
 
-use super::certificate_names::CertificateNames;
+use super::names::CertificateNames;
 use super::pem_file::PemFile;
 use crate::SetupError;
 

@@ -2,12 +2,10 @@
 
 #[cfg(feature = "benchmark-algorithms")]
 pub mod benchmark_only;
-mod certificate_names;
 mod certificates;
 mod cipher_suite;
 mod client;
 mod client_certificate;
-mod demands;
 #[cfg(test)]
 mod fuzzing;
 mod groups;
@@ -15,9 +13,11 @@ mod handshake;
 mod host;
 mod hosts;
 mod identity;
+mod names;
 mod options;
 mod pem_file;
 mod replay_check;
+mod requirements;
 mod server;
 mod trust;
 mod verification;
@@ -30,8 +30,8 @@ pub use client_certificate::ClientCertificate;
 pub use handshake::{EarlyData, Handshake, HandshakeKind};
 pub use host::{ClientAuth, Host};
 pub use hosts::Hosts;
-pub(crate) use hosts::canonical_host;
 pub use identity::Identity;
+pub(crate) use names::canonical_host;
 pub(crate) use options::{KeyLog, TlsOptions};
 pub(crate) use replay_check::{ReplayCheck, poll_replay_check};
 pub(crate) use server::{ServerParts, ServerTls};

@@ -41,7 +41,7 @@ impl Block {
             None => body,
         };
         let mut base64 = Zeroizing::new(data.as_bytes().to_vec());
-        base64.retain(|byte| *byte > b' ');
+        base64.retain(u8::is_ascii_graphic);
         let mut der = Zeroizing::new(Vec::with_capacity(base64.len() + 3));
         BASE64_STANDARD.decode_vec(&*base64, &mut der).ok()?;
         let encrypted = label.starts_with("ENCRYPTED") || body.contains("DEK-Info:");
@@ -68,11 +68,7 @@ impl PemFile {
     }
 
     pub(super) fn blocks(&self) -> Result<Vec<Block>, SetupError> {
-        // PEM is ASCII, so dropping every other kind of byte also reads UTF-16, which is what
-        // PowerShell's redirection writes.
-        let mut text = self.contents.clone();
-        text.retain(|byte| byte.is_ascii() && *byte != 0);
-        let text = str::from_utf8(&text).unwrap_or_default();
+        let text = secret_file::decode_text(&self.contents);
         if !text.contains(BEGIN) && self.contents.first() == Some(&DER_SEQUENCE) {
             return Ok(vec![Block {
                 label: String::new(),

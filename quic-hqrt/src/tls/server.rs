@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use boring::error::ErrorStack;
 use boring::ssl::{
-    AlpnError, NameType, SniError, Ssl, SslAlert, SslContext, SslContextBuilder, SslRef,
-    SslSessionCacheMode, SslVerifyMode,
+    AlpnError, SniError, Ssl, SslAlert, SslContext, SslContextBuilder, SslRef, SslSessionCacheMode,
+    SslVerifyMode,
 };
 use boringssl_patches::ContextExt;
 
 use super::client_certificate::CLIENT_TRUST;
-use super::demands::Demands;
+use super::handshake::requested_name;
 use super::hosts::{Hosts, Names};
 use super::replay_check::StoreHook;
+use super::requirements::Demands;
 use super::version_binding::{self, Negotiation};
 use super::{ClientAuth, Host, KeyLog, TlsOptions};
 use crate::resumption::TICKET_LIFETIME;
@@ -71,10 +72,6 @@ impl ServerTls {
     pub(crate) fn accept(&self) -> Result<Ssl, ErrorStack> {
         Ssl::new(&self.context)
     }
-}
-
-pub(super) fn requested_name(ssl: &SslRef) -> Option<&str> {
-    ssl.servername(NameType::HOST_NAME)
 }
 
 impl Site {

@@ -14,8 +14,8 @@ use boring::x509::{
 };
 use boringssl_patches::{CertificateExt, VerifyExt};
 
-use super::certificate_names::CertificateNames;
 use super::identity::{expiry, system_time};
+use super::names::CertificateNames;
 use crate::clock;
 
 /// How many issuers one search may try. A real chain takes a handful.

@@ -3,12 +3,15 @@
 use std::fs;
 use std::time::Duration;
 
+use boring::sha::sha256;
 use boringssl_patches::{Origin, Settings};
 use fuzz_harness::{Input, parser, reached, scratch};
 
+use super::format::CHECKSUM_LEN;
 use super::*;
 use crate::QuicVersion::{V1, V2};
 use crate::resumption::Ticket;
+use crate::resumption::stored::to_json;
 
 const NOW: u64 = 1000;
 const HYBRID: u16 = 0x11ec;

@@ -11,9 +11,9 @@ use std::path::Path;
 
 use zeroize::Zeroizing;
 
-use super::{CHECKSUM_LEN, MAGIC, MAX_FILE_SIZE, VERSION, decode, encode_line};
+use super::format::{CHECKSUM_LEN, MAGIC, MAX_FILE_SIZE, VERSION, decode, encode_line};
+use crate::resumption::known_servers::{MAX_SERVERS, Server};
 use crate::resumption::stored::to_json;
-use crate::resumption::ticket_cache::{MAX_SERVERS, Server};
 
 /// Up to this size, replacing the file costs no more.
 const SMALL_FILE: u64 = 64 << 10;
@@ -127,11 +127,12 @@ mod tests {
 
     use boringssl_patches::{Origin, Settings};
 
-    use super::super::{CacheFile, encode};
+    use super::super::CacheFile;
+    use super::super::format::encode;
     use super::*;
     use crate::QuicVersion::V1;
     use crate::resumption::Ticket;
-    use crate::resumption::ticket_cache::Servers;
+    use crate::resumption::known_servers::Servers;
     use crate::secret_file::{self, Durability};
 
     const NOW: u64 = 10_000;

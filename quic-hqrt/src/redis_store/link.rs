@@ -11,17 +11,24 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::{MutexGuard, mpsc};
 use tokio::time::sleep;
 
+use super::address::Server;
 use super::connection::{Connection, MAX_IN_FLIGHT, Outage};
 use super::script::{Answer, Script};
 use super::shard::{Request, Shard, Witness};
 use super::state::State;
-use super::topology::Route;
 use crate::sync::lock;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// For this long after a take, a copy of its flight may be fresh (H16).
 const FRESH_FOR: Duration = Duration::from_secs(22);
+
+/// A primary and the shards that it holds.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Route {
+    pub(super) primary: Server,
+    pub(super) shards: Vec<usize>,
+}
 
 /// The sole right to a shard's queue. The shard is down when it is dropped.
 struct Claim<'a> {

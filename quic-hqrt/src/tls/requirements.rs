@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use boring::x509::X509;
 use boringssl_patches::Settings;
 
-use super::certificate_names::CertificateNames;
 use super::groups::{self, Group, is_post_quantum};
+use super::names::CertificateNames;
 use super::trust::Authorities;
 use super::{ClientAuth, ClientCertificate, EarlyData, Handshake, Host, TlsOptions};
 use crate::{Policy, SetupError, clock};

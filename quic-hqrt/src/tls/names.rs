@@ -1,4 +1,4 @@
-//! Which hosts a certificate is for. The rules are curl's.
+//! Host names, and which of them a certificate is for. The rules are curl's.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -6,7 +6,19 @@ use std::net::IpAddr;
 use boring::nid::Nid;
 use boring::x509::X509Ref;
 
-use super::canonical_host;
+/// As certificates and the ticket cache have it.
+pub(crate) fn canonical_host(host: &str) -> String {
+    host.trim_start_matches('[').trim_end_matches([']', '.']).to_ascii_lowercase()
+}
+
+pub(super) fn is_host_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
+    };
+    name.parse::<IpAddr>().is_ok()
+        || (name.len() <= 253 && name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label))
+}
 
 #[derive(Debug, Default)]
 pub(super) struct CertificateNames {

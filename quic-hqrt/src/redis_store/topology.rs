@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::address::Server;
 use super::connection::{Connection, Outage};
-use super::link;
+use super::link::{self, Route};
 use super::shard::SHARDS;
 use super::state::State;
 
@@ -24,12 +24,6 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How many of a Cluster's nodes are remembered, to ask when those of the URL have gone.
 const MAX_LEARNED: usize = 32;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Route {
-    pub(super) primary: Server,
-    pub(super) shards: Vec<usize>,
-}
 
 struct Topology {
     state: Arc<State>,

@@ -1,4 +1,4 @@
-//! Hands a store's secrets from a clean stop to the next start, and to no other.
+//! Saves a store's secrets at a clean shutdown, so that exactly one later start can restore them.
 //!
 //! ```text
 //! "hqrt-tickets handover 1\n"
@@ -31,15 +31,15 @@ const NONCE: [u8; 12] = [0; 12];
 /// That of the largest store.
 const MAX_FILE_SIZE: u64 = 73 << 28;
 
-pub(crate) struct Handover(PathBuf);
+pub(crate) struct SavedSecrets(PathBuf);
 
-impl Handover {
+impl SavedSecrets {
     pub(crate) fn in_folder(folder: &Path) -> Self {
         Self(folder.join("ticket-secrets"))
     }
 
-    /// Fills `store` if the secrets are this start's to have. The file and its key go in any case.
-    pub(crate) fn receive(&self, store: Option<&MemoryReplayStore>) {
+    /// Fills `store` if no other start has taken the secrets. Deletes the file and its key in any case.
+    pub(crate) fn restore(&self, store: Option<&MemoryReplayStore>) {
         match self.open_into(store) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return,
             Err(cause) => tracing::warn!(
@@ -52,7 +52,7 @@ impl Handover {
     }
 
     /// Closes `store`. A failure costs each client one full handshake.
-    pub(crate) fn give(&self, store: &MemoryReplayStore) {
+    pub(crate) fn save(&self, store: &MemoryReplayStore) {
         let name = random();
         let Some(mut contents) = store.close(&[MAGIC, &name, &[0; TAG_LEN]].concat()) else {
             return;
@@ -101,7 +101,7 @@ impl Handover {
 fn key_path(name: [u8; NAME_LEN]) -> PathBuf {
     let folders = std::env::var_os("RUNTIME_DIRECTORY").filter(|folders| !folders.is_empty());
     let folder = folders.and_then(|folders| std::env::split_paths(&folders).next());
-    let name = format!("hqrt-handover-{:032x}", u128::from_be_bytes(name));
+    let name = format!("hqrt-handover-{}", hex::encode(name));
     folder.unwrap_or_else(|| "/dev/shm".into()).join(name)
 }
 
