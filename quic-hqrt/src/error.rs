@@ -25,7 +25,7 @@ pub enum ConnectionError {
     /// The handshake did not finish in time.
     #[error("the handshake timed out; check that UDP reaches the server")]
     HandshakeTimeout,
-    /// The peer fell silent.
+    /// Nothing arrived from the peer within the idle timeout.
     #[error("the peer stopped answering")]
     IdleTimeout,
     /// The server speaks no QUIC version of ours.
@@ -63,7 +63,7 @@ pub enum ConnectionError {
     TransportClosed {
         /// A code of RFC 9000 §20.1.
         code: u64,
-        /// The peer's words.
+        /// The peer's reason phrase.
         reason: String,
     },
     /// The peer's application closed the connection.
@@ -71,7 +71,7 @@ pub enum ConnectionError {
     ApplicationClosed {
         /// The application protocol's code.
         code: u64,
-        /// The peer's words.
+        /// The peer's reason phrase.
         reason: String,
     },
     /// The peer has lost the connection's state, as after a restart.
@@ -115,7 +115,7 @@ pub enum StreamError {
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum DatagramError {
-    /// The peer takes none.
+    /// The peer does not support DATAGRAM frames.
     #[error("the peer does not accept datagrams")]
     Unsupported,
     /// DTLS has no way to send it.
@@ -129,21 +129,21 @@ pub enum DatagramError {
     Connection(#[from] ConnectionError),
 }
 
-/// Why a connection did not move. Unless it has ended, it goes on where it was.
+/// Why a connection did not migrate. Unless it has ended, it stays on its old path.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum MigrationError {
     /// This is a server's connection.
-    #[error("only a client can move a connection")]
+    #[error("only a client can migrate a connection")]
     NotClient,
     /// The server sent `disable_active_migration`.
-    #[error("the server does not let its clients move")]
+    #[error("the server does not let its clients migrate")]
     Disabled,
     /// The socket cannot send to the server's address.
     #[error("the server has an IPv6 address, and the new socket is for IPv4")]
     AddressFamily,
-    /// One move is under way and another waits for it.
-    #[error("another move is waiting already")]
+    /// One migration is in progress and another is queued.
+    #[error("another migration is waiting already")]
     InProgress,
     /// An old ID on a new path would let an observer link the two.
     #[error("the server has given no unused connection ID")]
@@ -180,7 +180,7 @@ impl ConnectionError {
         }
     }
 
-    /// Call this at once, while the thread's error queue still has TLS's account.
+    /// Call this at once, while the thread's error queue still holds the TLS errors.
     pub(crate) fn from_tls(ssl: &SslRef) -> Self {
         Self::from_tls_errors(ssl, &ErrorStack::get())
     }

@@ -12,7 +12,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A client, which sends safe requests as early data from its second visit on:
+//! A client, which sends safe requests as early data on each resumed connection:
 //!
 //! ```no_run
 //! use quic_hqrt::{TicketCache, http3};

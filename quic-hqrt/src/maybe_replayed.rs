@@ -28,12 +28,18 @@ impl<T> MaybeReplayed<T> {
         Self { value, unconfirmed: is_early.then(|| Box::new(connection.clone()) as _) }
     }
 
-    /// Whether this was had before the handshake finished. If not, it is no replay.
+    /// Whether this was obtained before the handshake finished. If not, it is no replay.
     pub fn is_early(&self) -> bool {
         self.unconfirmed.is_some()
     }
 
     /// Waits for the handshake, which a replay never finishes.
+    ///
+    /// # Errors
+    /// If the handshake fails, as that of a replay does.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the value.
     pub async fn confirmed(self) -> Result<T, ConnectionError> {
         if let Some(connection) = &self.unconfirmed {
             connection.confirmation().await?;
@@ -41,7 +47,7 @@ impl<T> MaybeReplayed<T> {
         Ok(self.value)
     }
 
-    /// Goes ahead now. For data that does no harm if it is acted on twice.
+    /// Unwraps the value at once. For data that does no harm if it is acted on twice.
     pub fn assume_replay_safe(self) -> T {
         self.value
     }

@@ -71,12 +71,12 @@ pub(crate) fn decode_text(bytes: &[u8]) -> Zeroizing<String> {
 }
 
 pub(crate) fn replace(path: &Path, contents: &[u8], durability: Durability) -> io::Result<()> {
-    Draft::write(path, contents, durability, None, Readers::Owner)?.publish()
+    StagedFile::write(path, contents, durability, None, Readers::Owner)?.publish()
 }
 
 /// Like [`replace`], but root keeps the file's owner, who would otherwise be locked out of it.
 pub(crate) fn replace_for_owner(path: &Path, contents: &[u8]) -> io::Result<()> {
-    Draft::for_owner(path, contents, Readers::Owner)?.publish()
+    StagedFile::for_owner(path, contents, Readers::Owner)?.publish()
 }
 
 /// Like [`replace_for_owner`], for files of one folder that are of use only as a set. After an error,
@@ -84,18 +84,18 @@ pub(crate) fn replace_for_owner(path: &Path, contents: &[u8]) -> io::Result<()> 
 pub(crate) fn replace_together(files: &[(PathBuf, &[u8], Readers)]) -> Result<(), SetupError> {
     // Two writers would leave some files of each. Where there are no locks, one still works.
     let _lock = files.first().map(|(path, ..)| lock_folder_of(path));
-    let drafts = files.iter().map(|(path, contents, readers)| {
-        Draft::for_owner(path, contents, *readers).map_err(SetupError::file(path))
+    let staged_files = files.iter().map(|(path, contents, readers)| {
+        StagedFile::for_owner(path, contents, *readers).map_err(SetupError::file(path))
     });
-    let drafts = drafts.collect::<Result<Vec<_>, _>>()?;
+    let staged_files = staged_files.collect::<Result<Vec<_>, _>>()?;
 
     let mut touched = Vec::new();
-    for draft in drafts {
-        let path = draft.path.clone();
-        // A second name takes no room, and keeps the old file until all are in place.
+    for staged in staged_files {
+        let path = staged.path.clone();
+        // A hard link takes no space, and keeps the old file until all are in place.
         let old = temporary().make_in(folder_of(&path), |name| fs::hard_link(&path, name));
         touched.push((path.clone(), old));
-        if let Err(error) = draft.publish() {
+        if let Err(error) = staged.publish() {
             for (path, old) in touched {
                 match old {
                     // If this file was never replaced, the rename leaves both of its names.
@@ -112,14 +112,14 @@ pub(crate) fn replace_together(files: &[(PathBuf, &[u8], Readers)]) -> Result<()
     Ok(())
 }
 
-/// A file's next contents, whole and beside it. Dropping it removes them.
-struct Draft {
+/// A file's next contents, in a temporary file beside it. Dropping it removes that file.
+struct StagedFile {
     file: NamedTempFile,
     path: PathBuf,
     durability: Durability,
 }
 
-impl Draft {
+impl StagedFile {
     fn for_owner(path: &Path, contents: &[u8], readers: Readers) -> io::Result<Self> {
         let owner = fs::metadata(path).ok().map(|old| (old.uid(), old.gid()));
         Self::write(path, contents, Durability::Synced, owner, readers)
@@ -176,11 +176,11 @@ fn temporary() -> tempfile::Builder<'static, 'static> {
 /// Removes the temporary files of writers that were killed, as far as it can.
 fn sweep(folder: &Path, owners: [u32; 2]) {
     let remove_if_abandoned = |entry: fs::DirEntry| -> io::Result<()> {
-        let about = entry.metadata()?;
+        let metadata = entry.metadata()?;
         // A writer locks its file before it writes, and the lock ends with the writer.
-        let has_been_locked =
-            about.len() > 0 || about.modified()?.elapsed().is_ok_and(|age| age > TIME_TO_LOCK);
-        if about.is_file() && owners.contains(&about.uid()) && has_been_locked {
+        let has_been_locked = metadata.len() > 0
+            || metadata.modified()?.elapsed().is_ok_and(|age| age > TIME_TO_LOCK);
+        if metadata.is_file() && owners.contains(&metadata.uid()) && has_been_locked {
             File::open(entry.path())?.try_lock_shared()?;
             fs::remove_file(entry.path())?;
         }
@@ -202,7 +202,7 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
 }
 
-/// Follows a link to the file that it names, and refuses to stand in for a device or a folder.
+/// Follows a link to the file that it names, and refuses to replace a device or a folder.
 fn resolve(path: &Path) -> io::Result<PathBuf> {
     match fs::canonicalize(path) {
         Ok(real) if real.is_file() => Ok(real),
@@ -211,8 +211,8 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// Fails if `path` is a mistake, and not merely out of reach for now.
-pub(crate) fn check_place(path: &Path) -> io::Result<()> {
+/// Fails if `path` is invalid, and not merely inaccessible for now.
+pub(crate) fn check_path(path: &Path) -> io::Result<()> {
     match fs::metadata(folder_of(&resolve(path)?).join(".")) {
         Err(error) if error.kind() != io::ErrorKind::PermissionDenied => Err(error),
         _ => Ok(()),

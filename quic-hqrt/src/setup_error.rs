@@ -13,9 +13,9 @@ pub enum SetupError {
     /// A file or directory cannot be read or written.
     #[error("cannot use {}: {cause}", path.display())]
     File {
-        /// Which.
+        /// Its path.
         path: PathBuf,
-        /// Why.
+        /// The system's error.
         cause: io::Error,
     },
     /// Certificates, keys or stored state are not what they should be.
@@ -40,17 +40,17 @@ pub enum SetupError {
     /// The UDP socket cannot be opened.
     #[error("cannot listen on UDP {address}: {cause}{}", bind_advice(cause))]
     Bind {
-        /// Where.
+        /// The address.
         address: SocketAddr,
-        /// Why.
+        /// The system's error.
         cause: io::Error,
     },
     /// The TCP socket cannot be opened.
     #[error("cannot listen on TCP {address}: {cause}{}", bind_advice(cause))]
     BindTcp {
-        /// Where.
+        /// The address.
         address: SocketAddr,
-        /// Why.
+        /// The system's error.
         cause: io::Error,
     },
     /// The TLS library failed.

@@ -12,8 +12,8 @@ use boring::hash::MessageDigest;
 use boring::pkey::{PKey, Private};
 use boring::rsa::Rsa;
 use boring::ssl::{
-    AlpnError, Ssl, SslContext, SslContextBuilder, SslMethod, SslRef, SslSession,
-    SslSessionCacheMode, SslSessionRef, SslStream, select_next_proto,
+    AlpnError, SslContext, SslContextBuilder, SslMethod, SslRef, SslSession, SslSessionCacheMode,
+    SslSessionRef, SslStream, select_next_proto,
 };
 use boring::x509::X509;
 pub(crate) use boringssl_patches::*;

@@ -9,7 +9,7 @@ use boringssl_patches::ConnectionExt;
 use foreign_types::ForeignTypeRef;
 
 use crate::messages::Message;
-use crate::record::{Flight, record_of};
+use crate::record::record_of;
 
 static METHOD: SSL_QUIC_METHOD = SSL_QUIC_METHOD {
     set_read_secret: Some(set_secret),

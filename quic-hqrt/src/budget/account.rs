@@ -14,7 +14,7 @@ use super::quota::Holder;
 use super::{Budget, Claim, Quota, Source};
 use crate::sync::lock;
 
-/// The least that a connection counts for. An idle HTTP/3 connection measures 36 kB.
+/// The minimum charge for a connection. An idle HTTP/3 connection measures 36 kB.
 pub(crate) const CONNECTION_COST: u64 = 64 << 10;
 
 /// What that covers of its requests and buffers.
@@ -31,7 +31,7 @@ const RECEIVE_ALLOWANCE: u64 = 1 << 20;
 const SHARED_BUFFERS: u64 = 40 << 20;
 
 /// What an address may have of those even when they are full: about 20 stalled streams.
-const LEAST_SHARE: u64 = 4 << 20;
+const MIN_SHARE: u64 = 4 << 20;
 
 /// One connection's part of its server's budget. Clones share it.
 ///
@@ -57,7 +57,7 @@ pub(super) struct Held {
     bytes: [u64; 3],
     /// Bytes of responses that have left.
     pub(super) sent: u64,
-    /// The least that has been unsent since the connection began to be paced.
+    /// The minimum of unsent bytes since the connection began to be paced.
     pub(super) paced_at: Option<u64>,
     reported_memory: u64,
     reported_buffers: u64,
@@ -105,7 +105,7 @@ impl Budget {
 }
 
 impl Account {
-    /// Takes a place in `quota`. If it is full, a connection of the address that holds the most is
+    /// Takes one unit of `quota`. If it is full, a connection of the address that holds the most is
     /// closed to make room, provided that it holds twice as much. Otherwise the answer is `None`.
     ///
     /// The work that holds a claim must end with its connection; see [`shed`](Self::shed).
@@ -141,6 +141,9 @@ impl Account {
 
     /// Completes when the connection is closed to make room. The HTTP servers drop its handlers
     /// then, so only work in a task of its own needs this.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only waits.
     pub async fn shed(&self) {
         let Some(open) = &self.0 else { return std::future::pending().await };
         let notified = open.on_shed.notified();
@@ -171,7 +174,7 @@ impl Account {
         let Some(open) = self.0.as_ref().filter(is_past) else { return true };
         let buffers = lock(&open.budget.0.buffers);
         let share = SHARED_BUFFERS / buffers.source_count().max(1) as u64;
-        buffers.total() < SHARED_BUFFERS || buffers.held_by(open.key.0) < share.max(LEAST_SHARE)
+        buffers.total() < SHARED_BUFFERS || buffers.held_by(open.key.0) < share.max(MIN_SHARE)
     }
 }
 
@@ -208,7 +211,7 @@ impl Open {
         } else if memory <= held.reported_memory / 2
             || (memory <= CONNECTION_COST && memory < held.reported_memory)
         {
-            pools.memory.give_back(self.key, held.reported_memory - memory);
+            pools.memory.release(self.key, held.reported_memory - memory);
             held.reported_memory = memory;
         }
 
@@ -229,7 +232,7 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        self.budget.0.memory.give_back(self.key, u64::MAX);
+        self.budget.0.memory.release(self.key, u64::MAX);
     }
 }
 

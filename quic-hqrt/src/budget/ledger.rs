@@ -105,7 +105,7 @@ impl<T> Ledger<T> {
     pub(crate) fn owes_room_to(&self, source: Source, amount: u64) -> bool {
         self.ranking
             .last()
-            .is_some_and(|((most, _), _)| *most >= 2 * (self.held_by(source) + amount))
+            .is_some_and(|((largest, _), _)| *largest >= 2 * (self.held_by(source) + amount))
     }
 }
 

@@ -14,24 +14,24 @@ pub(super) trait Holder: Send + Sync {
     fn shed(&self);
 }
 
-/// A number of places that connections [claim](super::Account::claim). Clones share them.
+/// A number of units that connections [claim](super::Account::claim). Clones share them.
 #[derive(Clone)]
 pub struct Quota(Arc<(AtomicU64, Mutex<Holders>)>);
 
 type Holders = Ledger<Weak<dyn Holder>>;
 
-/// One place in a [`Quota`], until it is dropped.
+/// One unit of a [`Quota`], until it is dropped.
 #[derive(Default)]
 #[must_use]
 pub struct Claim(pub(super) Option<(Quota, Source, u64)>);
 
 impl Quota {
-    /// A quota of `limit` places.
+    /// A quota of `limit` units.
     pub fn new(limit: u64) -> Self {
         Self(Arc::new((limit.into(), Mutex::default())))
     }
 
-    /// The places that are taken.
+    /// The units that are claimed.
     pub fn in_use(&self) -> u64 {
         lock(&self.0.1).total()
     }
@@ -53,7 +53,7 @@ impl Quota {
     }
 
     /// Adds to what `holder` has, and sheds until the rest fits. That may shed `holder` itself,
-    /// unless it can take a refusal.
+    /// unless `can_refuse` is set.
     pub(super) fn take(
         &self,
         holder: &Arc<impl Holder + 'static>,
@@ -81,7 +81,7 @@ impl Quota {
         !holder.is_shed()
     }
 
-    pub(super) fn give_back(&self, (source, id): (Source, u64), amount: u64) {
+    pub(super) fn release(&self, (source, id): (Source, u64), amount: u64) {
         lock(&self.0.1).subtract(source, id, amount);
     }
 }
@@ -89,7 +89,7 @@ impl Quota {
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Some((quota, source, id)) = &self.0 {
-            quota.give_back((*source, *id), 1);
+            quota.release((*source, *id), 1);
         }
     }
 }

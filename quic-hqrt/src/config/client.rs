@@ -87,7 +87,7 @@ impl ClientConfigBuilder {
         self
     }
 
-    /// Moves to a server's preferred address, if it names one and answers there. It is on.
+    /// Migrates to a server's preferred address, if it names one and answers there. It is on.
     pub fn follow_preferred_address(mut self, enabled: bool) -> Self {
         self.ignores_preferred_address = !enabled;
         self
@@ -101,6 +101,9 @@ impl ClientConfigBuilder {
     }
 
     /// Checks the settings, and opens the files that they name.
+    ///
+    /// # Errors
+    /// If a setting is out of range or contradicts another, or a file cannot be opened.
     pub fn build(mut self) -> Result<ClientConfig, SetupError> {
         let quic = self.common.quic(&[QuicVersion::V1])?;
         self.tickets.get_or_insert_with(TicketCache::in_memory);

@@ -44,7 +44,7 @@ impl Common {
     }
 }
 
-/// The first of each, in order.
+/// Removes duplicates and keeps the order.
 pub(crate) fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut list = Vec::new();
     for item in items {
@@ -88,7 +88,7 @@ macro_rules! common_setters {
 
         /// Sets the QUIC versions, best first. The default is 1 for a client, and 1 and 2 for a server.
         ///
-        /// A server that lists 2 first moves the clients that offer it there, at no cost in round trips.
+        /// A server that lists 2 first switches the clients that offer it, at no cost in round trips.
         pub fn versions(mut self, versions: impl IntoIterator<Item = $crate::QuicVersion>) -> Self {
             self.common.versions = Some(super::common::distinct(versions));
             self

@@ -57,7 +57,7 @@ pub struct Limits {
     pub descriptors: Option<u64>,
     /// A server's handshakes in progress: 4,096. From a quarter of this on, clients must first
     /// answer a Retry. At the limit, the oldest of the address that has the most makes room, if it has
-    /// had half a second or that address has twice as many. Otherwise the newcomer is refused.
+    /// had half a second or that address has twice as many. Otherwise the new client is refused.
     pub handshakes: usize,
     /// Unspent tickets whose secrets a server's own replay store keeps: 1,000,000, which take up to
     /// 72 MB. The oldest is evicted, and its client makes a full handshake.
@@ -125,7 +125,10 @@ impl Limits {
         self.udp_payload.max(self.message_payload)
     }
 
-    /// Says which limit is out of range, if any is.
+    /// Checks that each limit is in range.
+    ///
+    /// # Errors
+    /// [`SetupError::Setting`] names the first that is not.
     pub fn check(&self) -> Result<(), SetupError> {
         let timeouts = [
             ("idle_timeout in ms", Some(self.idle_timeout)),
@@ -157,7 +160,7 @@ impl Limits {
         within("packets_per_key", self.packets_per_key, 16..=1 << 22)
     }
 
-    /// Stands for all that a client relies on when it sends early data (H15, RFC 9114 §7.2.4.2).
+    /// A digest of all that a client relies on when it sends early data (H15, RFC 9114 §7.2.4.2).
     pub(crate) fn early_data_context(&self) -> [u8; 12] {
         let promised = [
             self.bidirectional_streams,

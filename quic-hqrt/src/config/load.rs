@@ -1,4 +1,4 @@
-//! How full a server is, and who makes room.
+//! Admission control: a server's connection and handshake counts, and whom it evicts.
 
 use std::future::Future;
 use std::net::IpAddr;
@@ -15,13 +15,14 @@ use crate::budget::{Account, Budget, CONNECTION_COST, Claim, Ledger, Quota, Sour
 use crate::clock;
 use crate::sync::lock;
 
-/// A younger handshake gives way only to a much smaller address, or an overloaded server would finish none.
-const GRACE: Duration = Duration::from_millis(500);
+/// A younger handshake is evicted only for an address that holds far fewer. Otherwise an overloaded
+/// server would finish none.
+const EVICTION_GRACE: Duration = Duration::from_millis(500);
 
-/// The clients in line on one socket may be this many times `Limits::handshakes`.
-const LINE_FACTOR: usize = 4;
+/// The backlog of one socket may be this many times `Limits::handshakes`.
+const BACKLOG_FACTOR: usize = 4;
 
-/// What a server holds on one transport, and what it has turned away since it started.
+/// What a server holds on one transport, and what it has refused since it started.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Load {
@@ -73,7 +74,7 @@ pub(crate) struct HandshakeSlot {
     eviction: oneshot::Receiver<()>,
 }
 
-/// The way to the application. [`Occupancy::refuses_all`] bounds it, by a limit that a reload can change.
+/// The queue of connections for `accept`. [`Occupancy::refuses_all`] bounds it, by a limit that a reload can change.
 pub(crate) fn accept_queue<T>() -> (mpsc::Sender<T>, mpsc::Receiver<T>) {
     mpsc::channel(Semaphore::MAX_PERMITS)
 }
@@ -94,24 +95,24 @@ impl Occupancy {
     }
 
     pub(crate) fn usage(&self, limits: &Limits) -> Usage {
-        self.follow(limits).budget.usage()
+        self.apply_limits(limits).budget.usage()
     }
 
     /// A reload may have changed the limits.
-    fn follow(&self, limits: &Limits) -> &Shared {
+    fn apply_limits(&self, limits: &Limits) -> &Shared {
         self.0.budget.set_limits(limits.memory, limits.descriptors);
         self.0.connections.set_limit(limits.connections as u64);
         &self.0
     }
 
-    /// Whether clients must now prove their address first, so that forged packets displace nobody.
-    pub(crate) fn is_busy(&self, limits: &Limits, in_line: usize) -> bool {
-        let (Shared { budget, connections, table, .. }, newcomers) =
-            (self.follow(limits), in_line as u64 + 1);
+    /// Whether clients must now validate their address first, so that forged packets displace nobody.
+    pub(crate) fn is_busy(&self, limits: &Limits, backlog: usize) -> bool {
+        let (Shared { budget, connections, table, .. }, new_connections) =
+            (self.apply_limits(limits), backlog as u64 + 1);
         let handshakes = lock(table).handshakes.total() as usize;
-        handshakes + in_line >= limits.handshakes.div_ceil(4)
-            || connections.is_full_for(newcomers)
-            || budget.memory().is_full_for(newcomers * CONNECTION_COST)
+        handshakes + backlog >= limits.handshakes.div_ceil(4)
+            || connections.is_full_for(new_connections)
+            || budget.memory().is_full_for(new_connections * CONNECTION_COST)
     }
 
     /// Whether there is no room for a connection from `peer`. That counts as a refusal.
@@ -119,16 +120,16 @@ impl Occupancy {
         &self,
         limits: &Limits,
         peer: IpAddr,
-        in_line: usize,
+        backlog: usize,
         accept_queue: &mpsc::Sender<T>,
     ) -> bool {
-        let connections = &self.follow(limits).connections;
+        let connections = &self.apply_limits(limits).connections;
         // Connections that have ended stay in that queue.
         let unaccepted = accept_queue.max_capacity() - accept_queue.capacity();
-        let is_full = (connections.is_full_for(in_line as u64 + 1)
+        let is_full = (connections.is_full_for(backlog as u64 + 1)
             && !connections.owes_room_to(peer.into(), 1))
-            || unaccepted + in_line >= limits.connections
-            || in_line >= LINE_FACTOR * limits.handshakes;
+            || unaccepted + backlog >= limits.connections
+            || backlog >= BACKLOG_FACTOR * limits.handshakes;
         lock(&self.0.table).load.refused += u64::from(is_full);
         is_full
     }
@@ -148,19 +149,19 @@ impl Occupancy {
     }
 
     /// Makes room at the cost of the address that holds the most. Only a client whose address is
-    /// proved may get this far on a busy server.
+    /// validated may get this far on a busy server.
     pub(crate) fn admit(
         &self,
         limits: &Limits,
         peer: IpAddr,
     ) -> Option<(ConnectionSlot, HandshakeSlot)> {
-        let shared = self.follow(limits);
+        let shared = self.apply_limits(limits);
         let (mut table, source, now) = (lock(&shared.table), Source::from(peer), clock::now());
         let handshakes = &table.handshakes;
         let victim =
             handshakes.largest().filter(|_| handshakes.total() >= limits.handshakes as u64);
         let has_room = victim.as_ref().is_none_or(|victim| {
-            victim.value.0 + GRACE <= now || handshakes.owes_room_to(source, 1)
+            victim.value.0 + EVICTION_GRACE <= now || handshakes.owes_room_to(source, 1)
         });
         let victim = victim.map(|victim| (victim.source, victim.id));
         let Some(connection) = has_room.then(|| shared.slot_for(peer)).flatten() else {
@@ -181,10 +182,10 @@ impl Occupancy {
 impl Shared {
     fn slot_for(&self, peer: IpAddr) -> Option<ConnectionSlot> {
         let account = self.budget.open(peer)?;
-        let place = account.claim(&self.connections)?;
+        let claim = account.claim(&self.connections)?;
         let descriptor =
             if self.needs_descriptors { account.descriptor()? } else { Claim::default() };
-        Some(ConnectionSlot { account, _claims: [place, descriptor] })
+        Some(ConnectionSlot { account, _claims: [claim, descriptor] })
     }
 }
 
@@ -214,14 +215,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_line_ends_at_four_times_the_handshakes_or_at_the_connections() {
+    fn the_backlog_holds_four_times_the_handshakes_or_the_connections() {
         for (connections, longest) in [(1000, 40), (25, 25)] {
             let limits = Limits { handshakes: 10, connections, ..Limits::default() };
-            let refusals = [longest - 1, longest].map(|in_line| {
+            let refusals = [longest - 1, longest].map(|backlog| {
                 Occupancy::for_each_transport()[0].refuses_all(
                     &limits,
                     [192, 0, 2, 1].into(),
-                    in_line,
+                    backlog,
                     &accept_queue::<()>().0,
                 )
             });

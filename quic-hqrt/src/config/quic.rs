@@ -9,7 +9,7 @@ use crate::net::MAX_DATAGRAM_SIZE;
 use crate::qlog::QlogFolder;
 use crate::{QuicVersion, SetupError};
 
-/// A remembered round trip is kept within these. The floor allows for a busy peer, and for a path
+/// A remembered RTT is clamped to this range. The floor allows for a busy peer, and for a path
 /// that has grown longer. The ceiling gives the probe timeout of a path that is not known at all.
 const REMEMBERED_RTT: (Duration, Duration) =
     (Duration::from_millis(10), Duration::from_millis(500));

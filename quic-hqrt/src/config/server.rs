@@ -56,7 +56,7 @@ pub(crate) struct Persistent {
 
 type Observer = Arc<dyn Fn(&Handshake, SocketAddr) + Send + Sync>;
 
-/// When a server makes clients prove their address first, at the price of a round trip.
+/// When a server makes clients validate their address first, at the cost of a round trip.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Retry {
@@ -102,10 +102,13 @@ impl ServerConfig {
         }
     }
 
-    /// Gives new connections other settings, or changes nothing if there is a mistake in them.
+    /// Gives new connections other settings.
     ///
     /// Open connections go on, and tickets keep their early data. To that end the state directory,
     /// the ticket keys and the replay store stay, whatever `settings` says of them.
+    ///
+    /// # Errors
+    /// As [`ServerConfigBuilder::build`]. Nothing has changed then.
     pub fn reload(&self, settings: ServerConfigBuilder) -> Result<(), SetupError> {
         let next = settings
             .finish(settings.common.quic(DEFAULT_VERSIONS)?, self.current().persistent.clone())?;
@@ -124,7 +127,7 @@ impl ServerConfig {
         self.current().persistent.keys.clone()
     }
 
-    /// The figures of the replay store, unless these are a fleet's keys without one.
+    /// The replay store's statistics, or `None` for a fleet's keys without a store.
     pub fn store_stats(&self) -> Option<StoreStats> {
         self.current().persistent.store.store.as_ref().map(|store| store.stats())
     }
@@ -217,6 +220,10 @@ impl ServerConfigBuilder {
     }
 
     /// Checks the settings, and opens the files that they name.
+    ///
+    /// # Errors
+    /// If a setting is out of range or contradicts another, or a file is damaged or cannot be
+    /// opened.
     pub fn build(self) -> Result<ServerConfig, SetupError> {
         let quic = self.common.quic(DEFAULT_VERSIONS)?;
         Ok(ServerConfig(Arc::new(self.finish(quic, self.persistent()?.into())?.into())))

@@ -29,7 +29,7 @@ struct Handle {
 }
 
 /// The driver's side.
-pub(super) struct Ends {
+pub(super) struct Channels {
     pub(super) outbox: mpsc::Receiver<Bytes>,
     /// Each message, and whether it came before the handshake finished.
     pub(super) inbox: mpsc::Sender<(Bytes, bool)>,
@@ -53,7 +53,7 @@ pub(super) struct Status {
 }
 
 impl Association {
-    pub(super) fn new(remote_address: SocketAddr, limits: &Limits) -> (Self, Ends) {
+    pub(super) fn new(remote_address: SocketAddr, limits: &Limits) -> (Self, Channels) {
         let queue = limits.datagram_queue.clamp(1, tokio::sync::Semaphore::MAX_PERMITS);
         let (to_driver, outbox) = mpsc::channel(queue);
         let (inbox, from_driver) = mpsc::channel(queue);
@@ -75,7 +75,7 @@ impl Association {
             status: status.clone(),
             max_size: limits.largest_payload() - OVERHEAD,
         };
-        (Self(Arc::new(handle)), Ends { outbox, inbox, status })
+        (Self(Arc::new(handle)), Channels { outbox, inbox, status })
     }
 
     pub(crate) fn max_size(&self) -> usize {
@@ -135,10 +135,10 @@ impl Association {
 
     pub(crate) async fn wait_for_tickets(&self) -> bool {
         if self.established().await.is_ok() {
-            let patience = ticket_timeout(self.0.status.borrow().rtt.unwrap_or_default());
+            let timeout = ticket_timeout(self.0.status.borrow().rtt.unwrap_or_default());
             let settled =
                 self.until(|status| (status.has_tickets && status.is_settled).then_some(()));
-            let _ = tokio::time::timeout(patience, settled).await;
+            let _ = tokio::time::timeout(timeout, settled).await;
         }
         self.0.status.borrow().has_tickets
     }
@@ -161,7 +161,7 @@ impl Association {
     }
 }
 
-impl Drop for Ends {
+impl Drop for Channels {
     /// Also on a panic, and when the runtime stops, so that no handle waits for ever.
     fn drop(&mut self) {
         self.status.send_modify(|status| {

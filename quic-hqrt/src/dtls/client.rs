@@ -22,7 +22,7 @@ struct Client {
     cache_key: String,
     offered_ticket_expires: u64,
     offered_origin: Option<crate::Origin>,
-    /// The server's past makes us refuse classical keys, whatever the policy (H13).
+    /// An earlier downgrade makes us refuse classical keys, whatever the policy (H13).
     was_downgraded: bool,
     has_reconnected: bool,
     early_data_withheld: bool,
@@ -43,15 +43,15 @@ pub(crate) async fn connect(
         config.for_dtls().map_err(|error| ConnectionError::Tls(error.to_string()))?;
     let cache_key = tls.cache_key(&host, port);
     let offer = tls.offer(&cache_key, &[QuicVersion::default()]).await;
-    let (association, ends) = Association::new(server, limits);
+    let (association, channels) = Association::new(server, limits);
     let ssl = ssl_for(&tls, &host, &offer, send_early)?;
-    let mut driver = Driver::new(ssl, ends, (socket, Transmit::new(server, &[])), limits)?;
+    let mut driver = Driver::new(ssl, channels, (socket, Transmit::new(server, &[])), limits)?;
     driver.session.start()?;
     let is_early = driver.session.ssl().in_early_data();
     if is_early {
         driver.cork();
         let alpn = driver.session.ssl().selected_alpn_protocol().unwrap_or_default().to_vec();
-        driver.ends.status.send_modify(|status| status.early_alpn = alpn);
+        driver.channels.status.send_modify(|status| status.early_alpn = alpn);
     }
     let client = Client {
         offered_ticket_expires: offer.ticket.as_ref().map_or(0, |ticket| ticket.expires),
@@ -94,7 +94,7 @@ impl Client {
     async fn run(mut self) {
         let error = loop {
             let Err(error) = self.exchange().await;
-            self.driver.say_goodbye().await;
+            self.driver.send_close().await;
             let is_established = self.driver.session.is_established();
             match error {
                 _ if !self.has_reconnected
@@ -143,16 +143,16 @@ impl Client {
                 self.measure_rtt();
                 self.driver.receive(&datagram.payload);
             }
-            self.driver.take_in()?;
+            self.driver.process_records()?;
             self.report_handshake();
         }
     }
 
     /// After a retransmission this is too long, which is good enough to wait by but not to keep.
     fn measure_rtt(&mut self) {
-        if self.driver.ends.status.borrow().rtt.is_none() {
+        if self.driver.channels.status.borrow().rtt.is_none() {
             let rtt = clock::now() - self.started;
-            self.driver.ends.status.send_modify(|status| status.rtt = Some(rtt));
+            self.driver.channels.status.send_modify(|status| status.rtt = Some(rtt));
             if !self.driver.has_retransmitted {
                 self.driver.session.ssl_mut().set_retransmit_time(retransmit_time(rtt));
                 self.unsaved_rtt = Some(rtt);
@@ -161,12 +161,12 @@ impl Client {
     }
 
     fn report_handshake(&mut self) {
-        let Driver { session, ends, early_bytes, socket, .. } = &self.driver;
-        if session.is_established() && !ends.status.borrow().is_established {
+        let Driver { session, channels, early_bytes, socket, .. } = &self.driver;
+        if session.is_established() && !channels.status.borrow().is_established {
             let mut report = Handshake::of(session.ssl());
             (report.early_bytes, report.early_bytes_sent) = (*early_bytes, *early_bytes);
             report.correct_for_client(self.early_data_withheld, self.has_reconnected);
-            ends.status.send_modify(|status| {
+            channels.status.send_modify(|status| {
                 (status.handshake, status.is_established) = (Some(report), true);
                 status.remote_address = socket.connected_peer().unwrap_or(self.server);
             });
@@ -187,7 +187,7 @@ impl Client {
         }
         let ssl = self.driver.session.ssl();
         let is_settled = ssl.is_handshake_idle() && !ssl.hqrt_status().holds_kem_key;
-        self.driver.ends.status.send_if_modified(|status| {
+        self.driver.channels.status.send_if_modified(|status| {
             status.has_tickets |= has_tickets;
             std::mem::replace(&mut status.is_settled, is_settled) != is_settled || has_tickets
         });

@@ -9,7 +9,7 @@ use boringssl_patches::{ConnectionExt, DtlsExt};
 use bytes::Bytes;
 use tokio::sync::mpsc::error::TryRecvError;
 
-use super::association::Ends;
+use super::association::Channels;
 use super::records::{Kind, OVERHEAD, records};
 use super::session::{Event, Session};
 use crate::net::CORK_TIME;
@@ -32,20 +32,20 @@ const MESSAGES_PER_TURN: usize = 32;
 
 pub(super) struct Driver {
     pub(super) session: Session,
-    pub(super) ends: Ends,
+    pub(super) channels: Channels,
     pub(super) socket: Arc<dyn Socket>,
-    envelope: Transmit<'static>,
+    template: Transmit<'static>,
     limits: Limits,
-    /// What may still be sent to an address that is not proved.
-    pub(super) allowance: Option<usize>,
+    /// What may still be sent to an address that is not validated.
+    pub(super) amplification_credit: Option<usize>,
     flight_size: usize,
-    /// Messages leave this much of the allowance, once the client has shown that it lacks the flight.
+    /// Messages leave this much of that credit, once the client has shown that it lacks the flight.
     reserve: usize,
     /// The first flight waits until then for a message that can share its datagram.
     corked_until: Option<Instant>,
     /// A message that has been taken from the queue, and cannot go yet.
     next: Option<Bytes>,
-    /// A client's early messages, while their fate is open.
+    /// A client's early messages, until they are accepted or refused.
     early_messages: Vec<Bytes>,
     pub(super) early_bytes: u64,
     /// Records that went with the first flight. The peer's replay window drops a second copy.
@@ -54,7 +54,7 @@ pub(super) struct Driver {
     records_under_key: u64,
     handshake_deadline: Instant,
     last_message: Instant,
-    /// When the peer last sent a message, or was asked for a sign of life.
+    /// When the peer last sent a message, or was probed.
     last_contact: Instant,
     closing_since: Option<Instant>,
 }
@@ -62,17 +62,17 @@ pub(super) struct Driver {
 impl Driver {
     pub(super) fn new(
         ssl: Ssl,
-        ends: Ends,
-        (socket, envelope): (Arc<dyn Socket>, Transmit<'static>),
+        channels: Channels,
+        (socket, template): (Arc<dyn Socket>, Transmit<'static>),
         limits: &Limits,
     ) -> Result<Self, ConnectionError> {
         Ok(Self {
             session: session(ssl, limits)?,
-            ends,
+            channels,
             socket,
-            envelope,
+            template,
             limits: limits.clone(),
-            allowance: None,
+            amplification_credit: None,
             flight_size: 0,
             reserve: 0,
             corked_until: None,
@@ -101,14 +101,15 @@ impl Driver {
     }
 
     pub(super) fn credit(&mut self, received: usize) {
-        self.allowance = self.allowance.map(|bytes| bytes.saturating_add(AMPLIFICATION * received));
+        self.amplification_credit =
+            self.amplification_credit.map(|bytes| bytes.saturating_add(AMPLIFICATION * received));
     }
 
     pub(super) fn receive(&mut self, datagram: &[u8]) {
         let is_server = self.session.ssl().is_server();
         for record in records(datagram) {
             match record.kind {
-                // A server has its hello already. Another is a copy, or is for a new association.
+                // A server has its ClientHello already. Another is a copy, or is for a new association.
                 Kind::PlainHandshake(_) if is_server => self.reserve = self.flight_size,
                 // Anyone could forge an alert, and lose early data that the client takes for accepted.
                 Kind::OtherPlain if is_server && self.session.ssl().in_early_data() => (),
@@ -117,8 +118,8 @@ impl Driver {
         }
     }
 
-    /// Draws the consequences of what has been received. Says whether there was a message.
-    pub(super) fn take_in(&mut self) -> Result<bool, ConnectionError> {
+    /// Processes the records that have been received. Says whether there was a message.
+    pub(super) fn process_records(&mut self) -> Result<bool, ConnectionError> {
         let mut has_message = false;
         while let Some(event) = self.session.next_event()? {
             match event {
@@ -126,13 +127,13 @@ impl Driver {
                     has_message = true;
                     (self.last_message, self.last_contact) = (clock::now(), clock::now());
                     // A full queue loses it, as a socket's would.
-                    let _ = self.ends.inbox.try_send((message, !self.session.is_established()));
+                    let _ = self.channels.inbox.try_send((message, !self.session.is_established()));
                 }
                 Event::EarlyDataRefused => self.early_data_refused(),
             }
         }
         if self.session.is_established() {
-            (self.allowance, self.repeated, self.early_messages) = Default::default();
+            (self.amplification_credit, self.repeated, self.early_messages) = Default::default();
         }
         Ok(has_message)
     }
@@ -141,7 +142,7 @@ impl Driver {
     fn early_data_refused(&mut self) {
         self.repeated.clear();
         let refused = std::mem::take(&mut self.early_messages);
-        self.ends.status.send_modify(|status| status.refused.extend(refused));
+        self.channels.status.send_modify(|status| status.refused.extend(refused));
     }
 
     /// Sends all that is due. Fails when the association is over, for whatever reason.
@@ -191,7 +192,7 @@ impl Driver {
         let wake_at = times.into_iter().flatten().fold(self.deadline(), Instant::min);
         tokio::select! {
             biased;
-            next = self.ends.outbox.recv(), if self.next.is_none() && self.closing_since.is_none() => {
+            next = self.channels.outbox.recv(), if self.next.is_none() && self.closing_since.is_none() => {
                 self.next = next;
             }
             () = tokio::time::sleep_until(wake_at.into()) => (),
@@ -199,7 +200,7 @@ impl Driver {
     }
 
     /// Tells the peer, with the alert that libssl has written or else with `close_notify`.
-    pub(super) async fn say_goodbye(&mut self) {
+    pub(super) async fn send_close(&mut self) {
         if self.session.is_established() {
             self.session.close();
         }
@@ -209,7 +210,7 @@ impl Driver {
     }
 
     pub(super) fn end(self, error: ConnectionError) {
-        self.ends.status.send_modify(|status| status.error = Some(error));
+        self.channels.status.send_modify(|status| status.error = Some(error));
     }
 
     fn deadline(&self) -> Instant {
@@ -227,14 +228,18 @@ impl Driver {
     }
 
     fn spend(&mut self, bytes: usize) -> bool {
-        let fits = self.allowance.is_none_or(|allowance| bytes <= allowance);
-        self.allowance = self.allowance.map(|allowance| allowance - if fits { bytes } else { 0 });
+        let fits = self
+            .amplification_credit
+            .is_none_or(|amplification_credit| bytes <= amplification_credit);
+        self.amplification_credit = self
+            .amplification_credit
+            .map(|amplification_credit| amplification_credit - if fits { bytes } else { 0 });
         fits
     }
 
     fn fetch_next(&mut self) {
         if self.next.is_none() {
-            match self.ends.outbox.try_recv() {
+            match self.channels.outbox.try_recv() {
                 Ok(message) => self.next = Some(message),
                 Err(TryRecvError::Empty) => (),
                 Err(TryRecvError::Disconnected) => {
@@ -246,7 +251,9 @@ impl Driver {
 
     fn seal_next(&mut self) -> Result<Option<Bytes>, ConnectionError> {
         self.fetch_next();
-        let room = self.allowance.map_or(usize::MAX, |bytes| bytes.saturating_sub(self.reserve));
+        let room = self
+            .amplification_credit
+            .map_or(usize::MAX, |bytes| bytes.saturating_sub(self.reserve));
         let fits = |message: &&Bytes| message.len() + OVERHEAD <= room;
         let Some(message) = self.next.as_ref().filter(fits) else { return Ok(None) };
         let Some(record) = self.session.seal(message)? else { return Ok(None) };
@@ -288,7 +295,7 @@ impl Driver {
                 outgoing = rest;
             }
             let transmit =
-                Transmit { contents: &datagram, segment_size: datagram.len(), ..self.envelope };
+                Transmit { contents: &datagram, segment_size: datagram.len(), ..self.template };
             while let Err(error) = self.socket.try_send(&transmit) {
                 if error.kind() != io::ErrorKind::WouldBlock {
                     // As good as a loss.

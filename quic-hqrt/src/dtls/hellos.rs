@@ -1,6 +1,6 @@
-//! Gathers each stranger's ClientHello, and the early data that comes before it is whole.
+//! Reassembles each new client's ClientHello, and the early data that comes before it is whole.
 //!
-//! A hybrid hello takes two datagrams, so even a stateless server must hold the first.
+//! A hybrid ClientHello takes two datagrams, so even a stateless server must hold the first.
 
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -12,19 +12,19 @@ use hashlink::LinkedHashMap;
 use super::records::{Fragment, Record, records};
 use crate::{Datagram, clock};
 
-/// A few retransmissions, each of which may bring another piece.
+/// A few retransmissions, each of which may bring another fragment.
 const HOLD_TIME: Duration = Duration::from_secs(10);
 
-/// A ticket that holds a client's ML-DSA-87 certificate makes a hello of 10 kB.
+/// A ticket that holds a client's ML-DSA-87 certificate makes a ClientHello of 10 kB.
 const MAX_HELLO: usize = 32 << 10;
 
-/// For one client's hello, and again for its early data, so that neither can shut out the other.
+/// For one client's ClientHello, and again for its early data, so that neither can shut out the other.
 const MAX_BYTES_EACH: usize = 64 << 10;
 
-/// Parts of one hello with gaps between them. The largest hello has under 32 datagrams.
+/// Parts of one ClientHello with gaps between them. The largest ClientHello has under 32 datagrams.
 const MAX_PARTS: usize = 64;
 
-/// For all. The client that was heard longest ago makes room.
+/// For all clients. The least recently seen is evicted.
 const MAX_BYTES: usize = 16 << 20;
 
 /// What a client, and each record, costs besides the records' bytes.
@@ -36,73 +36,73 @@ const RANDOM: Range<usize> = 2..34;
 
 #[derive(Default)]
 pub(super) struct Hellos {
-    gathering: LinkedHashMap<SocketAddr, Gathering>,
+    reassembly: LinkedHashMap<SocketAddr, Reassembly>,
     bytes: usize,
 }
 
-/// Tells a retransmitted hello from a new one at the same address.
+/// Tells a retransmitted ClientHello from a new one at the same address.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct HelloName {
+pub(super) struct HelloId {
     pub(super) sequence: u16,
     random: [u8; 32],
 }
 
-/// A whole hello.
+/// A whole ClientHello.
 #[derive(Default)]
 pub(super) struct Flight {
-    pub(super) name: HelloName,
+    pub(super) name: HelloId,
     pub(super) hello: Vec<Bytes>,
     pub(super) early_data: Vec<Bytes>,
     /// Bytes received from its address that nothing else has been credited with.
     pub(super) received: usize,
 }
 
-struct Gathering {
+struct Reassembly {
     flight: Flight,
     total: usize,
     /// Sorted and apart.
     covered: Vec<Range<usize>>,
     hello_cost: usize,
     early_cost: usize,
-    heard: Instant,
+    last_seen: Instant,
 }
 
 impl Hellos {
     /// `credit` is added to the flight's `received`.
     pub(super) fn add(&mut self, datagram: &Datagram, credit: usize) -> Option<Flight> {
         let is_wanted = |record: &Record<'_>| {
-            let largest = record.hello_fragments().map(|piece| piece.total).max();
+            let largest = record.hello_fragments().map(|fragment| fragment.total).max();
             record.is_early_data() || largest.is_some_and(|total| total <= MAX_HELLO)
         };
         let mut wanted = records(&datagram.payload).filter(is_wanted).peekable();
         wanted.peek()?;
         self.forget_old();
-        let known = self.gathering.remove(&datagram.from);
-        self.bytes -= known.as_ref().map_or(0, Gathering::cost);
-        let mut gathering = known.unwrap_or_else(Gathering::new);
-        gathering.flight.received += credit;
-        wanted.for_each(|record| gathering.add(record));
-        if gathering.is_whole() {
-            return Some(gathering.flight);
+        let known = self.reassembly.remove(&datagram.from);
+        self.bytes -= known.as_ref().map_or(0, Reassembly::cost);
+        let mut reassembly = known.unwrap_or_else(Reassembly::new);
+        reassembly.flight.received += credit;
+        wanted.for_each(|record| reassembly.add(record));
+        if reassembly.is_whole() {
+            return Some(reassembly.flight);
         }
-        gathering.heard = clock::now();
-        self.bytes += gathering.cost();
-        self.gathering.insert(datagram.from, gathering);
+        reassembly.last_seen = clock::now();
+        self.bytes += reassembly.cost();
+        self.reassembly.insert(datagram.from, reassembly);
         None
     }
 
     pub(super) fn forget_old(&mut self) {
         let now = clock::now();
-        while let Some((_, oldest)) = self.gathering.front()
-            && (self.bytes > MAX_BYTES || oldest.heard + HOLD_TIME < now)
+        while let Some((_, oldest)) = self.reassembly.front()
+            && (self.bytes > MAX_BYTES || oldest.last_seen + HOLD_TIME < now)
         {
             self.bytes -= oldest.cost();
-            self.gathering.pop_front();
+            self.reassembly.pop_front();
         }
     }
 }
 
-impl Gathering {
+impl Reassembly {
     fn new() -> Self {
         Self {
             flight: Flight::default(),
@@ -110,7 +110,7 @@ impl Gathering {
             covered: Vec::new(),
             hello_cost: 0,
             early_cost: 0,
-            heard: clock::now(),
+            last_seen: clock::now(),
         }
     }
 
@@ -139,7 +139,7 @@ impl Gathering {
         if self.hello_cost + cost > MAX_BYTES_EACH {
             self.forget_hello();
         }
-        if record.hello_fragments().filter(|piece| self.cover(piece)).count() > 0 {
+        if record.hello_fragments().filter(|fragment| self.cover(fragment)).count() > 0 {
             self.hello_cost += cost;
             self.flight.hello.push(copy());
         }
@@ -150,21 +150,21 @@ impl Gathering {
         (self.covered, self.flight.hello, self.hello_cost) = Default::default();
     }
 
-    /// Says whether the piece has anything new. One of another hello starts that hello.
-    fn cover(&mut self, piece: &Fragment<'_>) -> bool {
+    /// Says whether the fragment has anything new. One of another ClientHello starts that ClientHello.
+    fn cover(&mut self, fragment: &Fragment<'_>) -> bool {
         let name = &mut self.flight.name;
-        let random = piece.body.get(RANDOM).filter(|_| piece.offset == 0);
+        let random = fragment.body.get(RANDOM).filter(|_| fragment.offset == 0);
         let has_start = self.covered.first().is_some_and(|first| first.start == 0);
-        if (piece.sequence, piece.total) != (name.sequence, self.total)
+        if (fragment.sequence, fragment.total) != (name.sequence, self.total)
             || (has_start && random.is_some_and(|random| random != name.random))
             || self.covered.len() >= MAX_PARTS
         {
-            (name.sequence, self.total) = (piece.sequence, piece.total);
+            (name.sequence, self.total) = (fragment.sequence, fragment.total);
             self.forget_hello();
         }
         random.into_iter().for_each(|random| self.flight.name.random.copy_from_slice(random));
 
-        let mut new = piece.offset..piece.offset + piece.body.len();
+        let mut new = fragment.offset..fragment.offset + fragment.body.len();
         if new.is_empty()
             || self.covered.iter().any(|old| old.start <= new.start && new.end <= old.end)
         {
@@ -189,7 +189,7 @@ mod fuzzing;
 mod tests {
     use super::*;
 
-    fn piece(port: u16, total: usize, range: Range<usize>, fill: u8) -> Datagram {
+    fn fragment(port: u16, total: usize, range: Range<usize>, fill: u8) -> Datagram {
         let u24 = |number: usize| (number as u32).to_be_bytes()[1..].to_vec();
         let header = [vec![1], u24(total), vec![0, 0], u24(range.start), u24(range.len())].concat();
         let length = ((header.len() + range.len()) as u16).to_be_bytes();
@@ -201,32 +201,35 @@ mod tests {
     fn a_hello_is_whole_when_its_pieces_cover_it_in_any_order() {
         let mut hellos = Hellos::default();
         for range in [200..300, 0..50, 200..300, 40..120] {
-            assert!(hellos.add(&piece(1, 300, range, 7), 0).is_none());
+            assert!(hellos.add(&fragment(1, 300, range, 7), 0).is_none());
         }
-        assert!(hellos.add(&piece(2, 300, 100..220, 7), 0).is_none(), "that is another client's");
-        assert_eq!(hellos.add(&piece(1, 300, 100..220, 7), 0).unwrap().hello.len(), 4);
+        assert!(
+            hellos.add(&fragment(2, 300, 100..220, 7), 0).is_none(),
+            "that is another client's"
+        );
+        assert_eq!(hellos.add(&fragment(1, 300, 100..220, 7), 0).unwrap().hello.len(), 4);
     }
 
     #[test]
     fn pieces_of_two_hellos_are_not_joined() {
         let mut hellos = Hellos::default();
         for (range, fill) in [(0..100, 1), (100..200, 1), (0..100, 2), (200..300, 2)] {
-            assert!(hellos.add(&piece(1, 300, range, fill), 0).is_none());
+            assert!(hellos.add(&fragment(1, 300, range, fill), 0).is_none());
         }
-        assert!(hellos.add(&piece(1, 300, 100..200, 2), 0).is_some());
+        assert!(hellos.add(&fragment(1, 300, 100..200, 2), 0).is_some());
     }
 
     #[test]
-    fn strangers_hold_a_bounded_number_of_bytes() {
+    fn unvalidated_clients_hold_a_bounded_number_of_bytes() {
         let mut hellos = Hellos::default();
         for port in 0..20_000 {
-            hellos.add(&piece(port, 3000, 0..1150, 0), 0);
+            hellos.add(&fragment(port, 3000, 0..1150, 0), 0);
         }
-        let held: usize = hellos.gathering.values().map(allocated).sum();
+        let held: usize = hellos.reassembly.values().map(allocated).sum();
         assert!((MAX_BYTES / 2..MAX_BYTES).contains(&held), "{held}");
     }
 
-    fn allocated(Gathering { flight, covered, .. }: &Gathering) -> usize {
+    fn allocated(Reassembly { flight, covered, .. }: &Reassembly) -> usize {
         let records = flight.hello.iter().chain(&flight.early_data).map(Bytes::len).sum::<usize>();
         let slots = flight.hello.capacity() + flight.early_data.capacity();
         records + slots * size_of::<Bytes>() + covered.capacity() * size_of::<Range<usize>>()
@@ -235,10 +238,10 @@ mod tests {
     #[test]
     fn tiny_pieces_and_abandoned_hellos_cost_what_they_allocate() {
         let mut hellos = Hellos::default();
-        let pieces = (0..MAX_HELLO).step_by(2).map(|at| piece(0, MAX_HELLO, at..at + 1, 0));
-        for datagram in pieces.chain([piece(0, 300, 0..1, 0)]) {
+        let pieces = (0..MAX_HELLO).step_by(2).map(|at| fragment(0, MAX_HELLO, at..at + 1, 0));
+        for datagram in pieces.chain([fragment(0, 300, 0..1, 0)]) {
             hellos.add(&datagram, 0);
-            let held = allocated(hellos.gathering.back().unwrap().1);
+            let held = allocated(hellos.reassembly.back().unwrap().1);
             assert!(held <= hellos.bytes && hellos.bytes < 16 << 10, "{held} {}", hellos.bytes);
         }
     }
@@ -250,9 +253,9 @@ mod tests {
             let early_record = [&[0x21, 0][..], &number.to_be_bytes()].concat();
             hellos.add(&Datagram::new(([192, 0, 2, 1], 1).into(), &early_record), 0);
             let at = usize::from(number);
-            hellos.add(&piece(1, MAX_HELLO, at..at + 1, 0), 0);
+            hellos.add(&fragment(1, MAX_HELLO, at..at + 1, 0), 0);
         }
         assert!(hellos.bytes <= 2 * MAX_BYTES_EACH + 2 * CLIENT_COST);
-        assert!(hellos.add(&piece(1, 300, 0..300, 7), 0).is_some());
+        assert!(hellos.add(&fragment(1, 300, 0..300, 7), 0).is_some());
     }
 }

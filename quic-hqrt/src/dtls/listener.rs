@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 use super::Association;
 use super::hellos::Hellos;
 use super::records::records;
-use super::routes::{Hub, Mail, Registration, Route};
+use super::routes::{Inbound, Registration, Route, Shared};
 use super::server::{self, Arrival};
 use crate::config::accept_queue;
 use crate::net::MAX_DATAGRAM_SIZE;
@@ -19,14 +19,14 @@ use crate::resumption::random;
 use crate::sync::lock;
 use crate::{Datagram, ServerConfig, Socket};
 
-/// Hellos that TLS has yet to look at. More are dropped, and their clients send them again.
-const MAX_UNSCREENED: usize = 1024;
+/// ClientHellos that TLS has yet to look at. More are dropped, and their clients send them again.
+const MAX_PENDING_HELLOS: usize = 1024;
 
 /// An association, and the handshakes of a client that has restarted on the same port.
 const MAX_PER_ADDRESS: usize = 4;
 
 /// Datagrams that wait for one association's task.
-const MAILBOX: usize = 256;
+const INBOX_CAPACITY: usize = 256;
 
 const MAINTENANCE_PERIOD: Duration = Duration::from_secs(1);
 
@@ -40,12 +40,12 @@ impl Listener {
     pub(crate) fn start(config: ServerConfig, socket: Arc<dyn Socket>) -> Self {
         let (sender, accepted) = accept_queue();
         let local_address = socket.local_address();
-        tokio::spawn(route(Arc::new(Hub {
+        tokio::spawn(route(Arc::new(Shared {
             socket,
             config,
             accepted: sender,
             cookie_secret: Zeroizing::new(random()),
-            unscreened: Arc::new(Semaphore::new(MAX_UNSCREENED)),
+            pending_hellos: Arc::new(Semaphore::new(MAX_PENDING_HELLOS)),
             routes: Mutex::default(),
         })));
         Self { accepted: accepted.into(), local_address }
@@ -56,51 +56,51 @@ impl Listener {
     }
 }
 
-async fn route(hub: Arc<Hub>) {
+async fn route(shared: Arc<Shared>) {
     let (mut hellos, mut received) = (Hellos::default(), Vec::new());
     let mut maintenance = tokio::time::interval(MAINTENANCE_PERIOD);
-    while !(hub.accepted.is_closed() && lock(&hub.routes).is_empty()) {
+    while !(shared.accepted.is_closed() && lock(&shared.routes).is_empty()) {
         tokio::select! {
             biased;
             _ = maintenance.tick() => {
                 hellos.forget_old();
-                hub.config.maintain();
+                shared.config.maintain();
             }
-            result = poll_fn(|cx| hub.socket.poll_receive(cx, &mut received)) => {
+            result = poll_fn(|cx| shared.socket.poll_receive(cx, &mut received)) => {
                 if let Err(error) = result {
                     tracing::error!("the DTLS socket failed: {error}");
-                    return lock(&hub.routes).clear();
+                    return lock(&shared.routes).clear();
                 }
             }
-            () = hub.accepted.closed(), if !hub.accepted.is_closed() => (),
+            () = shared.accepted.closed(), if !shared.accepted.is_closed() => (),
         }
-        received.drain(..).for_each(|datagram| hub.dispatch(datagram, &mut hellos));
+        received.drain(..).for_each(|datagram| shared.dispatch(datagram, &mut hellos));
         // Under a flood the socket is never empty, and the associations must run too.
         tokio::task::yield_now().await;
     }
 }
 
-impl Hub {
+impl Shared {
     fn dispatch(self: &Arc<Self>, datagram: Datagram, hellos: &mut Hellos) {
         if datagram.payload.len() > MAX_DATAGRAM_SIZE {
             return;
         }
         let (mut routes, size) = (lock(&self.routes), datagram.payload.len());
         let known = routes.get(&datagram.from).map_or(&[][..], Vec::as_slice);
-        // A hello's bytes follow that hello, and others go to the newest association.
-        let is_hellos = known.is_empty()
+        // A ClientHello's bytes follow that ClientHello, and others go to the newest association.
+        let is_for_hello = known.is_empty()
             || records(&datagram.payload).any(|record| record.hello_fragments().next().is_some());
-        let flight = hellos.add(&datagram, if is_hellos { size } else { 0 });
+        let flight = hellos.add(&datagram, if is_for_hello { size } else { 0 });
         let Datagram { from: peer, to: local_ip, payload, .. } = datagram;
         let payload = payload.freeze();
         for (index, route) in known.iter().enumerate() {
             let credit = match &flight {
                 Some(flight) if flight.name == route.hello => flight.received,
-                _ if !is_hellos && index + 1 == known.len() => size,
+                _ if !is_for_hello && index + 1 == known.len() => size,
                 _ => 0,
             };
-            // Only its keys tell whose a record is. A full mailbox is a loss.
-            drop(route.mailbox.try_send(Mail { datagram: payload.clone(), credit }));
+            // Only its keys tell whose a record is. A full inbox is a loss.
+            drop(route.inbox.try_send(Inbound { datagram: payload.clone(), credit }));
         }
 
         let Some(flight) = flight else { return };
@@ -110,11 +110,11 @@ impl Hub {
         {
             return;
         }
-        let Ok(unscreened) = self.unscreened.clone().try_acquire_owned() else { return };
-        let (hello, (sender, mailbox)) = (flight.name, mpsc::channel(MAILBOX));
-        routes.entry(peer).or_default().push(Route { hello, mailbox: sender });
+        let Ok(pending_hellos) = self.pending_hellos.clone().try_acquire_owned() else { return };
+        let (hello, (sender, inbox)) = (flight.name, mpsc::channel(INBOX_CAPACITY));
+        routes.entry(peer).or_default().push(Route { hello, inbox: sender });
         drop(routes);
-        let registration = Registration { hub: self.clone(), peer, hello, mailbox };
-        tokio::spawn(server::serve(registration, Arrival { flight, local_ip, unscreened }));
+        let registration = Registration { shared: self.clone(), peer, hello, inbox };
+        tokio::spawn(server::serve(registration, Arrival { flight, local_ip, pending_hellos }));
     }
 }

@@ -1,4 +1,4 @@
-//! DTLS 1.3 on tokio (RFC 9147). [`messages`](crate::messages) is its public face.
+//! DTLS 1.3 on tokio (RFC 9147). [`messages`](crate::messages) is its public API.
 //!
 //! A listener has one task that routes datagrams by their source address, and each association has
 //! one task, which owns its TLS object.

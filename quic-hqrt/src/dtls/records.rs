@@ -24,9 +24,9 @@ pub(super) enum Kind<'a> {
     Sealed(u8),
 }
 
-/// A piece of a ClientHello.
+/// A fragment of a ClientHello.
 pub(super) struct Fragment<'a> {
-    /// 0 for a first hello, and 1 for the answer to a cookie.
+    /// 0 for a first ClientHello, and 1 for the answer to a cookie.
     pub(super) sequence: u16,
     pub(super) total: usize,
     pub(super) offset: usize,

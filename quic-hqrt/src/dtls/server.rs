@@ -27,44 +27,44 @@ const INTERNAL_ERROR: u8 = 80;
 pub(super) struct Arrival {
     pub(super) flight: Flight,
     pub(super) local_ip: Option<IpAddr>,
-    pub(super) unscreened: OwnedSemaphorePermit,
+    pub(super) pending_hellos: OwnedSemaphorePermit,
 }
 
 struct ServerSide {
     driver: Driver,
     registration: Registration,
     config: Arc<ServerSettings>,
-    /// The application's handle, until the association is worth its while.
+    /// The application's handle, until there is early data or a finished handshake.
     undelivered: Option<Association>,
     handshake: Option<HandshakeSlot>,
 }
 
 pub(super) async fn serve(registration: Registration, arrival: Arrival) {
-    let Arrival { flight, local_ip, unscreened } = arrival;
-    let (config, peer) = (registration.hub.config.current(), registration.peer);
+    let Arrival { flight, local_ip, pending_hellos } = arrival;
+    let (config, peer) = (registration.shared.config.current(), registration.peer);
     let (limits, occupancy) = (&config.limits, &config.persistent.dtls);
-    let envelope = Transmit { from: local_ip, ..Transmit::new(peer, &[]) };
-    let socket = registration.hub.socket.clone();
+    let template = Transmit { from: local_ip, ..Transmit::new(peer, &[]) };
+    let socket = registration.shared.socket.clone();
     let refuse = || {
         let alert = plain_alert(INTERNAL_ERROR);
         drop(socket.try_send(&Transmit {
             contents: &alert,
             segment_size: alert.len(),
-            ..envelope
+            ..template
         }));
     };
     // Before any work is done, and before a ticket is spent.
-    if occupancy.refuses_all(limits, peer.ip(), 0, &registration.hub.accepted) {
+    if occupancy.refuses_all(limits, peer.ip(), 0, &registration.shared.accepted) {
         return refuse();
     }
-    let mut side = match ServerSide::new(registration, config.clone(), flight, envelope) {
+    let mut side = match ServerSide::new(registration, config.clone(), flight, template) {
         Ok(side) => side,
         Err(error) => return tracing::error!("cannot set up DTLS for {peer}: {error}"),
     };
 
-    let screened = side.screen().await;
-    drop(unscreened);
-    if let Err(error) = &screened {
+    let processed = side.process_hello().await;
+    drop(pending_hellos);
+    if let Err(error) = &processed {
         tracing::debug!("no association with {peer}: {error}");
         occupancy.count_failure(error);
     } else if side.driver.session.ssl().sent_cookie() {
@@ -81,15 +81,18 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
             return refuse();
         };
         side.handshake = Some(handshake);
-        side.driver.ends.status.send_modify(|status| status.account = connection.account.clone());
+        side.driver
+            .channels
+            .status
+            .send_modify(|status| status.account = connection.account.clone());
         return tokio::select! {
             biased;
             () = connection.account.shed() => (),
-            () = side.run(screened.unwrap_or_default()) => (),
+            () = side.run(processed.unwrap_or_default()) => (),
         };
     }
     // The alert or the cookie.
-    side.driver.say_goodbye().await;
+    side.driver.send_close().await;
 }
 
 impl ServerSide {
@@ -97,10 +100,10 @@ impl ServerSide {
         registration: Registration,
         config: Arc<ServerSettings>,
         flight: Flight,
-        envelope: Transmit<'static>,
+        template: Transmit<'static>,
     ) -> Result<Self, ConnectionError> {
         let failed = |error: boring::error::ErrorStack| ConnectionError::Tls(error.to_string());
-        let (Registration { hub, peer, .. }, limits) = (&registration, &config.limits);
+        let (Registration { shared, peer, .. }, limits) = (&registration, &config.limits);
         let mode = match flight.name.sequence {
             0 if config.retry == Retry::Always || config.persistent.dtls.is_busy(limits, 0) => {
                 CookieMode::Always
@@ -109,24 +112,24 @@ impl ServerSide {
             _ => CookieMode::Expected,
         };
         let address = [&octets(peer.ip())[..], &peer.port().to_be_bytes()].concat();
-        let key = Zeroizing::new(hmac_sha256(&*hub.cookie_secret, &address).map_err(failed)?);
+        let key = Zeroizing::new(hmac_sha256(&*shared.cookie_secret, &address).map_err(failed)?);
         let mut ssl = config.dtls_tls.accept().map_err(failed)?;
         ssl.set_cookie_mode(mode, &key).map_err(failed)?;
         ssl.set_retransmit_time(RETRANSMIT_TIME);
 
-        let (association, ends) = Association::new(canonical(*peer), limits);
-        let mut driver = Driver::new(ssl, ends, (hub.socket.clone(), envelope), limits)?;
-        driver.allowance = Some(0);
+        let (association, channels) = Association::new(canonical(*peer), limits);
+        let mut driver = Driver::new(ssl, channels, (shared.socket.clone(), template), limits)?;
+        driver.amplification_credit = Some(0);
         driver.credit(flight.received);
         let all = flight.hello.iter().chain(&flight.early_data).flat_map(|bytes| records(bytes));
         all.for_each(|record| driver.session.receive(record));
         Ok(Self { driver, registration, config, undelivered: Some(association), handshake: None })
     }
 
-    /// Lets TLS answer the hello. Says whether there was an early message.
-    async fn screen(&mut self) -> Result<bool, ConnectionError> {
+    /// Lets TLS answer the ClientHello. Says whether there was an early message.
+    async fn process_hello(&mut self) -> Result<bool, ConnectionError> {
         let timeout = self.config.limits.replay_store_timeout;
-        let has_message = self.driver.take_in()?;
+        let has_message = self.driver.process_records()?;
         let (session, mut timer) = (&mut self.driver.session, None);
         let was_waiting = poll_fn(|cx| match poll_replay_check(session.ssl(), timeout, cx) {
             ReplayCheck::NothingToDo => Poll::Ready(false),
@@ -140,8 +143,9 @@ impl ServerSide {
                 Poll::Pending
             }
         });
-        let has_message = if was_waiting.await { self.driver.take_in()? } else { has_message };
-        // The router saw a whole hello, and TLS did not. Nothing is kept for that.
+        let has_message =
+            if was_waiting.await { self.driver.process_records()? } else { has_message };
+        // The router saw a whole ClientHello, and TLS did not. Nothing is kept for that.
         let ssl = self.driver.session.ssl();
         if ssl.read_epoch() == 0 && !ssl.sent_cookie() {
             return Err(ConnectionError::Tls("the hello's records are inconsistent".into()));
@@ -153,7 +157,7 @@ impl ServerSide {
         let hello = Handshake::of(self.driver.session.ssl());
         if hello.hello_retry_request {
             // It has returned our cookie.
-            self.driver.allowance = None;
+            self.driver.amplification_credit = None;
         }
         if let Some(observe) = &self.config.observer {
             observe(&hello, canonical(self.registration.peer));
@@ -169,7 +173,7 @@ impl ServerSide {
             unfinished.fail(&error);
         }
         if !matches!(error, ConnectionError::Reset) {
-            self.driver.say_goodbye().await;
+            self.driver.send_close().await;
         }
         self.driver.end(error);
     }
@@ -185,14 +189,14 @@ impl ServerSide {
             tokio::select! {
                 biased;
                 () = evicted => return Err(ConnectionError::HandshakeTimeout),
-                mail = self.registration.mailbox.recv() => {
-                    let mail = mail.ok_or(ConnectionError::Reset)?;
-                    self.driver.credit(mail.credit);
-                    self.driver.receive(&mail.datagram);
+                inbound = self.registration.inbox.recv() => {
+                    let inbound = inbound.ok_or(ConnectionError::Reset)?;
+                    self.driver.credit(inbound.credit);
+                    self.driver.receive(&inbound.datagram);
                 }
                 () = self.driver.wait() => (),
             }
-            self.driver.take_in()?;
+            self.driver.process_records()?;
         }
     }
 
@@ -200,23 +204,23 @@ impl ServerSide {
     fn deliver(&mut self) {
         let (ssl, is_established) =
             (self.driver.session.ssl(), self.driver.session.is_established());
-        let is_news = match is_established {
+        let has_changed = match is_established {
             true => self.handshake.take().is_some(),
             false => ssl.in_early_data() && self.undelivered.is_some(),
         };
-        if !is_news {
+        if !has_changed {
             return;
         }
-        self.driver.ends.status.send_modify(|status| {
+        self.driver.channels.status.send_modify(|status| {
             status.handshake.get_or_insert_with(|| Handshake::of(ssl));
             status.is_established = is_established;
         });
         if is_established {
-            self.registration.take_over();
+            self.registration.replace_older();
         }
         if let Some(association) = self.undelivered.take() {
             // It fails only if the listener is gone, and dropping the handle then closes.
-            let _ = self.registration.hub.accepted.try_send(association);
+            let _ = self.registration.shared.accepted.try_send(association);
         }
     }
 }

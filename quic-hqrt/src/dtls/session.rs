@@ -57,9 +57,9 @@ impl Session {
         self.ssl().is_init_finished()
     }
 
-    /// Writes a client's hello.
+    /// Writes a client's ClientHello.
     pub(super) fn start(&mut self) -> Result<(), ConnectionError> {
-        self.tls.do_handshake().or_else(|error| self.unless_waiting(&error))
+        self.tls.do_handshake().or_else(|error| self.ignore_would_block(&error))
     }
 
     pub(super) fn receive(&mut self, record: Record<'_>) {
@@ -90,7 +90,7 @@ impl Session {
                 Err(_) if self.ssl_mut().resume_after_refusal() => {
                     return Ok(Some(Event::EarlyDataRefused));
                 }
-                Err(error) => self.unless_waiting(&error)?,
+                Err(error) => self.ignore_would_block(&error)?,
             }
             let epoch = self.ssl().read_epoch();
             let readable =
@@ -110,7 +110,7 @@ impl Session {
         }
         match self.tls.ssl_write(message) {
             Ok(_) => Ok(self.tls.get_mut().outgoing.pop()),
-            Err(error) => self.unless_waiting(&error).map(|()| None),
+            Err(error) => self.ignore_would_block(&error).map(|()| None),
         }
     }
 
@@ -125,7 +125,7 @@ impl Session {
         std::mem::take(&mut self.tls.get_mut().outgoing)
     }
 
-    fn unless_waiting(&self, error: &Error) -> Result<(), ConnectionError> {
+    fn ignore_would_block(&self, error: &Error) -> Result<(), ConnectionError> {
         match (error.code(), error.ssl_error()) {
             (ErrorCode::WANT_READ | ErrorCode::PENDING_TICKET, _) => Ok(()),
             (ErrorCode::ZERO_RETURN, _) => {

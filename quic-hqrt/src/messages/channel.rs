@@ -16,8 +16,14 @@ pub struct Channel(pub(super) Over<Connection, Association>);
 impl Channel {
     /// Queues a message, waiting if the queue is full.
     ///
-    /// One that is too large for early data waits for the handshake. One that is too large then
-    /// fails with the limit, which [`Limits::message_payload`](crate::Limits::message_payload) sets.
+    /// One that is too large for early data waits for the handshake.
+    ///
+    /// # Errors
+    /// If the message exceeds [`Limits::message_payload`](crate::Limits::message_payload), the peer
+    /// takes none, the channel has ended, or the message is empty on DTLS.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped before it completes, the message is not sent.
     pub async fn send(&self, message: impl Into<Bytes>) -> Result<(), DatagramError> {
         let message = message.into();
         match &self.0 {
@@ -33,7 +39,13 @@ impl Channel {
         }
     }
 
-    /// The peer's next message. Cancelling this loses none.
+    /// The peer's next message.
+    ///
+    /// # Errors
+    /// If the channel has ended.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: no message is lost.
     pub async fn recv(&self) -> Result<MaybeReplayed<Bytes>, ConnectionError> {
         match &self.0 {
             Over::Quic(connection) => connection.recv_datagram().await,
@@ -50,6 +62,12 @@ impl Channel {
     }
 
     /// Waits for the handshake, and gives back the early messages that the server refused.
+    ///
+    /// # Errors
+    /// If the handshake fails.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: the messages stay for the next call.
     #[doc(alias = "lost_early_datagrams")]
     pub async fn take_refused(&self) -> Result<Vec<Bytes>, ConnectionError> {
         match &self.0 {
@@ -61,6 +79,12 @@ impl Channel {
     /// Waits for the handshake, sends the refused early messages again, and says how many there were.
     ///
     /// The server may have refused them because it had just accepted a copy (H17).
+    ///
+    /// # Errors
+    /// As [`take_refused`](Self::take_refused) and [`send`](Self::send).
+    ///
+    /// # Cancel safety
+    /// Not cancel safe: the messages that are not yet queued again are lost.
     pub async fn resend_refused(&self) -> Result<usize, DatagramError> {
         let refused = self.take_refused().await?;
         for message in &refused {
@@ -87,6 +111,12 @@ impl Channel {
     }
 
     /// Waits for the handshake to finish.
+    ///
+    /// # Errors
+    /// If the handshake fails.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only waits.
     pub async fn established(&self) -> Result<Handshake, ConnectionError> {
         match &self.0 {
             Over::Quic(connection) => connection.established().await,
@@ -96,6 +126,9 @@ impl Channel {
 
     /// Waits a few round trips at most for the handshake's confirmation and new tickets, and says
     /// whether there are any. A client that is about to sleep calls this first.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only waits.
     pub async fn wait_for_tickets(&self) -> bool {
         match &self.0 {
             Over::Quic(connection) => connection.wait_for_tickets().await,
@@ -103,7 +136,7 @@ impl Channel {
         }
     }
 
-    /// The peer's address. Until the handshake has finished, it may not be proved.
+    /// The peer's address. Until the handshake has finished, it may not be validated.
     pub fn remote_address(&self) -> SocketAddr {
         match &self.0 {
             Over::Quic(connection) => connection.remote_address(),
@@ -120,6 +153,9 @@ impl Channel {
     }
 
     /// Sends what is queued, tells the peer, and returns when that is done.
+    ///
+    /// # Cancel safety
+    /// Once polled, the close goes on in the background.
     pub async fn close(&self) {
         match &self.0 {
             Over::Quic(connection) => connection.close_when_delivered(0),
@@ -129,6 +165,9 @@ impl Channel {
     }
 
     /// Waits until the channel has ended, and says why it did.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only waits.
     pub async fn closed(&self) -> ConnectionError {
         match &self.0 {
             Over::Quic(connection) => connection.closed().await,

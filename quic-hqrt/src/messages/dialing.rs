@@ -45,6 +45,15 @@ impl Dialing {
     ///
     /// The first flight waits up to a millisecond for a message. If the server refuses early data,
     /// [`Channel::take_refused`] says so.
+    ///
+    /// # Errors
+    /// If the host cannot be resolved or reached, or the handshake that it waits for fails.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    ///
+    /// # Cancel safety
+    /// Dropping the future abandons the channel. A ticket that it took stays spent.
     pub async fn early(self) -> Result<MaybeReplayed<Channel>, ConnectionError> {
         self.open(true).await
     }

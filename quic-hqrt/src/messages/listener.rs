@@ -7,11 +7,17 @@ use std::sync::Arc;
 use super::{Channel, Over, Transport};
 use crate::{Endpoint, ServerConfig, SetupError, Socket, dtls, net};
 
-/// Many peers on one UDP socket. It needs a tokio runtime.
+/// Many peers on one UDP socket.
 pub struct Listener(Over<Endpoint, dtls::Listener>);
 
 impl Listener {
     /// Listens on `address`. `[::]` takes IPv4 too.
+    ///
+    /// # Errors
+    /// [`SetupError::Bind`] if the socket cannot be opened.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
     pub fn bind(
         transport: Transport,
         config: ServerConfig,
@@ -21,6 +27,12 @@ impl Listener {
     }
 
     /// Listens on a socket of the caller's.
+    ///
+    /// # Errors
+    /// As [`Endpoint::server_on`].
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
     pub fn on(
         transport: Transport,
         config: ServerConfig,
@@ -42,6 +54,9 @@ impl Listener {
 
     /// The next peer that has early data or has finished its handshake, or `None` once the socket
     /// has failed.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: no peer is lost.
     pub async fn accept(&self) -> Option<Channel> {
         Some(Channel(match &self.0 {
             Over::Quic(endpoint) => Over::Quic(endpoint.accept().await?),

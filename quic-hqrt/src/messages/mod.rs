@@ -1,5 +1,5 @@
 //! Small unreliable messages, over QUIC DATAGRAM (RFC 9221) or DTLS 1.3 (RFC 9147), for peers that
-//! wake, say one thing and sleep. A return visit is one datagram out, and the reply one round trip
+//! wake, send one message and sleep. A resumed connection is one datagram out, and the reply one round trip
 //! later.
 //!
 //! ```no_run

@@ -27,7 +27,7 @@ const MAX_ADDRESSES: usize = 8;
 const MAX_FLIGHT: usize = 16;
 
 pub(crate) struct Dialer {
-    /// What the connection takes for its peer's address, whichever answers.
+    /// The peer address that the connection sees, whichever address answers.
     nominal: SocketAddr,
     winner: OnceLock<(Arc<Udp>, SocketAddr)>,
     race: Mutex<Option<Race>>,
@@ -113,7 +113,7 @@ impl Race {
     }
 
     fn note(&mut self, error: io::Error) {
-        // That a host refused says more than that the other address family has no route.
+        // "Connection refused" is a better error than the other address family's "no route".
         if self
             .last_error
             .as_ref()

@@ -23,15 +23,21 @@ pub trait Socket: Send + Sync + 'static {
     /// The address that it is bound to.
     fn local_address(&self) -> SocketAddr;
 
-    /// Appends at least one datagram to `received`. An error ends the endpoint.
+    /// Appends at least one datagram to `received`.
+    ///
+    /// # Errors
+    /// Any error ends the endpoint.
     fn poll_receive(
         &self,
         cx: &mut Context<'_>,
         received: &mut Vec<Datagram>,
     ) -> Poll<io::Result<()>>;
 
-    /// Sends without waiting. After [`io::ErrorKind::WouldBlock`] the caller awaits
-    /// [`writable`](Self::writable) and tries again.
+    /// Sends without waiting.
+    ///
+    /// # Errors
+    /// After [`io::ErrorKind::WouldBlock`] the caller awaits [`writable`](Self::writable) and tries
+    /// again.
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()>;
 
     /// Completes when sending may succeed.
@@ -111,6 +117,9 @@ impl<'a> Transmit<'a> {
     }
 
     /// Each datagram.
+    ///
+    /// # Panics
+    /// If `segment_size` is 0.
     pub fn datagrams(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         self.contents.chunks(self.segment_size)
     }

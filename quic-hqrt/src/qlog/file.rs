@@ -1,4 +1,4 @@
-//! One connection's qlog, and when it has earned a file.
+//! One connection's qlog, and when it gets a file.
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
@@ -28,7 +28,7 @@ struct Log {
 
 enum Stage {
     Held,
-    /// The place is given back only if the handshake finishes.
+    /// The permit is returned only if the handshake finishes.
     Unfinished(OwnedSemaphorePermit),
     Trusted,
 }
@@ -63,11 +63,11 @@ impl QlogFile {
             log.stage = Stage::Trusted;
         } else if matches!(log.stage, Stage::Held)
             && has_read_hello(quic)
-            && let Some(place) = log.folder.place_for_unfinished()
+            && let Some(permit) = log.folder.permit_for_unfinished()
         {
-            log.stage = Stage::Unfinished(place);
+            log.stage = Stage::Unfinished(permit);
         }
-        log.pass_on();
+        log.flush_events();
     }
 }
 
@@ -78,26 +78,28 @@ fn has_read_hello(quic: &mut quiche::Connection) -> bool {
 }
 
 impl Log {
-    fn pass_on(&mut self) {
-        let piece = match self.stage {
+    fn flush_events(&mut self) {
+        let chunk = match self.stage {
             Stage::Held if self.length <= MAX_HELD_BYTES => return,
             _ => std::mem::take(&mut self.unwritten),
         };
         match self.stage {
-            Stage::Held => self.destination.cut(),
-            Stage::Unfinished(_) if self.length > MAX_UNFINISHED_BYTES => self.destination.cut(),
-            _ if piece.is_empty() || self.destination.is_cut() => (),
+            Stage::Held => self.destination.truncate(),
+            Stage::Unfinished(_) if self.length > MAX_UNFINISHED_BYTES => {
+                self.destination.truncate()
+            }
+            _ if chunk.is_empty() || self.destination.is_truncated() => (),
             // A client's process may end with its connection. A server has others to serve.
-            _ => self.folder.append(&self.destination, piece, !self.is_server),
+            _ => self.folder.append(&self.destination, chunk, !self.is_server),
         }
     }
 }
 
 impl Drop for Log {
     fn drop(&mut self) {
-        self.pass_on();
-        if let Stage::Unfinished(place) = std::mem::replace(&mut self.stage, Stage::Held) {
-            place.forget();
+        self.flush_events();
+        if let Stage::Unfinished(permit) = std::mem::replace(&mut self.stage, Stage::Held) {
+            permit.forget();
         }
     }
 }

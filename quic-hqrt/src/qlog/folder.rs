@@ -1,4 +1,4 @@
-//! The way from connections' logs to the disk. It may lose the end of a log, and nothing else.
+//! Queues connections' logs and writes them to disk. It may lose the end of a log, and nothing else.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ const BLOCK: u64 = 4096;
 /// What may wait for the disk.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 
-/// Anyone can forge a hello, so only this many files are for handshakes that have not finished.
+/// Anyone can forge a ClientHello, so only this many files are for handshakes that have not finished.
 const MAX_UNFINISHED_FILES: usize = 1000;
 
 /// How often the folder is measured, which notices deleted logs, and how often a warning repeats.
@@ -33,14 +33,14 @@ struct Shared {
     path: PathBuf,
     unfinished_files: Arc<Semaphore>,
     queue: Mutex<Queue>,
-    /// Only the writer at work takes this.
+    /// Only the active writer takes this.
     usage: Mutex<Option<(u64, Instant)>>,
     last_warning: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
 struct Queue {
-    pieces: Vec<(Arc<Destination>, Vec<u8>)>,
+    chunks: Vec<(Arc<Destination>, Vec<u8>)>,
     /// With those that are being written.
     bytes: usize,
     has_writer: bool,
@@ -51,8 +51,8 @@ pub(super) struct Destination {
     /// The second is for a replayed flight, which has the ID of the original.
     names: [String; 2],
     path: OnceLock<PathBuf>,
-    /// A piece is lost, so later ones would leave a gap.
-    is_cut: AtomicBool,
+    /// A chunk was lost, so later ones would leave a gap.
+    is_truncated: AtomicBool,
 }
 
 /// Empties the queue when it is dropped, so that a runtime that stops before its turn does too.
@@ -60,15 +60,15 @@ struct Writer(Arc<Shared>);
 
 impl Destination {
     pub(super) fn new(names: [String; 2]) -> Arc<Self> {
-        Arc::new(Self { names, path: OnceLock::new(), is_cut: false.into() })
+        Arc::new(Self { names, path: OnceLock::new(), is_truncated: false.into() })
     }
 
-    pub(super) fn cut(&self) {
-        self.is_cut.store(true, Ordering::Relaxed);
+    pub(super) fn truncate(&self) {
+        self.is_truncated.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn is_cut(&self) -> bool {
-        self.is_cut.load(Ordering::Relaxed)
+    pub(super) fn is_truncated(&self) -> bool {
+        self.is_truncated.load(Ordering::Relaxed)
     }
 }
 
@@ -84,20 +84,20 @@ impl QlogFolder {
         })))
     }
 
-    pub(super) fn place_for_unfinished(&self) -> Option<OwnedSemaphorePermit> {
+    pub(super) fn permit_for_unfinished(&self) -> Option<OwnedSemaphorePermit> {
         self.0.unfinished_files.clone().try_acquire_owned().ok()
     }
 
     /// Without `may_wait`, another thread does the writing.
-    pub(super) fn append(&self, destination: &Arc<Destination>, piece: Vec<u8>, may_wait: bool) {
+    pub(super) fn append(&self, destination: &Arc<Destination>, chunk: Vec<u8>, may_wait: bool) {
         let mut queue = lock(&self.0.queue);
-        if queue.bytes + piece.len() > MAX_QUEUED_BYTES {
+        if queue.bytes + chunk.len() > MAX_QUEUED_BYTES {
             drop(queue);
-            destination.cut();
+            destination.truncate();
             return self.0.warn(&io::Error::other("the disk does not keep up"));
         }
-        queue.bytes += piece.len();
-        queue.pieces.push((destination.clone(), piece));
+        queue.bytes += chunk.len();
+        queue.chunks.push((destination.clone(), chunk));
         if std::mem::replace(&mut queue.has_writer, true) {
             return;
         }
@@ -114,20 +114,20 @@ impl Drop for Writer {
     fn drop(&mut self) {
         loop {
             let mut queue = lock(&self.0.queue);
-            let mut pieces = std::mem::take(&mut queue.pieces);
-            queue.has_writer = !pieces.is_empty();
+            let mut chunks = std::mem::take(&mut queue.chunks);
+            queue.has_writer = !chunks.is_empty();
             if !queue.has_writer {
                 return;
             }
             drop(queue);
-            pieces.sort_by_key(|(destination, _)| Arc::as_ptr(destination));
-            for run in pieces.chunk_by(|one, next| Arc::ptr_eq(&one.0, &next.0)) {
-                let (destination, pieces) = (&run[0].0, run.iter().map(|(_, piece)| &piece[..]));
-                let bytes = pieces.collect::<Vec<_>>().concat();
-                if !destination.is_cut()
+            chunks.sort_by_key(|(destination, _)| Arc::as_ptr(destination));
+            for run in chunks.chunk_by(|one, next| Arc::ptr_eq(&one.0, &next.0)) {
+                let (destination, chunks) = (&run[0].0, run.iter().map(|(_, chunk)| &chunk[..]));
+                let bytes = chunks.collect::<Vec<_>>().concat();
+                if !destination.is_truncated()
                     && let Err(error) = self.0.write(destination, &bytes)
                 {
-                    destination.cut();
+                    destination.truncate();
                     self.0.warn(&error);
                 }
                 lock(&self.0.queue).bytes -= bytes.len();

@@ -31,7 +31,7 @@ pub(super) struct Server {
 }
 
 /// Errors quote nothing, because in a mistyped URL any part may be the password.
-fn mistake(problem: &str) -> SetupError {
+fn invalid_url(problem: &str) -> SetupError {
     SetupError::Setting(format!(
         "the replay store's URL {problem}; write redis[s]://[[USER]:PASSWORD@]HOSTS[/DATABASE] or \
          redis[s]+sentinel://[[USER]:PASSWORD@]HOSTS/NAME[/DATABASE], with HOSTS as \
@@ -47,7 +47,7 @@ impl Address {
         let start = text[..end].rfind('@').map_or(authority, |at| authority.max(at + 1));
         let mut each = (text[start..end].split(','))
             .map(|host| Self::with_one_server(&[&text[..start], host, &text[end..]].concat()));
-        let mut address = each.next().ok_or_else(|| mistake("has no host"))??;
+        let mut address = each.next().ok_or_else(|| invalid_url("has no host"))??;
         for other in each {
             address.servers.append(&mut other?.servers);
         }
@@ -55,20 +55,21 @@ impl Address {
     }
 
     fn with_one_server(text: &str) -> Result<Self, SetupError> {
-        let url = Url::parse(text).map_err(|error| mistake(&format!("is not valid ({error})")))?;
+        let url =
+            Url::parse(text).map_err(|error| invalid_url(&format!("is not valid ({error})")))?;
         let (is_tls, has_sentinels) = match url.scheme() {
             "redis" => (false, false),
             "rediss" => (true, false),
             "redis+sentinel" => (false, true),
             "rediss+sentinel" => (true, true),
-            _ => return Err(mistake("has another scheme")),
+            _ => return Err(invalid_url("has another scheme")),
         };
         if url.query().is_some() || url.fragment().is_some() {
-            return Err(mistake("has a ? or a #"));
+            return Err(invalid_url("has a ? or a #"));
         }
-        let host = match url.host().ok_or_else(|| mistake("has no host"))? {
+        let host = match url.host().ok_or_else(|| invalid_url("has no host"))? {
             Host::Ipv6(address) => address.to_string(),
-            Host::Domain(name) if name.contains(',') => return Err(mistake("is not valid")),
+            Host::Domain(name) if name.contains(',') => return Err(invalid_url("is not valid")),
             host => host.to_string(),
         };
         let (mut path, mut primary_name) = (url.path().trim_matches('/'), None);
@@ -76,19 +77,19 @@ impl Address {
             let (name, rest) = path.split_once('/').unwrap_or((path, ""));
             let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
             if name.is_empty() || !name.bytes().all(is_plain) {
-                return Err(mistake("needs the primary's name, in letters, digits and -_.:"));
+                return Err(invalid_url("needs the primary's name, in letters, digits and -_.:"));
             }
             (path, primary_name) = (rest, Some(name.into()));
         }
         let database = match path {
             "" => 0,
-            number => number.parse().map_err(|_| mistake("has a path that is not a number"))?,
+            number => number.parse().map_err(|_| invalid_url("has a path that is not a number"))?,
         };
         let decode = |part| percent_decode_str(part).collect::<Vec<u8>>();
         let user = Some(decode(url.username())).filter(|user| !user.is_empty());
         let password = url.password().map(|password| Zeroizing::new(decode(password)));
         if user.is_some() && password.is_none() {
-            return Err(mistake("has a user but no password"));
+            return Err(invalid_url("has a user but no password"));
         }
         let default_port = if has_sentinels { DEFAULT_SENTINEL_PORT } else { DEFAULT_PORT };
         let servers = vec![Server { host, port: url.port().unwrap_or(default_port) }];

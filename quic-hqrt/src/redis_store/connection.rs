@@ -13,7 +13,7 @@ use super::address::{Address, Server};
 use crate::tcp::Connector;
 
 /// A connection that is silent for this long is given up. It may be a black hole.
-const PATIENCE: Duration = Duration::from_secs(1);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// More than a server answers in a round trip of 20 ms.
 pub(super) const MAX_IN_FLIGHT: usize = 1024;
@@ -30,7 +30,7 @@ impl From<RedisError> for Outage {
             Some("MOVED" | "ASK") => "a shard is moving to another primary".into(),
             Some("READONLY") => "it is a replica; give the address of the primary".into(),
             Some(code) => format!("it answered {code} {detail}"),
-            None if error.is_timeout() => return Self::silence(),
+            None if error.is_timeout() => return Self::timeout(),
             None if error.is_connection_dropped() => return Self::closed(),
             None => error.to_string().replace('\n', " "),
         })
@@ -38,8 +38,8 @@ impl From<RedisError> for Outage {
 }
 
 impl Outage {
-    fn silence() -> Self {
-        Self(format!("it did not answer within {} s", PATIENCE.as_secs()))
+    fn timeout() -> Self {
+        Self(format!("it did not answer within {} s", RESPONSE_TIMEOUT.as_secs()))
     }
 
     pub(super) fn closed() -> Self {
@@ -65,7 +65,7 @@ impl Connection {
     pub(super) async fn dial(server: &Server, tls: Option<&Connector>) -> Result<Self, Outage> {
         let socket = connect(server).await?;
         let Some(tls) = tls else { return Self::over(socket).await };
-        let stream = timeout(PATIENCE, tls.connect(&server.host, socket)).await;
+        let stream = timeout(RESPONSE_TIMEOUT, tls.connect(&server.host, socket)).await;
         let stream = stream.map_err(|_| Outage("it did not answer the TLS handshake".into()))?;
         Self::over(stream.map_err(|error| Outage(error.to_string()))?).await
     }
@@ -77,7 +77,7 @@ impl Connection {
         // which would let another overtake it.
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new()
-            .set_response_timeout(Some(PATIENCE))
+            .set_response_timeout(Some(RESPONSE_TIMEOUT))
             .set_pipeline_buffer_size(MAX_IN_FLIGHT);
         let (wire, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
         let mut tasks = JoinSet::new();
@@ -89,7 +89,7 @@ impl Connection {
         let Some(password) = &address.password else { return Ok(()) };
         let mut auth = redis::cmd("AUTH");
         auth.arg(address.user.as_deref()).arg(&password[..]);
-        // The server's own words may quote the command.
+        // The server's error text may quote the command.
         auth.exec_async(&mut self.wire).await.map_err(|error| match error.code() {
             _ if error.is_io_error() => error.into(),
             Some("WRONGPASS") => Outage("the user or the password is wrong".into()),
@@ -103,11 +103,11 @@ async fn connect(server: &Server) -> Result<TcpStream, Outage> {
     let candidates = lookup_host((server.host.as_str(), server.port)).await;
     let mut outage = Outage("its name has no address".into());
     for candidate in candidates.map_err(|error| Outage(error.to_string()))? {
-        let socket = timeout(PATIENCE, TcpStream::connect(candidate)).await;
+        let socket = timeout(RESPONSE_TIMEOUT, TcpStream::connect(candidate)).await;
         outage = match socket.map(|socket| socket.and_then(without_delay)) {
             Ok(Ok(socket)) => return Ok(socket),
             Ok(Err(error)) => Outage(error.to_string()),
-            Err(_) => Outage::silence(),
+            Err(_) => Outage::timeout(),
         };
     }
     Err(outage)

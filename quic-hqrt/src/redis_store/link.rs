@@ -53,7 +53,7 @@ pub(super) async fn serve(state: &State, route: &Route) -> Result<Infallible, Ou
     }
     let polls = shards.iter().map(|shard| script.call(shard, &Request::Poll));
     for (shard, answer) in shards.iter().zip(try_join_all(polls).await?) {
-        learn(state, shard, Request::Poll, answer);
+        apply_answer(state, shard, Request::Poll, answer);
     }
     state.report_up(&shards);
 
@@ -75,7 +75,7 @@ pub(super) async fn serve(state: &State, route: &Route) -> Result<Infallible, Ou
     let mut answers = calls.buffered(MAX_IN_FLIGHT);
     let work = async {
         while let Some((index, request, answer)) = answers.next().await {
-            learn(state, shards[index], request, answer?);
+            apply_answer(state, shards[index], request, answer?);
         }
         Err(Outage::closed())
     };
@@ -100,16 +100,16 @@ async fn keep_polling(shards: &[&Shard]) -> Infallible {
     }
 }
 
-fn learn(state: &State, shard: &Shard, request: Request, answer: Answer) {
-    let Answer { verdict, time, born, held, evicted, expired } = answer;
+fn apply_answer(state: &State, shard: &Shard, request: Request, answer: Answer) {
+    let Answer { verdict, time, epoch, held, evicted, expired } = answer;
     let mut seen = lock(&shard.seen);
-    let was_erased = seen.born.replace(born).is_some_and(|before| before != born);
+    let was_erased = seen.epoch.replace(epoch).is_some_and(|before| before != epoch);
     seen.held = held;
     let is_taken = matches!(verdict, Verdict::FirstUse(_));
     state.count(is_taken.into(), evicted, expired);
     if let Request::Take(id, handshake) = request {
         if is_taken {
-            seen.witness = Some(Witness { id, time, born, since: Instant::now() });
+            seen.witness = Some(Witness { id, time, epoch, since: Instant::now() });
         }
         let _ = handshake.send(verdict);
     }

@@ -28,7 +28,7 @@ use crate::tcp::Connector;
 use crate::{ClientConfig, ReplayStore, SetupError, StoreStats, Taking, Trust};
 
 /// A store that hangs delays a server's start by this much.
-const START_PATIENCE: Duration = Duration::from_secs(1);
+const START_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The replay store of a fleet. Whatever goes wrong with it, requests are served: a ticket whose
 /// secret is out of reach costs a full handshake, and new ones get neither early data nor hops.
@@ -47,7 +47,7 @@ const START_PATIENCE: Duration = Duration::from_secs(1);
 pub struct RedisReplayStore {
     state: Arc<State>,
     capacity: u64,
-    /// Starts at random, so that the IDs of two nodes do not meet.
+    /// Starts at random, so that the IDs of two nodes do not collide.
     counter: AtomicU64,
     task: OnceLock<JoinHandle<()>>,
 }
@@ -61,6 +61,9 @@ impl RedisReplayStore {
     /// `redis[s]://[[USER]:PASSWORD@]HOSTS[/DATABASE]` names one server, or some nodes of a Cluster.
     /// `redis[s]+sentinel://[[USER]:PASSWORD@]HOSTS/NAME[/DATABASE]` names Sentinels and their
     /// primary. `HOSTS` is one `HOST[:PORT]`, or several with commas between them.
+    ///
+    /// # Errors
+    /// If the URL has another form, or the trusted roots cannot be read.
     pub fn new(url: &str, trust: &Trust) -> Result<Self, SetupError> {
         let address = Address::parse(url)?;
         let connector = || Connector::new(ClientConfig::builder().trust(trust.clone()), &[]);
@@ -83,11 +86,17 @@ impl RedisReplayStore {
 
     /// Starts a task on this runtime that keeps the store connected until it is dropped. Returns
     /// when the first attempt has succeeded or failed, or after a second. A failure is a warning.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: once polled, the task keeps running.
     pub async fn start(&self) {
         self.task.get_or_init(|| tokio::spawn(topology::maintain(self.state.clone())));
         let mut health = self.state.health.subscribe();
         let tried = health.wait_for(|health| *health != Health::Untried);
-        let _ = tokio::time::timeout(START_PATIENCE, tried).await;
+        let _ = tokio::time::timeout(START_TIMEOUT, tried).await;
     }
 
     /// Whether each of the store's primaries passed its last check, of which there are four a
@@ -105,7 +114,7 @@ impl ReplayStore for RedisReplayStore {
     fn put(&self, secret: &TicketSecret, expires_at: SystemTime) -> Option<SecretId> {
         let expiry = u32::try_from(expires_at.duration_since(UNIX_EPOCH).ok()?.as_secs()).ok()?;
         let capacity = Some(self.capacity.div_ceil(SHARDS as u64)).filter(|each| *each > 0)?;
-        // The shards take turns, and those that are up stand in for the others.
+        // Round robin over the shards that are up.
         (0..SHARDS).find_map(|_| {
             let mut id = SecretId::default();
             id[..4].copy_from_slice(&expiry.to_be_bytes());

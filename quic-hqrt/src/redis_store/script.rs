@@ -20,7 +20,7 @@ pub(super) struct Script {
 pub(super) struct Answer {
     pub(super) verdict: Verdict,
     pub(super) time: u64,
-    pub(super) born: u64,
+    pub(super) epoch: u64,
     pub(super) held: u64,
     pub(super) evicted: u64,
     pub(super) expired: u64,
@@ -43,7 +43,8 @@ impl Script {
     /// The command is queued when the future is first polled, so calls run in that order.
     pub(super) async fn call(&self, shard: &Shard, request: &Request) -> Result<Answer, Outage> {
         let witness = lock(&shard.seen).witness;
-        let witness = witness.as_ref().map(|witness| (&witness.id[..], witness.time, witness.born));
+        let witness =
+            witness.as_ref().map(|witness| (&witness.id[..], witness.time, witness.epoch));
         let mut call = redis::cmd("EVALSHA");
         call.arg(&self.hash).arg(1).arg(&shard.key);
         match request {
@@ -57,7 +58,7 @@ impl Script {
         match tokio::task::coop::unconstrained(call.query_async(&mut wire)).await {
             Ok(value) => Answer::read(value)
                 .ok_or_else(|| Outage(format!("its key {} is damaged; delete it", shard.key))),
-            // The server's own words may quote the command.
+            // The server's error text may quote the command.
             Err(error) if matches!(request, Request::Put { .. }) && error.code() == Some("ERR") => {
                 Err(Outage("it answered ERR to a new secret".into()))
             }
@@ -73,7 +74,7 @@ impl Answer {
         let parts = <[Value; 7]>::try_from(value.into_sequence().ok()?).ok()?;
         let [BulkString(verdict), BulkString(secret), numbers @ ..] = parts else { return None };
         let secret = Zeroizing::new(secret);
-        let [time, born, held, evicted, expired] = numbers.map(|number| match number {
+        let [time, epoch, held, evicted, expired] = numbers.map(|number| match number {
             Int(number) => u64::try_from(number).ok(),
             _ => None,
         });
@@ -83,7 +84,7 @@ impl Answer {
             b"evicted" => Verdict::Evicted,
             _ => Verdict::Lost,
         };
-        let (time, born, held, evicted, expired) = (time?, born?, held?, evicted?, expired?);
-        Some(Self { verdict, time, born, held, evicted, expired })
+        let (time, epoch, held, evicted, expired) = (time?, epoch?, held?, evicted?, expired?);
+        Some(Self { verdict, time, epoch, held, evicted, expired })
     }
 }

@@ -15,7 +15,7 @@ const TAGS: [u32; SHARDS] = [
     1768, 20261, 18360, 41271, 3453, 11199, 29098, 8591, 265, 45842, 13409, 17891, 46093, 3635,
     2912, 48623,
 ];
-const SLOTS_A_SHARD: usize = 16384 / SHARDS;
+const SLOTS_PER_SHARD: usize = 16384 / SHARDS;
 
 const MAX_WAITING: usize = 1024;
 
@@ -36,11 +36,11 @@ pub(super) struct Shard {
     pub(super) seen: Mutex<Seen>,
 }
 
-/// What the script's answers have told.
+/// What the script's answers have reported.
 #[derive(Default)]
 pub(super) struct Seen {
-    /// Changes when the shard is erased.
-    pub(super) born: Option<u64>,
+    /// The script's `born`, which changes when the shard is erased.
+    pub(super) epoch: Option<u64>,
     pub(super) held: u64,
     pub(super) witness: Option<Witness>,
 }
@@ -50,7 +50,7 @@ pub(super) struct Seen {
 pub(super) struct Witness {
     pub(super) id: SecretId,
     pub(super) time: u64,
-    pub(super) born: u64,
+    pub(super) epoch: u64,
     pub(super) since: Instant,
 }
 
@@ -59,7 +59,7 @@ impl Shard {
         let (queue, waiting) = mpsc::channel(MAX_WAITING);
         Self {
             key: format!("hqrt:replay:v2:{{{}}}", TAGS[number]),
-            slot: (number * SLOTS_A_SHARD + SLOTS_A_SHARD / 2) as u16,
+            slot: (number * SLOTS_PER_SHARD + SLOTS_PER_SHARD / 2) as u16,
             queue,
             waiting: waiting.into(),
             is_up: AtomicBool::new(false),

@@ -27,16 +27,16 @@ const MAX_LEARNED: usize = 32;
 
 struct Topology {
     state: Arc<State>,
-    /// Whom to ask, in this order.
-    informants: Vec<Server>,
+    /// The servers to ask for the topology, in this order.
+    seeds: Vec<Server>,
     /// The last answer, which stands while nobody gives another.
     routes: Vec<Route>,
 }
 
 /// Keeps a link to each primary. Dropping it ends them.
 pub(super) async fn maintain(state: Arc<State>) {
-    let informants = state.address.servers.clone();
-    let mut topology = Topology { state: state.clone(), informants, routes: Vec::new() };
+    let seeds = state.address.servers.clone();
+    let mut topology = Topology { state: state.clone(), seeds, routes: Vec::new() };
     let (mut tasks, mut links) = (JoinSet::new(), HashMap::<Route, AbortHandle>::new());
     let mut backoff = FIRST_BACKOFF;
     loop {
@@ -66,7 +66,7 @@ pub(super) async fn maintain(state: Arc<State>) {
             backoff = FIRST_BACKOFF;
         }
         // The one that was asked may be out of date.
-        topology.informants.rotate_left(1);
+        topology.seeds.rotate_left(1);
         sleep(backoff).await;
         backoff = MAX_BACKOFF.min(2 * backoff);
         while let Some(ended) = tasks.try_join_next() {
@@ -94,26 +94,26 @@ async fn next_outage(tasks: &mut JoinSet<Outage>) -> Outage {
 impl Topology {
     async fn refresh(&mut self) -> Result<(), Outage> {
         let mut result = Ok(());
-        for _ in 0..self.informants.len() {
-            let informant = self.informants[0].clone();
-            let Err(outage) = self.ask(&informant).await else { return Ok(()) };
-            result = result.and(Err(outage.at(&informant, &self.state.address)));
-            self.informants.rotate_left(1);
+        for _ in 0..self.seeds.len() {
+            let seed = self.seeds[0].clone();
+            let Err(outage) = self.ask(&seed).await else { return Ok(()) };
+            result = result.and(Err(outage.at(&seed, &self.state.address)));
+            self.seeds.rotate_left(1);
         }
         result
     }
 
-    async fn ask(&mut self, informant: &Server) -> Result<(), Outage> {
+    async fn ask(&mut self, seed: &Server) -> Result<(), Outage> {
         let address = &self.state.address;
-        let mut connection = Connection::dial(informant, self.state.tls.as_ref()).await?;
+        let mut connection = Connection::dial(seed, self.state.tls.as_ref()).await?;
         let primary = if let Some(name) = &address.primary_name {
-            let mut question = redis::cmd("SENTINEL");
-            question.arg("get-master-addr-by-name").arg(name);
-            let mut answer = question.query_async::<Option<_>>(&mut connection.wire).await;
+            let mut command = redis::cmd("SENTINEL");
+            command.arg("get-master-addr-by-name").arg(name);
+            let mut answer = command.query_async::<Option<_>>(&mut connection.wire).await;
             // Sentinels often have no password, even if the primary has one.
             if answer.as_ref().is_err_and(|error| error.code() == Some("NOAUTH")) {
                 connection.log_in(address).await?;
-                answer = question.query_async(&mut connection.wire).await;
+                answer = command.query_async(&mut connection.wire).await;
             }
             let (host, port) = answer?.ok_or(Outage(format!("it knows no primary {name}")))?;
             Server { host, port }
@@ -124,7 +124,7 @@ impl Topology {
             if info.contains("_mode:cluster") {
                 let slots: Vec<Vec<Value>> =
                     redis::cmd("CLUSTER").arg("SLOTS").query_async(wire).await?;
-                return self.follow_cluster(&slots, informant);
+                return self.follow_cluster(&slots, seed);
             } else if info.contains("_mode:sentinel") {
                 return Err(Outage(
                     "it is a Sentinel; write redis[s]+sentinel://HOSTS/NAME".into(),
@@ -132,20 +132,20 @@ impl Topology {
             } else if address.servers.len() > 1 {
                 return Err(Outage("it is in no Cluster, so give its address alone".into()));
             }
-            informant.clone()
+            seed.clone()
         };
         self.routes = vec![Route { primary, shards: (0..SHARDS).collect() }];
         Ok(())
     }
 
     /// Each of `ranges` is a first and a last slot, their primary, and its replicas.
-    fn follow_cluster(&mut self, ranges: &[Vec<Value>], informant: &Server) -> Result<(), Outage> {
+    fn follow_cluster(&mut self, ranges: &[Vec<Value>], seed: &Server) -> Result<(), Outage> {
         let number = |value: &Value| from_redis_value_ref::<u16>(value).ok();
         let server = |value: &Value| {
             let [host, port, ..] = value.as_sequence()? else { return None };
             // Without a host, it is on the one that was asked.
             let host = from_redis_value_ref::<String>(host).ok().filter(|host| !host.is_empty());
-            Some(Server { host: host.unwrap_or(informant.host.clone()), port: number(port)? })
+            Some(Server { host: host.unwrap_or(seed.host.clone()), port: number(port)? })
         };
         let (mut routes, mut nodes) = (Vec::<Route>::new(), Vec::new());
         for (index, shard) in self.state.shards.iter().enumerate() {
@@ -164,12 +164,10 @@ impl Topology {
         if routed > 0 {
             // The URL's servers stay, because a name may come to stand for a new node.
             let given = &self.state.address.servers;
-            self.informants.retain(|known| given.contains(known) || nodes.contains(known));
+            self.seeds.retain(|known| given.contains(known) || nodes.contains(known));
             for node in nodes {
-                if !self.informants.contains(&node)
-                    && self.informants.len() < given.len() + MAX_LEARNED
-                {
-                    self.informants.push(node);
+                if !self.seeds.contains(&node) && self.seeds.len() < given.len() + MAX_LEARNED {
+                    self.seeds.push(node);
                 }
             }
             self.routes = routes;

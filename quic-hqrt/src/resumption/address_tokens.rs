@@ -1,7 +1,7 @@
-//! The tokens of NEW_TOKEN frames, with which a returning client proves its address at once.
+//! The tokens of NEW_TOKEN frames, with which a returning client validates its address at once.
 //!
 //! A token is a type byte, a nonce that starts with a ticket key's name, and then, sealed, when it
-//! was issued and the round trip of that visit. The client's IP address and the QUIC version are
+//! was issued and that connection's RTT. The client's IP address and the QUIC version are
 //! the associated data.
 
 use std::collections::BTreeSet;

@@ -38,10 +38,10 @@ impl CacheFile {
             });
             match in_file {
                 Ok(result) => return result,
-                Err(error) => self.give_up(&error),
+                Err(error) => self.warn_unusable(&error),
             }
         }
-        // A ticket that cannot be struck off would be used again (H14). Downgrades still hold (H13).
+        // A ticket that cannot be removed from the file would be used again (H14). Downgrades still hold (H13).
         let only_downgrades = || {
             let mut servers = self.load(now).unwrap_or_default();
             servers.0.values_mut().for_each(Server::forget_tickets);
@@ -50,7 +50,7 @@ impl CacheFile {
         fallback.get_or_insert_with(only_downgrades).update(name, now, change)
     }
 
-    fn give_up(&self, error: &io::Error) {
+    fn warn_unusable(&self, error: &io::Error) {
         tracing::warn!(
             "cannot use the tickets file {}: {error}; its tickets are not used, and new ones are not saved",
             self.path.display()
@@ -82,7 +82,7 @@ impl CacheFile {
         }
         if damaged {
             // It may be another file altogether, named by mistake.
-            let copy = self.set_aside(&contents)?;
+            let copy = self.back_up(&contents)?;
             tracing::warn!(
                 "the tickets file {} is damaged, so a full handshake may be needed; the old contents are in {}",
                 self.path.display(),
@@ -92,7 +92,7 @@ impl CacheFile {
         Ok(servers)
     }
 
-    fn set_aside(&self, contents: &[u8]) -> io::Result<PathBuf> {
+    fn back_up(&self, contents: &[u8]) -> io::Result<PathBuf> {
         let tag = String::from_utf8_lossy(&checksum(contents)[..8]).into_owned();
         let copy = secret_file::sibling(&self.path, &format!(".damaged-{tag}"));
         secret_file::replace(&copy, contents, Durability::Synced)?;

@@ -22,7 +22,7 @@ pub(super) struct FleetKeys {
     warned: Mutex<Warned>,
 }
 
-/// What has been said, and is not said again while it stays true.
+/// The warnings that have been logged. Each is logged once while its cause lasts.
 #[derive(Default)]
 struct Warned {
     unreadable: bool,

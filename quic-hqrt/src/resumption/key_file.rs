@@ -80,7 +80,10 @@ impl TicketKeyFile {
         Self(path.into())
     }
 
-    /// Writes a file with one key. If there is one, fails with [`io::ErrorKind::AlreadyExists`].
+    /// Writes a file with one key.
+    ///
+    /// # Errors
+    /// If the file cannot be written, or exists ([`io::ErrorKind::AlreadyExists`]).
     pub fn create(&self) -> Result<(), SetupError> {
         self.change(|now| match self.0.symlink_metadata() {
             Ok(_) => Err(SetupError::file(&self.0)(io::ErrorKind::AlreadyExists.into())),
@@ -89,25 +92,34 @@ impl TicketKeyFile {
     }
 
     /// Writes a file with one key, whatever was there. That revokes all earlier keys and tickets.
+    ///
+    /// # Errors
+    /// If the file cannot be written.
     pub fn overwrite(&self) -> Result<(), SetupError> {
         self.change(|now| Ok(Ring::of_one(now)))
     }
 
     /// Like [`overwrite`](Self::overwrite), but only for a key file, so that a mistyped path does
     /// not pass for a revocation.
+    ///
+    /// # Errors
+    /// If the file is missing, is not a valid key file or cannot be written.
     pub fn revoke(&self) -> Result<(), SetupError> {
         self.change(|now| read(&self.0).map(|_| Ring::of_one(now)))
     }
 
     /// Adds a key that opens tickets at once and seals after `delay`, and erases the keys whose last
     /// ticket has expired.
+    ///
+    /// # Errors
+    /// As [`revoke`](Self::revoke), and if `delay` is over 24 hours or 64 keys are in use.
     pub fn rotate(&self, delay: Duration) -> Result<(), SetupError> {
         if delay > MAX_DELAY {
             return Err(SetupError::Setting("a new key's delay can be at most 24 hours".into()));
         }
         self.change(|now| {
             let mut ring = read(&self.0)?;
-            ring.hand_over_at(now + delay.as_secs());
+            ring.add_key_sealing_from(now + delay.as_secs());
             ring.erase_expired(now);
             if ring.keys.len() > MAX_KEYS {
                 let problem = format!(
@@ -121,6 +133,9 @@ impl TicketKeyFile {
     }
 
     /// The keys, oldest first. Warns if others can read the file.
+    ///
+    /// # Errors
+    /// If the file is missing or is not a valid key file.
     pub fn list(&self) -> Result<Vec<TicketKeyInfo>, SetupError> {
         let (ring, now) = (read(&self.0)?, clock::posix_seconds());
         if let Some(warning) = exposure(&self.0) {
@@ -220,7 +235,7 @@ impl Ring {
         }
     }
 
-    fn hand_over_at(&mut self, time: u64) {
+    fn add_key_sealing_from(&mut self, time: u64) {
         // The newest key seals until then even if it is overdue, so its tickets count from then.
         let newest = self.keys.len() - 1;
         for (index, key) in self.keys.iter_mut().enumerate() {

@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 use super::random;
 use super::stored::Blob;
 
-/// Long enough for a daily visitor, and half of what BoringSSL allows by default.
+/// Long enough for a client that connects daily, and half of what BoringSSL allows by default.
 pub(crate) const TICKET_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// How far ahead a key may be scheduled to start sealing.

@@ -70,7 +70,7 @@ impl Servers {
             self.0.insert(name, server);
         }
         if self.0.len() > MAX_SERVERS {
-            // Whoever can make us visit many servers must not push out a downgrade's record.
+            // Whoever can make us connect to many servers must not evict a downgrade's record.
             let unpinned = self.0.iter().find(|(_, server)| !server.is_pinned(now));
             if let Some(oldest) = unpinned.or(self.0.front()).map(|(name, _)| name.clone()) {
                 self.0.remove(&oldest);
@@ -91,9 +91,9 @@ impl Server {
     ) -> Option<Ticket> {
         settings.refuse_classical |= self.refuse_classical_until != 0;
         let (best, _) = (self.tickets.iter().enumerate())
-            .filter(|(_, ticket)| settings.resumes(ticket.origin) && ticket.suits(groups))
+            .filter(|(_, ticket)| settings.resumes(ticket.origin) && ticket.matches_groups(groups))
             .filter(|(_, ticket)| versions.contains(&ticket.version))
-            .max_by_key(|(place, ticket)| (ticket.origin != Origin::Classical, *place))?;
+            .max_by_key(|(index, ticket)| (ticket.origin != Origin::Classical, *index))?;
         Some(self.tickets.remove(best))
     }
 
@@ -133,7 +133,7 @@ impl Server {
 
 impl Ticket {
     /// libssl drops a ticket whose root group is not enabled.
-    fn suits(&self, groups: &[u16]) -> bool {
+    fn matches_groups(&self, groups: &[u16]) -> bool {
         self.origin == Origin::Classical
             || groups.iter().any(|group| self.root_group.is_none_or(|root| root == *group))
     }

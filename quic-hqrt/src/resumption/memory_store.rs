@@ -48,7 +48,7 @@ struct Slots {
     stats: StoreStats,
     /// One moment on both clocks.
     started: (Instant, SystemTime),
-    /// The period of the last look for expired secrets.
+    /// The period of the last sweep for expired secrets.
     swept_in: u64,
     is_closed: bool,
 }
@@ -72,7 +72,7 @@ impl MemoryReplayStore {
     /// Erases every secret that has expired. Issuing a ticket does that only for the oldest.
     fn erase_expired(&self) {
         let (mut number, now) = (0, clock::posix_seconds());
-        // Each socket asks, and one look serves them all.
+        // Each socket asks, and one sweep serves them all.
         let period = now / KEY_MAINTENANCE_PERIOD.as_secs();
         if std::mem::replace(&mut self.slots().swept_in, period) == period {
             return;
@@ -222,13 +222,13 @@ impl Slots {
 
     /// Drops the oldest slots that have expired, or that leave no room for `more`.
     fn make_room(&mut self, more: u64) {
-        let (now, most_slots) =
+        let (now, max_slots) =
             (clock::posix_seconds(), (SLOTS_PER_SECRET * self.stats.capacity).max(BLOCK));
         while self.oldest < self.next {
             let has_expired = self.at(self.oldest).has_expired(now);
             if !has_expired
                 && self.stats.held + more <= self.stats.capacity
-                && self.next - self.oldest + more <= most_slots
+                && self.next - self.oldest + more <= max_slots
             {
                 return;
             }

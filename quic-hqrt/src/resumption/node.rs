@@ -76,8 +76,9 @@ impl Node {
         // paths say nothing, because a clone has the same ones.
         let Ok(boot) = fs::read(BOOT_ID) else { return Ok(None) };
         let locked = lock.metadata().map_err(SetupError::file(path))?;
-        let place = [&boot[..], &locked.dev().to_be_bytes(), &locked.ino().to_be_bytes()].concat();
-        let secret = hmac_sha256(&stored.secret.0, &place).map_err(SetupError::tls)?;
+        let lock_identity =
+            [&boot[..], &locked.dev().to_be_bytes(), &locked.ino().to_be_bytes()].concat();
+        let secret = hmac_sha256(&stored.secret.0, &lock_identity).map_err(SetupError::tls)?;
         Ok(Some(Self { secret: Zeroizing::new(secret), _lock: Some(Arc::new(lock)) }))
     }
 

@@ -1,4 +1,4 @@
-//! What a client remembers about its way to one server: address tokens and the round trip.
+//! What a client remembers about its path to one server: address tokens and the round trip.
 
 use std::time::Duration;
 

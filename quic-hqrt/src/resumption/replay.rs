@@ -33,13 +33,13 @@ pub trait ReplayStore: Send + Sync + 'static {
     }
 }
 
-/// A store's figures. The totals are since this server started.
+/// A store's statistics. The totals are since this server started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StoreStats {
     /// Secrets of tickets that are unspent.
     pub held: u64,
-    /// The most that it holds.
+    /// The maximum number of secrets.
     pub capacity: u64,
     /// Secrets that were erased at their ticket's use.
     pub taken: u64,

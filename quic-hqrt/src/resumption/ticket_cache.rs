@@ -28,7 +28,7 @@ impl TicketCache {
         Self(Arc::new(Backing::Memory(Mutex::default())))
     }
 
-    /// A cache that keeps nothing, so that every visit is a first visit.
+    /// A cache that keeps nothing, so that every handshake is a full one.
     pub fn disabled() -> Self {
         Self(Arc::new(Backing::Nothing))
     }
@@ -41,7 +41,7 @@ impl TicketCache {
     }
 
     /// Applies `change` to what is remembered about `server`, atomically. If the file then cannot be
-    /// written, that has no effect and `change` is applied to a stand-in.
+    /// written, that has no effect and `change` is applied to a cache in memory.
     pub(crate) async fn update<T: Default + Send + 'static>(
         &self,
         server: &str,

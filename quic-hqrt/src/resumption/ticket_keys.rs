@@ -47,9 +47,12 @@ impl TicketKeys {
     ///
     /// While the file cannot be written, as on a full or read-only disk, new keys are kept in memory
     /// and there is a warning.
+    ///
+    /// # Errors
+    /// If the file is damaged or not a regular file, or its folder does not exist.
     pub fn in_file(path: impl Into<PathBuf>) -> Result<Self, SetupError> {
         let path = path.into();
-        secret_file::check_place(&path).map_err(SetupError::file(&path))?;
+        secret_file::check_path(&path).map_err(SetupError::file(&path))?;
         let keys = OwnKeys { file: Some(path), ..OwnKeys::default() };
         keys.merge_with_file()?;
         Ok(Self(Keys::Own(Arc::new(keys))))
@@ -61,12 +64,18 @@ impl TicketKeys {
     /// tickets. While it is damaged or gone, the keys in use are kept.
     ///
     /// [`TicketKeyFile`]: crate::TicketKeyFile
+    ///
+    /// # Errors
+    /// If the file is missing or is not a valid key file now.
     pub fn from_fleet_file(path: impl Into<PathBuf>) -> Result<Self, SetupError> {
         Ok(Self(Keys::Fleet(FleetKeys::follow(path.into())?)))
     }
 
     /// Reads the file now, if there is one. A fleet's file replaces the keys in use, and a server's
-    /// own is merged with them. Only a fleet's file can fail this, and no key is lost if it does.
+    /// own is merged with them.
+    ///
+    /// # Errors
+    /// If a fleet's file is missing or not valid. The keys in use are kept.
     pub fn reload(&self) -> Result<(), SetupError> {
         match &self.0 {
             Keys::Own(keys) => keys.rotate(&mut lock(&keys.ring), clock::posix_seconds()),
@@ -100,7 +109,7 @@ impl OwnKeys {
         let Some(path) = &self.file else { return Ok(()) };
         match lock(&self.ring).rotate_in_file(path, clock::posix_seconds()) {
             Err(error @ SetupError::Malformed { .. }) => return Err(error),
-            saved => self.note(saved),
+            saved => self.record_save_result(saved),
         }
         Ok(())
     }
@@ -115,12 +124,12 @@ impl OwnKeys {
 
     fn rotate(&self, ring: &mut Ring, now: u64) {
         if let Some(path) = &self.file {
-            self.note(ring.rotate_in_file(path, now));
+            self.record_save_result(ring.rotate_in_file(path, now));
         }
         ring.rotate(now);
     }
 
-    fn note(&self, saved: Result<(), SetupError>) {
+    fn record_save_result(&self, saved: Result<(), SetupError>) {
         let was_unsaved = self.is_unsaved.swap(saved.is_err(), Ordering::Relaxed);
         if let (Err(error), false) = (saved, was_unsaved) {
             warn(format_args!("{error}; until that works, new tickets may not survive a restart"));

@@ -1,4 +1,4 @@
-//! Who is waiting for whom on an HTTP connection. hyper has no timers for HTTP/2, or for writing.
+//! Tracks progress on an HTTP connection, for its timeouts. hyper has no timers for HTTP/2, or for writing.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -24,14 +24,14 @@ pub(super) struct Record {
     window: usize,
     has_had_request: bool,
     pub(super) requests: usize,
-    /// Those of `requests` whose next move is the client's.
+    /// Those of `requests` that wait for the client.
     pub(super) waiting_for_client: usize,
     pub(super) last_progress: Instant,
     /// Since when the socket has taken nothing.
     pub(super) blocked_since: Option<Instant>,
     /// All is written, and the socket has a timer of its own.
     pub(super) is_lingering: bool,
-    pub(super) was_cut_off: bool,
+    pub(super) was_truncated: bool,
 }
 
 impl Activity {
@@ -49,7 +49,7 @@ impl Activity {
             last_progress: Instant::now(),
             blocked_since: None,
             is_lingering: false,
-            was_cut_off: false,
+            was_truncated: false,
         })))
     }
 
@@ -69,13 +69,13 @@ impl Activity {
         until(shortest, || self.update(|record| record.deadline(limits))).await;
     }
 
-    /// Completes when there has been a request, or the connection has had `patience` to bring one.
-    pub(super) async fn first_request(&self, patience: Duration) {
+    /// Completes when there has been a request, or the connection has been silent for `timeout`.
+    pub(super) async fn first_request(&self, timeout: Duration) {
         let is_over = |record: &mut Record| {
-            record.has_had_request || record.last_progress.elapsed() >= patience
+            record.has_had_request || record.last_progress.elapsed() >= timeout
         };
         while !self.update(is_over) {
-            sleep(patience / 100).await;
+            sleep(timeout / 100).await;
         }
     }
 
@@ -86,8 +86,8 @@ impl Activity {
 
 impl Record {
     pub(super) fn note_received(&mut self, bytes: usize) {
-        let most = if self.uploads > 0 { self.window } else { 0 };
-        self.received.resize(most.min(self.received.bytes() + bytes));
+        let max = if self.uploads > 0 { self.window } else { 0 };
+        self.received.resize(max.min(self.received.bytes() + bytes));
     }
 
     pub(super) fn note_read(&mut self, bytes: usize) {
@@ -95,7 +95,7 @@ impl Record {
     }
 
     fn deadline(&self, limits: &Limits) -> Option<Instant> {
-        let patience = match self {
+        let timeout = match self {
             Self { is_lingering: true, .. } => return None,
             Self { blocked_since: Some(since), .. } => return Some(*since + limits.write_timeout?),
             Self { has_had_request: false, .. } => {
@@ -105,7 +105,7 @@ impl Record {
             _ if self.waiting_for_client == self.requests => limits.write_timeout?,
             _ => return None,
         };
-        Some(self.last_progress + patience)
+        Some(self.last_progress + timeout)
     }
 }
 

@@ -17,6 +17,9 @@ pub struct Connector(Arc<ClientTls>);
 impl Connector {
     /// Takes the trust, identity, groups, policy and key log of `settings`, and offers `protocols`,
     /// which may be none.
+    ///
+    /// # Errors
+    /// If the settings are not valid, or the policy is [`Policy::Require`].
     pub fn new(settings: ClientConfigBuilder, protocols: &[&str]) -> Result<Self, SetupError> {
         let mut settings = settings.alpn(protocols).early_data(false);
         let hqrt = &mut settings.common.tls.hqrt;
@@ -30,6 +33,12 @@ impl Connector {
 
     /// Does the handshake with a server whose certificate must be for `host`. The caller bounds the
     /// wait.
+    ///
+    /// # Errors
+    /// If the handshake fails.
+    ///
+    /// # Cancel safety
+    /// Dropping the future closes the socket.
     pub async fn connect(
         &self,
         host: &str,

@@ -19,7 +19,7 @@ use crate::budget::{Account, Memory, REQUEST_COST, Turn, Unsent};
 use crate::http::BoxError;
 use crate::sync::lock;
 
-/// Since when a response has waited for the client, and the too few bytes that it has taken since.
+/// Since when a response has waited for the client, and the bytes, below the minimum, that it has taken since.
 type WaitingSince = Arc<Mutex<Option<(Instant, u64)>>>;
 
 /// RFC 9113 §6.5.2.
@@ -101,10 +101,10 @@ impl Exchange {
         WatchedBody { body: body.map(Box::pin), exchange: Arc::new(self), turn, unread }
     }
 
-    /// Notes the bytes that the client has taken, and whether it is its turn if that has changed.
-    fn advance(&self, is_clients_turn: Option<bool>, bytes: usize) {
+    /// Notes the bytes that the client has taken, and whether the response now waits for it.
+    fn advance(&self, waits_for_client: Option<bool>, bytes: usize) {
         let mut since = lock(&self.waiting_since);
-        let (was, is) = (since.is_some(), is_clients_turn.unwrap_or(since.is_some()));
+        let (was, is) = (since.is_some(), waits_for_client.unwrap_or(since.is_some()));
         self.activity.update(|record| match &mut *since {
             Some((_, taken)) if is && *taken + (bytes as u64) < record.least_progress => {
                 *taken += bytes as u64
@@ -139,7 +139,7 @@ pub(super) struct WatchedBody<B> {
 }
 
 impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
-    type Data = Piece<B::Data>;
+    type Data = Chunk<B::Data>;
     type Error = io::Error;
 
     fn poll_frame(
@@ -157,13 +157,13 @@ impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
             *unread = Unsent::nominal(turn.account());
         }
         Poll::Ready(ready!(next).map(|frame| match frame {
-            Ok(frame) => Ok(frame.map_data(|data| Piece {
+            Ok(frame) => Ok(frame.map_data(|data| Chunk {
                 unsent: turn.took(data.remaining()),
                 data,
                 exchange: exchange.clone(),
             })),
             Err(error) => {
-                exchange.activity.update(|record| record.was_cut_off = true);
+                exchange.activity.update(|record| record.was_truncated = true);
                 Err(io::Error::other(error))
             }
         }))
@@ -178,14 +178,14 @@ impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
     }
 }
 
-/// HTTP/2 keeps a piece until flow control lets it go, which may be long after its body has ended.
-pub(super) struct Piece<D> {
+/// HTTP/2 keeps a chunk until flow control lets it go, which may be long after its body has ended.
+pub(super) struct Chunk<D> {
     data: D,
     unsent: Unsent,
     exchange: Arc<Exchange>,
 }
 
-impl<D: Buf> Buf for Piece<D> {
+impl<D: Buf> Buf for Chunk<D> {
     fn remaining(&self) -> usize {
         self.data.remaining()
     }

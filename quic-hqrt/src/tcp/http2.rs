@@ -33,7 +33,7 @@ pub(super) fn connection_window(limits: &Limits) -> u64 {
 /// Calls `start` with each request, and completes when the connection has ended.
 pub(super) struct Connection<T, D: Buf, F> {
     state: State<T, D>,
-    is_leaving: bool,
+    is_shutting_down: bool,
     start: F,
 }
 
@@ -60,11 +60,11 @@ where
             .initial_connection_window_size(window(connection_window(limits)))
             .max_send_buffer_size(SEND_BUFFER)
             .handshake(io);
-        Self { state: State::Opening(Box::new(handshake)), is_leaving: false, start }
+        Self { state: State::Opening(Box::new(handshake)), is_shutting_down: false, start }
     }
 
     pub(super) fn graceful_shutdown(mut self: Pin<&mut Self>) {
-        self.is_leaving = true;
+        self.is_shutting_down = true;
     }
 }
 
@@ -77,14 +77,14 @@ where
     type Output = Result<(), h2::Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { state, is_leaving, start } = self.get_mut();
+        let Self { state, is_shutting_down, start } = self.get_mut();
         loop {
             match state {
                 State::Opening(handshake) => {
                     *state = State::Open(Box::new(ready!(Pin::new(handshake).poll(cx))?));
                 }
                 State::Open(connection) => {
-                    if std::mem::take(is_leaving) {
+                    if std::mem::take(is_shutting_down) {
                         connection.graceful_shutdown();
                     }
                     match ready!(connection.poll_accept(cx)).transpose()? {

@@ -26,7 +26,7 @@ const BACKLOG: i32 = 4096;
 /// How long to leave connections in the kernel when the process has no descriptor for them.
 const PAUSE_WHEN_EXHAUSTED: Duration = Duration::from_millis(250);
 
-/// A TCP socket that yields TLS connections. It needs a tokio runtime.
+/// A TCP socket that yields TLS connections.
 ///
 /// [`Limits::connections`](crate::Limits::connections) and `handshakes` apply to TCP as they do to
 /// QUIC, and are counted apart.
@@ -40,6 +40,12 @@ pub struct Listener {
 
 impl Listener {
     /// Listens on `address`. `[::]` takes IPv4 too.
+    ///
+    /// # Errors
+    /// [`SetupError::BindTcp`] if the socket cannot be opened.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
     pub fn bind(config: ServerConfig, address: SocketAddr) -> Result<Self, SetupError> {
         let bound = listen(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
         let (local_address, socket) =
@@ -58,7 +64,10 @@ impl Listener {
         self.local_address
     }
 
-    /// The next connection whose handshake has finished. Cancelling this loses none.
+    /// The next connection whose handshake has finished.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: no connection is lost, and handshakes in progress go on.
     pub async fn accept(&mut self) -> TlsStream {
         loop {
             tokio::select! {
@@ -92,7 +101,7 @@ impl Listener {
     fn admit(&mut self, socket: TcpStream, peer: SocketAddr) {
         let server = self.config.current();
         if let Some(slots) = server.persistent.tcp.admit(&server.limits, peer.ip()) {
-            self.handshakes.spawn(shake_hands(server, socket, canonical(peer), slots));
+            self.handshakes.spawn(tls_handshake(server, socket, canonical(peer), slots));
         }
     }
 }
@@ -110,7 +119,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-async fn shake_hands(
+async fn tls_handshake(
     server: Arc<ServerSettings>,
     socket: TcpStream,
     peer: SocketAddr,

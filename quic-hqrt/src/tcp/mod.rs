@@ -1,5 +1,5 @@
 //! TLS over TCP under the same hosts, policies and ticket keys as QUIC, and HTTP/1.1 and HTTP/2 on
-//! it. A browser's first visit comes this way, and learns of HTTP/3 from `Alt-Svc`.
+//! it. A browser's first connection uses TCP, and learns of HTTP/3 from `Alt-Svc`.
 //!
 //! ```no_run
 //! use quic_hqrt::{Endpoint, ServerConfig, http3, tcp};

@@ -10,8 +10,8 @@ use http::{HeaderValue, Request, Response};
 use tokio::sync::watch;
 use tower_service::Service;
 
-use super::service::Peer;
-use super::watch::FAREWELL;
+use super::service::HttpConnection;
+use super::watch::CLOSE_TIMEOUT;
 use super::{Body, Listener, TlsStream};
 use crate::Limits;
 use crate::http::{BoxError, EarlyPolicy};
@@ -24,6 +24,9 @@ const ALT_SVC_LIFETIME: u64 = crate::resumption::TICKET_LIFETIME.as_secs();
 /// Each request has a [`RequestContext`](crate::http3::RequestContext) among its extensions, and each
 /// response says that there is HTTP/3 on the same port. A connection without a request ends after
 /// [`Limits::idle_timeout`](crate::Limits::idle_timeout).
+///
+/// # Cancel safety
+/// Dropping the future closes the listener, and open HTTP connections shut down gracefully.
 pub fn serve<S>(listener: Listener, service: S) -> Serve<S> {
     let http3_port = Some(listener.local_address().port());
     let shutdown = Box::pin(pending());
@@ -95,7 +98,7 @@ where
             let alt_svc = http3_port.map(|port| format!("h3=\":{port}\"; ma={ALT_SVC_LIFETIME}"));
             let alt_svc = alt_svc.and_then(|value| HeaderValue::try_from(value).ok());
             let (draining, config) = (watch::Sender::new(false), listener.config.clone());
-            let peer = |stream| Peer {
+            let peer = |stream| HttpConnection {
                 stream,
                 limits: Limits::clone(&config.current().limits),
                 alt_svc: alt_svc.clone(),
@@ -121,7 +124,8 @@ where
             }
             draining.send_replace(true);
             // A client in the middle of its handshake has no GOAWAY to tell it to try elsewhere.
-            let (mut late, deadline) = (listener.close(), tokio::time::Instant::now() + FAREWELL);
+            let (mut late, deadline) =
+                (listener.close(), tokio::time::Instant::now() + CLOSE_TIMEOUT);
             while let Ok(Some(finished)) = tokio::time::timeout_at(deadline, late.join_next()).await
             {
                 if let Ok(Some(stream)) = finished {

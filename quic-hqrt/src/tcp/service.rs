@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use super::activity::Activity;
 use super::exchange::{Exchange, StreamExecutor, WatchedBody};
 use super::http1::Bypass;
-use super::watch::Watch;
+use super::watch::Watchdog;
 use super::watched_stream::WatchedStream;
 use super::{Body, TlsStream, http2};
 use crate::budget::Account;
@@ -26,9 +26,9 @@ use crate::{Handshake, Limits};
 /// Fields in an HTTP/1.1 request. Browsers send about 20.
 const MAX_FIELDS: usize = 256;
 
-const LEAST_HTTP1_BUFFER: usize = 64 << 10;
+const MIN_HTTP1_BUFFER: usize = 64 << 10;
 
-pub(super) struct Peer {
+pub(super) struct HttpConnection {
     pub(super) stream: TlsStream,
     pub(super) limits: Limits,
     pub(super) alt_svc: Option<HeaderValue>,
@@ -36,7 +36,7 @@ pub(super) struct Peer {
     pub(super) is_draining: watch::Receiver<bool>,
 }
 
-impl Peer {
+impl HttpConnection {
     pub(super) async fn serve<S, B>(self, service: S)
     where
         S: HttpService<Body, B>,
@@ -44,7 +44,7 @@ impl Peer {
     {
         let Self { stream, limits, alt_svc, early, is_draining } = self;
         let (peer, is_http2) = (stream.remote_address(), stream.handshake().alpn == b"h2");
-        let http1_buffer = (2 * limits.header_section as usize).max(LEAST_HTTP1_BUFFER);
+        let http1_buffer = (2 * limits.header_section as usize).max(MIN_HTTP1_BUFFER);
         let buffered =
             if is_http2 { http2::connection_window(&limits) as usize } else { http1_buffer };
         let activity = Activity::new(stream.account(), &limits, buffered);
@@ -57,7 +57,7 @@ impl Peer {
             early,
         });
         let io = WatchedStream::new(stream, activity.clone());
-        let watch = Watch { activity, limits: &limits, is_draining };
+        let watch = Watchdog { activity, limits: &limits, is_draining };
         let result = if is_http2 {
             // Boxed, as `Pin` would otherwise ask for a service that is `Unpin`.
             let (executor, service) =

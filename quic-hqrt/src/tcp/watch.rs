@@ -11,20 +11,20 @@ use crate::Limits;
 use crate::http::BoxError;
 
 /// How long an idle connection has to take its GOAWAY or `close_notify`.
-pub(super) const FAREWELL: Duration = Duration::from_secs(2);
+pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Ends a connection whose client is too slow, or whose server is stopping.
-pub(super) struct Watch<'a> {
+pub(super) struct Watchdog<'a> {
     pub(super) activity: Activity,
     pub(super) limits: &'a Limits,
     pub(super) is_draining: watch::Receiver<bool>,
 }
 
-impl Watch<'_> {
+impl Watchdog<'_> {
     pub(super) async fn run<E: Into<BoxError>, C: Future<Output = Result<(), E>>>(
         mut self,
         connection: C,
-        say_goodbye: fn(Pin<&mut C>),
+        start_shutdown: fn(Pin<&mut C>),
     ) -> Result<(), BoxError> {
         let connection = pin!(connection);
         let account = self.activity.update(|record| record.account.clone());
@@ -32,19 +32,19 @@ impl Watch<'_> {
             biased;
             // hyper may be waiting for the service alone, and so not find its socket failed.
             () = poll_fn(|cx| account.poll_shed(cx, false)) => Err("the server needs the room".into()),
-            result = self.until_over(connection, say_goodbye) => result,
+            result = self.until_closed(connection, start_shutdown) => result,
         }
     }
 
-    async fn until_over<E: Into<BoxError>, C: Future<Output = Result<(), E>>>(
+    async fn until_closed<E: Into<BoxError>, C: Future<Output = Result<(), E>>>(
         &mut self,
         mut connection: Pin<&mut C>,
-        say_goodbye: fn(Pin<&mut C>),
+        start_shutdown: fn(Pin<&mut C>),
     ) -> Result<(), BoxError> {
         let drain = async {
             drop(self.is_draining.wait_for(|draining| *draining).await);
             // A new connection's first request is on its way.
-            self.activity.first_request(FAREWELL).await;
+            self.activity.first_request(CLOSE_TIMEOUT).await;
         };
         let has_expired = tokio::select! {
             biased;
@@ -55,10 +55,10 @@ impl Watch<'_> {
         if has_expired && !self.activity.is_idle() {
             return Err("the client took too long to read the response".into());
         }
-        say_goodbye(connection.as_mut());
-        // A request may cross the goodbye, and a client may never answer it.
+        start_shutdown(connection.as_mut());
+        // A request may cross the GOAWAY, and a client may never answer it.
         let mut limits = self.limits.clone();
-        (limits.idle_timeout, limits.head_timeout) = (FAREWELL, None);
+        (limits.idle_timeout, limits.head_timeout) = (CLOSE_TIMEOUT, None);
         self.activity.update(|record| record.last_progress = tokio::time::Instant::now());
         tokio::select! {
             biased;

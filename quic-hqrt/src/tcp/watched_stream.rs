@@ -1,4 +1,4 @@
-//! An HTTP connection's socket, which reports a client that does not read, and closes with care.
+//! An HTTP connection's socket, which reports a client that does not read, and lingers on close.
 
 use std::io;
 use std::pin::Pin;
@@ -15,11 +15,11 @@ use crate::budget::Memory;
 /// After our last byte, the socket stays until the client has been silent for this long. Closing
 /// sooner answers its next packet with a reset, and that destroys what it has yet to read. An
 /// HTTP/2 client writes as it reads; an HTTP/1.1 client only while it uploads.
-const HTTP2_SILENCE: Duration = Duration::from_secs(2);
-const HTTP1_SILENCE: Duration = Duration::from_millis(250);
-const LONGEST_LINGER: Duration = Duration::from_secs(30);
+const HTTP2_LINGER: Duration = Duration::from_secs(2);
+const HTTP1_LINGER: Duration = Duration::from_millis(250);
+const MAX_LINGER: Duration = Duration::from_secs(30);
 
-/// hyper's buffer under the default `header_section`, and the piece that overfills it.
+/// hyper's buffer under the default `header_section`, and the chunk that overfills it.
 const HTTP1_UNSENT: usize = 256 << 10;
 
 pub(super) struct WatchedStream {
@@ -88,7 +88,7 @@ impl AsyncWrite for WatchedStream {
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        let silence = if this.is_http2 { HTTP2_SILENCE } else { HTTP1_SILENCE };
+        let quiet_period = if this.is_http2 { HTTP2_LINGER } else { HTTP1_LINGER };
         if this.linger.is_none() {
             let closed = Pin::new(&mut this.stream).poll_shutdown(cx);
             ready!(this.note(closed))?;
@@ -96,10 +96,12 @@ impl AsyncWrite for WatchedStream {
         }
         let (timer, end) = this
             .linger
-            .get_or_insert_with(|| (Box::pin(sleep(silence)), Instant::now() + LONGEST_LINGER));
+            .get_or_insert_with(|| (Box::pin(sleep(quiet_period)), Instant::now() + MAX_LINGER));
         while Instant::now() < *end {
             match this.stream.poll_discard(cx) {
-                Poll::Ready(Ok(())) => timer.as_mut().reset((Instant::now() + silence).min(*end)),
+                Poll::Ready(Ok(())) => {
+                    timer.as_mut().reset((Instant::now() + quiet_period).min(*end))
+                }
                 Poll::Ready(Err(_)) => break,
                 Poll::Pending => return timer.as_mut().poll(cx).map(Ok),
             }
@@ -112,7 +114,7 @@ impl Drop for WatchedStream {
     /// An HTTP/1.0 body ends where the connection does, so a broken one must not end in a close.
     fn drop(&mut self) {
         let is_unfinished =
-            self.activity.update(|record| record.was_cut_off || record.requests > 0);
+            self.activity.update(|record| record.was_truncated || record.requests > 0);
         if self.is_blocked || (is_unfinished && !self.is_http2) {
             self.stream.reset_on_drop();
         }

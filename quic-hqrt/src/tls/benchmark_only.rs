@@ -19,6 +19,9 @@ pub fn allow_hqc() {
 }
 
 /// A chain with `signature` throughout, in place of the request's algorithm, and the trust for it.
+///
+/// # Errors
+/// As [`CertificateRequest::issue`].
 pub fn issue(
     request: &CertificateRequest,
     signature: BenchmarkSignature,

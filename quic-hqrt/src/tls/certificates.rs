@@ -172,6 +172,9 @@ impl CertificateRequest {
     }
 
     /// Makes the keys and certificates.
+    ///
+    /// # Errors
+    /// If there is no name, or one is neither a host name nor an IP address.
     pub fn issue(self) -> Result<Certificates, SetupError> {
         let (authority, Identity { leaf, issuers, key }) = self.issue_chain(&self.algorithm)?;
         let encode = || {
@@ -303,17 +306,26 @@ impl Certificates {
     }
 
     /// What a server presents.
+    ///
+    /// # Errors
+    /// Only if the TLS library fails.
     pub fn identity(&self) -> Result<Identity, SetupError> {
         Identity::from_pem(&self.chain, &self.key)
     }
 
     /// What its clients trust.
+    ///
+    /// # Errors
+    /// Only if the TLS library fails.
     pub fn trust(&self) -> Result<Trust, SetupError> {
         Trust::from_pem(&self.ca)
     }
 
     /// Writes `ca.pem`, `cert.pem` (leaf first) and `key.pem` (mode 0600) to `folder`, replacing any
-    /// that are there. After an error, those are as they were.
+    /// that are there.
+    ///
+    /// # Errors
+    /// If a file cannot be written. All three are then as they were.
     pub fn write_to(&self, folder: impl AsRef<Path>) -> Result<(), SetupError> {
         let folder = folder.as_ref();
         std::fs::create_dir_all(folder).map_err(SetupError::file(folder))?;

@@ -11,7 +11,7 @@ use boring::ex_data::Index;
 use boring::ssl::{Ssl, SslContext, SslRef, SslSession, SslSessionCacheMode};
 use boringssl_patches::{ConnectionExt, SessionExt, Settings};
 
-use super::verification::WANTED_HOST;
+use super::verification::EXPECTED_HOST;
 use super::{Identity, KeyLog, TlsOptions, Trust};
 use crate::resumption::{Blob, KnownPath, Ticket};
 use crate::{ConnectionError, Origin, QuicVersion, SetupError, TicketCache};
@@ -56,19 +56,19 @@ impl ClientTls {
         context.set_alpn_protos(&options.alpn_list()?).map_err(SetupError::tls)?;
         context
             .set_session_cache_mode(SslSessionCacheMode::CLIENT | SslSessionCacheMode::NO_INTERNAL);
-        context.set_new_session_callback(keep_ticket);
+        context.set_new_session_callback(on_new_session);
 
         let alpn: Vec<_> =
             options.alpn.iter().map(|protocol| protocol.escape_ascii().to_string()).collect();
         let mut scope = format!("alpn={} trust={fingerprint}", alpn.join(","));
         if let Some(identity) = identity {
             identity.install(&mut context).map_err(SetupError::tls)?;
-            // A ticket speaks for whoever got it.
+            // A ticket carries the identity of the client that got it.
             let ours = identity.fingerprint().map_err(SetupError::tls)?;
             scope += &format!(" identity={}", BASE64_URL_SAFE_NO_PAD.encode(&ours[..18]));
         }
         if let Some(mut codes) = options.cipher_suite_codes() {
-            // Early data goes under the ticket's suite, whatever the hello offers.
+            // Early data goes under the ticket's suite, whatever the ClientHello offers.
             codes.sort_unstable();
             scope += &format!(" suites={codes:x?}");
         }
@@ -90,18 +90,18 @@ impl ClientTls {
     /// Spends a ticket and an address token of one of `versions`, if there are any.
     pub(crate) async fn offer(&self, cache_key: &str, versions: &[QuicVersion]) -> Offer {
         // Every server has version 1, and one that prefers 2 can switch for free.
-        let usual =
+        let default_version =
             versions.iter().copied().min_by_key(|version| version.code()).unwrap_or_default();
         let versions = versions.to_vec();
         let (settings, groups) = (self.settings.clone(), self.post_quantum_groups.clone());
         let taken = self.tickets.update(cache_key, move |server| {
             let mut settings = settings.clone();
             let ticket = server.take_ticket(&mut settings, &groups, &versions);
-            let version = ticket.as_ref().map_or(usual, |ticket| ticket.version);
+            let version = ticket.as_ref().map_or(default_version, |ticket| ticket.version);
             Some(Offer { settings, ticket, path: server.path.take(version), version })
         });
         // If the cache's task was lost, so was any record of a downgrade.
-        taken.await.unwrap_or_else(|| self.without_ticket(usual, true))
+        taken.await.unwrap_or_else(|| self.without_ticket(default_version, true))
     }
 
     /// For a second attempt (H13).
@@ -121,7 +121,7 @@ impl ClientTls {
         ssl.set_hqrt(&offer.settings)?;
         ssl.set_early_data_enabled(self.early_data && (send_early || offer.ticket.is_none()));
         ssl.set_ex_data(*NEW_TICKETS, Vec::new());
-        ssl.set_ex_data(*WANTED_HOST, host.into());
+        ssl.set_ex_data(*EXPECTED_HOST, host.into());
         // RFC 6066 §3.
         if host.parse::<IpAddr>().is_err() {
             ssl.set_hostname(host)?;
@@ -135,7 +135,7 @@ impl ClientTls {
     }
 }
 
-/// Whether H13 calls for a second attempt. A compact hello lists few groups, so a server that has none
+/// Whether H13 calls for a second attempt. A compact ClientHello lists few groups, so a server that has none
 /// of them may still have another that is post-quantum.
 pub(crate) fn ends_tickets(
     error: &ConnectionError,
@@ -152,7 +152,7 @@ pub(crate) fn ends_tickets(
     }
 }
 
-fn keep_ticket(ssl: &mut SslRef, session: SslSession) {
+fn on_new_session(ssl: &mut SslRef, session: SslSession) {
     let Ok(der) = session.to_der() else { return };
     let info = session.hqrt_info();
     let ticket = Ticket {

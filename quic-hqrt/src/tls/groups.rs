@@ -62,9 +62,9 @@ pub(super) fn parse(list: &str, policy: Policy) -> Result<Vec<&'static Group>, S
     let mut groups = Vec::new();
     for given in list.split([':', ',', ' ']).filter(|given| !given.is_empty()) {
         let is_given = |name: &str| name.eq_ignore_ascii_case(given);
-        let Some(group) = nameable().find(|group| is_given(group.name) || is_given(group.alias))
+        let Some(group) = available().find(|group| is_given(group.name) || is_given(group.alias))
         else {
-            let known = nameable().map(|group| group.name).collect::<Vec<_>>().join(", ");
+            let known = available().map(|group| group.name).collect::<Vec<_>>().join(", ");
             return Err(SetupError::Setting(format!("unknown group {given:?}; expected {known}")));
         };
         if !groups.contains(&group) {
@@ -84,7 +84,7 @@ pub(super) fn parse(list: &str, policy: Policy) -> Result<Vec<&'static Group>, S
     Ok(groups)
 }
 
-fn nameable() -> impl Iterator<Item = &'static Group> {
+fn available() -> impl Iterator<Item = &'static Group> {
     let has_hqc = IS_HQC_ALLOWED.load(Ordering::Relaxed);
     GROUPS.iter().filter(move |group| has_hqc || group.name != HQC)
 }

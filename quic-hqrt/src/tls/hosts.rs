@@ -1,4 +1,4 @@
-//! Which host a name belongs to, and whether a connection may speak for it.
+//! Which host a name belongs to, and whether a connection is authoritative for it.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -6,21 +6,21 @@ use std::sync::Arc;
 
 use super::Handshake;
 use super::names::{canonical_host, is_host_name};
-use super::requirements::Demands;
+use super::requirements::Requirements;
 use crate::SetupError;
 
 /// A server's hosts as they were configured at one moment.
 #[derive(Clone, Debug)]
 pub struct Hosts {
     pub(super) names: Arc<Names>,
-    pub(super) demands: Arc<[Demands]>,
+    pub(super) requirements: Arc<[Requirements]>,
 }
 
 #[derive(Debug)]
 pub(super) struct Names {
     indices: HashMap<String, usize>,
     /// A client that was given an IP address sends no name.
-    nameless: Option<usize>,
+    without_sni: Option<usize>,
 }
 
 impl Hosts {
@@ -33,21 +33,21 @@ impl Hosts {
     ///
     /// Browsers use one connection for all the names in its certificate. The result is `None`, and
     /// HTTP's answer is 421, if the certificate is not for `name`, or if the handshake falls short of
-    /// what that host demands by now. Otherwise a client could reach a strict host through a lenient
+    /// what that host now requires. Otherwise a client could reach a strict host through a lenient
     /// one.
     pub fn for_request(&self, handshake: &Handshake, name: Option<&str>) -> Option<usize> {
-        let greeted = self.find(handshake.server_name.as_deref())?;
-        let wanted = if name.is_some() { self.find(name)? } else { greeted };
-        let demands = &self.demands[wanted];
-        let is_reachable =
-            wanted == greeted || demands.allow_sharing(&self.demands[greeted], handshake, name?);
-        (is_reachable && demands.are_met_by(handshake)).then_some(wanted)
+        let negotiated = self.find(handshake.server_name.as_deref())?;
+        let requested = if name.is_some() { self.find(name)? } else { negotiated };
+        let requirements = &self.requirements[requested];
+        let is_reachable = requested == negotiated
+            || requirements.allow_sharing(&self.requirements[negotiated], handshake, name?);
+        (is_reachable && requirements.are_met_by(handshake)).then_some(requested)
     }
 }
 
 impl Names {
     pub(super) fn new<'a>(hosts: impl Iterator<Item = &'a [String]>) -> Result<Self, SetupError> {
-        let (mut indices, mut nameless) = (HashMap::new(), None);
+        let (mut indices, mut without_sni) = (HashMap::new(), None);
         for (index, names) in hosts.enumerate() {
             if names.is_empty() {
                 return Err(SetupError::Setting("a host needs at least one name".into()));
@@ -60,7 +60,7 @@ impl Names {
                          out any scheme and port, and write international names as xn--"
                     )));
                 }
-                nameless = nameless.or(name.parse::<IpAddr>().is_ok().then_some(index));
+                without_sni = without_sni.or(name.parse::<IpAddr>().is_ok().then_some(index));
                 if indices.insert(name, index).is_some_and(|other| other != index) {
                     return Err(SetupError::Setting(format!("two hosts have the name {given:?}")));
                 }
@@ -69,16 +69,16 @@ impl Names {
         if indices.is_empty() {
             return Err(SetupError::Setting("a server needs at least one host".into()));
         }
-        Ok(Self { nameless: nameless.or(indices.get("*").copied()), indices })
+        Ok(Self { without_sni: without_sni.or(indices.get("*").copied()), indices })
     }
 
     pub(super) fn find(&self, name: Option<&str>) -> Option<usize> {
-        let Some(name) = name.map(normalised) else { return self.nameless };
+        let Some(name) = name.map(normalised) else { return self.without_sni };
         let wildcard = || self.indices.get(&format!("*.{}", name.split_once('.')?.1));
         self.indices.get(&name).or_else(wildcard).or_else(|| self.indices.get("*")).copied()
     }
 
-    pub(super) fn is_one_for_all(&self) -> bool {
+    pub(super) fn is_single_catch_all(&self) -> bool {
         self.indices.contains_key("*") && self.indices.values().all(|index| *index == 0)
     }
 }

@@ -28,6 +28,9 @@ pub struct Identity {
 
 impl Identity {
     /// Reads a chain and a key (PKCS#8, SEC1 or PKCS#1), which may be in the same file.
+    ///
+    /// # Errors
+    /// If a file cannot be read or parsed, or the key is encrypted or matches no certificate.
     pub fn from_pem_files(
         chain: impl AsRef<Path>,
         key: impl AsRef<Path>,
@@ -36,6 +39,9 @@ impl Identity {
     }
 
     /// Like [`from_pem_files`](Self::from_pem_files), from memory.
+    ///
+    /// # Errors
+    /// If either cannot be parsed, or the key is encrypted or matches no certificate.
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, SetupError> {
         Self::parse(&PemFile::new("the certificate", chain), &PemFile::new("the private key", key))
     }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use boring::nid::Nid;
 use boring::x509::X509Ref;
 
-/// As certificates and the ticket cache have it.
+/// The form in which certificates and the ticket cache have a host name.
 pub(crate) fn canonical_host(host: &str) -> String {
     host.trim_start_matches('[').trim_end_matches([']', '.']).to_ascii_lowercase()
 }
@@ -50,11 +50,11 @@ impl CertificateNames {
         Self::listed_in(certificate, |host| host)
     }
 
-    fn listed_in(certificate: &X509Ref, spell: fn(&str) -> &str) -> Self {
+    fn listed_in(certificate: &X509Ref, normalise: fn(&str) -> &str) -> Self {
         let mut names = Self::default();
         for name in certificate.subject_alt_names().iter().flatten() {
             if let Some(host) = name.dnsname() {
-                names.add_host(spell(host));
+                names.add_host(normalise(host));
             } else if let Some(octets) = name.ipaddress() {
                 let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
                 names.addresses.extend(v4.or(<[u8; 16]>::try_from(octets).map(IpAddr::from)));

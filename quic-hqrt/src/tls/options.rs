@@ -67,7 +67,7 @@ impl TlsOptions {
         &self,
         key_log: Option<&KeyLog>,
     ) -> Result<SslContextBuilder, SetupError> {
-        // libssl's DTLS 1.2 server cannot make a client prove its address.
+        // libssl's DTLS 1.2 server cannot make a client validate its address.
         let (method, oldest) = match self.is_dtls {
             true => (SslMethod::dtls(), SslVersion::DTLS1_3),
             false => (SslMethod::tls(), SslVersion::TLS1_2),

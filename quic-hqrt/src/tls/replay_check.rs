@@ -25,7 +25,7 @@ static CHECK: LazyLock<Index<Ssl, Mutex<Check>>> =
 
 impl boringssl_patches::StoreHook for StoreHook {
     fn put(&self, secret: &TicketSecret, expires_at: SystemTime) -> Option<SecretId> {
-        shielded(|| self.0.put(secret, expires_at)).flatten()
+        catch_panic(|| self.0.put(secret, expires_at)).flatten()
     }
 
     fn take(&self, ssl: &mut SslRef, id: SecretId) -> Poll<Verdict> {
@@ -38,7 +38,7 @@ impl boringssl_patches::StoreHook for StoreHook {
                 }
             };
         }
-        let Some(mut answer) = shielded(|| self.0.take(id)) else {
+        let Some(mut answer) = catch_panic(|| self.0.take(id)) else {
             return Poll::Ready(Verdict::Unavailable);
         };
         let verdict = poll(&mut answer, &mut Context::from_waker(Waker::noop()));
@@ -50,12 +50,12 @@ impl boringssl_patches::StoreHook for StoreHook {
 }
 
 /// A store is the application's code, and a panic that reached libssl's frames would abort the process.
-fn shielded<T>(call: impl FnOnce() -> T) -> Option<T> {
+fn catch_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(call)).ok()
 }
 
 fn poll(answer: &mut Taking, cx: &mut Context<'_>) -> Poll<Verdict> {
-    shielded(|| answer.as_mut().poll(cx)).unwrap_or(Poll::Ready(Verdict::Unavailable))
+    catch_panic(|| answer.as_mut().poll(cx)).unwrap_or(Poll::Ready(Verdict::Unavailable))
 }
 
 /// What a connection's owner does about the store.
@@ -78,7 +78,7 @@ pub(crate) fn poll_replay_check(
         Poll::Pending if clock::now() < *since + timeout => {
             return ReplayCheck::WaitUntil(*since + timeout);
         }
-        // H16: a slow store is no store.
+        // H16: a slow store counts as unavailable.
         Poll::Pending => Verdict::Unavailable,
     });
     ReplayCheck::ResumeHandshake

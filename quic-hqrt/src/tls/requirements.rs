@@ -1,4 +1,4 @@
-//! What a host asks of the handshake behind a request.
+//! What a host requires of a connection's handshake before it answers a request.
 
 use std::sync::OnceLock;
 
@@ -12,7 +12,7 @@ use super::{ClientAuth, ClientCertificate, EarlyData, Handshake, Host, TlsOption
 use crate::{Policy, SetupError, clock};
 
 #[derive(Debug)]
-pub(super) struct Demands {
+pub(super) struct Requirements {
     hqrt: Settings,
     groups: Vec<&'static Group>,
     early_data: bool,
@@ -23,7 +23,7 @@ pub(super) struct Demands {
     names: OnceLock<CertificateNames>,
 }
 
-impl Demands {
+impl Requirements {
     pub(super) fn new(
         host: &Host,
         options: &TlsOptions,
@@ -48,21 +48,29 @@ impl Demands {
             _ => handshake.hqrt.is_some(),
         };
         // A connection can outlast the chain, and the trust in its root.
-        let still_holds = |certificate: &ClientCertificate| {
+        let is_still_valid = |certificate: &ClientCertificate| {
             certificate.verified_under.is_subset(&self.client_trust)
                 && clock::wall() <= certificate.chain_expires
         };
         is_strong_enough
-            && handshake.client_certificate.as_deref().map_or(!self.needs_certificate, still_holds)
+            && handshake
+                .client_certificate
+                .as_deref()
+                .map_or(!self.needs_certificate, is_still_valid)
     }
 
-    /// What a request for `name` needs besides, if the handshake was with the host `greeted`: this
+    /// What a request for `name` needs besides, if the handshake was with the host `negotiated`: this
     /// host could have made the same one (RFC 9110 §4.3.3).
-    pub(super) fn allow_sharing(&self, greeted: &Self, handshake: &Handshake, name: &str) -> bool {
+    pub(super) fn allow_sharing(
+        &self,
+        negotiated: &Self,
+        handshake: &Handshake,
+        name: &str,
+    ) -> bool {
         let has_keys = match handshake.inherited_group {
             Some(code) => {
                 self.groups.iter().any(|group| group.code == code)
-                    && self.hqrt.compact_hops >= greeted.hqrt.compact_hops
+                    && self.hqrt.compact_hops >= negotiated.hqrt.compact_hops
             }
             None => self.groups.iter().any(|group| group.name == handshake.group),
         };
@@ -71,10 +79,13 @@ impl Demands {
                 && (self.hqrt.classical_early_data || handshake.has_post_quantum_early_data()));
         // A client that was never asked for its certificate must not pass for one that has none.
         let was_asked = handshake.client_certificate.is_some()
-            || self.client_trust.is_subset(&greeted.client_trust);
+            || self.client_trust.is_subset(&negotiated.client_trust);
         has_keys
             && takes_early_data
             && was_asked
-            && greeted.names.get_or_init(|| CertificateNames::of(&greeted.certificate)).cover(name)
+            && negotiated
+                .names
+                .get_or_init(|| CertificateNames::of(&negotiated.certificate))
+                .cover(name)
     }
 }

@@ -13,7 +13,7 @@ use super::client_certificate::CLIENT_TRUST;
 use super::handshake::requested_name;
 use super::hosts::{Hosts, Names};
 use super::replay_check::StoreHook;
-use super::requirements::Demands;
+use super::requirements::Requirements;
 use super::version_binding::{self, Negotiation};
 use super::{ClientAuth, Host, KeyLog, TlsOptions};
 use crate::resumption::TICKET_LIFETIME;
@@ -34,15 +34,15 @@ pub(crate) struct ServerParts<'a> {
     pub(crate) negotiate_version: Option<Negotiation>,
 }
 
-/// A host's context, and what a connection does not take over when it is moved there.
-struct Site {
+/// A host's context, and the settings that a connection does not inherit when SNI switches it there.
+struct HostContext {
     context: SslContext,
     groups: String,
     verify: SslVerifyMode,
 }
 
 impl ServerTls {
-    /// `adapt` has the last word on each host's options, for what a transport cannot do.
+    /// `adapt` overrides each host's options where a transport cannot support them.
     pub(crate) fn new(
         options: &TlsOptions,
         adapt: impl Fn(TlsOptions) -> TlsOptions,
@@ -50,10 +50,11 @@ impl ServerTls {
         parts: &ServerParts<'_>,
     ) -> Result<Self, SetupError> {
         let names = Arc::new(Names::new(hosts.iter().map(|host| &host.names[..]))?);
-        let sites = hosts.iter().map(|host| parts.site(host, &adapt(host.options(options))));
-        let (sites, demands): (Vec<_>, Vec<_>) = sites.collect::<Result<_, _>>()?;
-        let context = if names.is_one_for_all() {
-            sites[0].context.clone()
+        let contexts =
+            hosts.iter().map(|host| parts.host_context(host, &adapt(host.options(options))));
+        let (contexts, requirements): (Vec<_>, Vec<_>) = contexts.collect::<Result<_, _>>()?;
+        let context = if names.is_single_catch_all() {
+            contexts[0].context.clone()
         } else {
             let mut context = parts.context(&adapt(hosts[0].options(options)))?;
             let names = names.clone();
@@ -62,11 +63,13 @@ impl ServerTls {
                 if index.is_none() {
                     *alert = SslAlert::UNRECOGNIZED_NAME;
                 }
-                index.and_then(|index| sites[index].adopt(ssl).ok()).ok_or(SniError::ALERT_FATAL)
+                index
+                    .and_then(|index| contexts[index].switch_to(ssl).ok())
+                    .ok_or(SniError::ALERT_FATAL)
             });
             context.build()
         };
-        Ok(Self { context, hosts: Hosts { names, demands: demands.into() } })
+        Ok(Self { context, hosts: Hosts { names, requirements: requirements.into() } })
     }
 
     pub(crate) fn accept(&self) -> Result<Ssl, ErrorStack> {
@@ -74,8 +77,8 @@ impl ServerTls {
     }
 }
 
-impl Site {
-    fn adopt(&self, ssl: &mut SslRef) -> Result<(), ErrorStack> {
+impl HostContext {
+    fn switch_to(&self, ssl: &mut SslRef) -> Result<(), ErrorStack> {
         ssl.set_ssl_context(&self.context)?;
         version_binding::apply(ssl)?;
         ssl.set_verify(self.verify);
@@ -99,13 +102,17 @@ impl ServerParts<'_> {
 
         let ours = options.alpn_list()?;
         context.set_alpn_select_callback(move |_, offered| {
-            let shared = |wanted| protocols(offered).find(|protocol| *protocol == wanted);
+            let shared = |requested| protocols(offered).find(|protocol| *protocol == requested);
             protocols(&ours).find_map(shared).ok_or(AlpnError::ALERT_FATAL)
         });
         Ok(context)
     }
 
-    fn site(&self, host: &Host, options: &TlsOptions) -> Result<(Site, Demands), SetupError> {
+    fn host_context(
+        &self,
+        host: &Host,
+        options: &TlsOptions,
+    ) -> Result<(HostContext, Requirements), SetupError> {
         let mut context = self.context(options)?;
         host.identity.install(&mut context).map_err(SetupError::tls)?;
         let (trust, verify) = match &host.client_auth {
@@ -120,8 +127,11 @@ impl ServerParts<'_> {
         let client_trust = client_trust.unwrap_or_default();
         context.set_ex_data(*CLIENT_TRUST, client_trust.clone());
         context.set_verify(verify);
-        let demands = Demands::new(host, options, client_trust)?;
-        Ok((Site { context: context.build(), groups: options.checked_groups()?, verify }, demands))
+        let requirements = Requirements::new(host, options, client_trust)?;
+        Ok((
+            HostContext { context: context.build(), groups: options.checked_groups()?, verify },
+            requirements,
+        ))
     }
 }
 

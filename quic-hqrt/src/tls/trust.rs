@@ -54,11 +54,17 @@ impl Trust {
     }
 
     /// The certificates in a file, and no others.
+    ///
+    /// # Errors
+    /// If the file cannot be read, is damaged or holds no certificate.
     pub fn from_pem_file(path: impl AsRef<Path>) -> Result<Self, SetupError> {
         Self::only(&PemFile::read(path.as_ref())?)
     }
 
     /// Like [`from_pem_file`](Self::from_pem_file), from memory.
+    ///
+    /// # Errors
+    /// If `pem` is damaged or holds no certificate.
     pub fn from_pem(pem: &[u8]) -> Result<Self, SetupError> {
         Self::only(&PemFile::new("the trusted certificate", pem))
     }
@@ -172,7 +178,7 @@ impl Roots {
         context.set_verify(SslVerifyMode::PEER);
         context.set_cert_store_ref(&self.store);
         context.set_cert_verify_callback(move |verifier| {
-            // Keeps the system's roots within reach of the next context.
+            // Keeps the system's roots cached for the next context.
             let _in_use = &self;
             verification::verify(verifier)
         });

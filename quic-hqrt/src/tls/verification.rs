@@ -22,19 +22,19 @@ use crate::clock;
 const MAX_TRIES: usize = 32;
 
 /// On a client's connection: the name or address that the server's certificate must be for.
-pub(super) static WANTED_HOST: LazyLock<Index<Ssl, String>> =
+pub(super) static EXPECTED_HOST: LazyLock<Index<Ssl, String>> =
     LazyLock::new(|| Ssl::new_ex_index().expect("fails only when memory runs out"));
 
 /// libssl's callback, in both roles.
 pub(super) fn verify(context: &mut X509StoreContextRef) -> bool {
-    let verdict = judge(context).unwrap_or(Err(X509VerifyError::UNSPECIFIED));
+    let verdict = verify_chain(context).unwrap_or(Err(X509VerifyError::UNSPECIFIED));
     context.set_error(verdict);
     verdict.is_ok()
 }
 
-fn judge(context: &mut X509StoreContextRef) -> Option<X509VerifyResult> {
+fn verify_chain(context: &mut X509StoreContextRef) -> Option<X509VerifyResult> {
     let ssl = context.ex_data(X509StoreContext::ssl_idx().ok()?)?;
-    let host = if ssl.is_server() { None } else { Some(ssl.ex_data(*WANTED_HOST)?.clone()) };
+    let host = if ssl.is_server() { None } else { Some(ssl.ex_data(*EXPECTED_HOST)?.clone()) };
     let leaf = context.cert()?.to_owned();
     let sent: Vec<_> = context.untrusted()?.iter().skip(1).map(X509Ref::to_owned).collect();
 
@@ -73,7 +73,7 @@ fn check_anchor<'a>(
     let depth = intermediates.filter(|certificate| !is_self_issued(certificate)).count();
     if !anchor.may_issue() {
         Err(X509VerifyError::INVALID_CA)
-    } else if anchor.path_length().is_some_and(|most| depth > most) {
+    } else if anchor.path_length().is_some_and(|max| depth > max) {
         Err(X509VerifyError::PATH_LENGTH_EXCEEDED)
     } else if !anchor.allows_tls(for_server) {
         Err(X509VerifyError::INVALID_PURPOSE)
@@ -94,7 +94,7 @@ fn check_name(leaf: &X509Ref, chain: &[&X509Ref], host: &str) -> X509VerifyResul
     }
 }
 
-/// Looks for a way from a leaf to the nearest trusted certificate.
+/// Builds a path from a leaf to the nearest trusted certificate.
 struct Search<'a> {
     context: &'a mut X509StoreContextRef,
     sent: &'a [X509],
@@ -108,35 +108,36 @@ impl Search<'_> {
     /// The intermediates, and the anchor.
     fn start(mut self, leaf: &X509) -> Option<(Vec<X509>, X509)> {
         let der = leaf.to_der().ok()?;
-        let mut namesakes = self.context.trusted_named(leaf.subject_name()).into_iter();
-        if let Some(itself) = namesakes.find(|other| other.to_der().is_ok_and(|its| its == der)) {
+        let mut same_subject = self.context.trusted_named(leaf.subject_name()).into_iter();
+        if let Some(itself) = same_subject.find(|other| other.to_der().is_ok_and(|its| its == der))
+        {
             return Some((Vec::new(), itself));
         }
         let mut path = Vec::new();
         let anchor = self.extend(leaf, &mut path)?;
-        Some((path.into_iter().map(|place| self.sent[place].clone()).collect(), anchor))
+        Some((path.into_iter().map(|index| self.sent[index].clone()).collect(), anchor))
     }
 
-    /// `path` has the places in `sent` of the intermediates so far, of which `subject` is the last.
+    /// `path` has the indices in `sent` of the intermediates so far, of which `subject` is the last.
     fn extend(&mut self, subject: &X509, path: &mut Vec<usize>) -> Option<X509> {
         let issuers = self.issuers_of(subject, path);
         // Authorities may share a name, and then only the signature tells them apart.
-        let has_rivals = issuers.windows(2).any(|pair| !have_one_key(&pair[0].1, &pair[1].1));
-        for (place, issuer) in issuers {
+        let is_ambiguous = issuers.windows(2).any(|pair| !have_same_key(&pair[0].1, &pair[1].1));
+        for (index, issuer) in issuers {
             self.tries = self.tries.checked_sub(1)?;
-            if has_rivals
+            if is_ambiguous
                 && !issuer.public_key().and_then(|key| subject.verify(&key)).unwrap_or(false)
             {
                 continue;
             }
-            let Some(place) = place else {
-                let below = path.iter().map(|place| &*self.sent[*place]);
+            let Some(index) = index else {
+                let below = path.iter().map(|index| &*self.sent[*index]);
                 if self.is_strict && check_anchor(&issuer, below, self.for_server).is_err() {
                     continue;
                 }
                 return Some(issuer);
             };
-            path.push(place);
+            path.push(index);
             if let Some(anchor) = self.extend(&issuer, path) {
                 return Some(anchor);
             }
@@ -145,13 +146,13 @@ impl Search<'_> {
         None
     }
 
-    /// The trusted ones come first and have no place. Among equals, the one that lasts longer does.
+    /// The trusted ones come first and have no index. Among equals, the later expiry comes first.
     fn issuers_of(&mut self, subject: &X509, path: &[usize]) -> Vec<(Option<usize>, X509)> {
         let trusted = self.context.trusted_named(subject.issuer_name());
         // A root that the peer sent leads nowhere.
         let sent = (self.sent.iter().enumerate())
-            .filter(|(place, issuer)| !path.contains(place) && issuer.issued(issuer).is_err())
-            .map(|(place, issuer)| (Some(place), issuer.clone()));
+            .filter(|(index, issuer)| !path.contains(index) && issuer.issued(issuer).is_err())
+            .map(|(index, issuer)| (Some(index), issuer.clone()));
         let now = clock::wall();
         let is_current =
             |issuer: &X509| (system_time(issuer.not_before())..expiry(issuer)).contains(&now);
@@ -159,12 +160,12 @@ impl Search<'_> {
             .filter(|(_, issuer)| issuer.issued(subject).is_ok())
             .filter(|(_, issuer)| !self.is_strict || is_current(issuer))
             .collect();
-        issuers.sort_by_cached_key(|(place, issuer)| (place.is_some(), Reverse(expiry(issuer))));
+        issuers.sort_by_cached_key(|(index, issuer)| (index.is_some(), Reverse(expiry(issuer))));
         issuers
     }
 }
 
-fn have_one_key(one: &X509, other: &X509) -> bool {
+fn have_same_key(one: &X509, other: &X509) -> bool {
     matches!((one.public_key(), other.public_key()), (Ok(one), Ok(other)) if one.public_eq(&other))
 }
 

@@ -49,13 +49,15 @@ fn check(input: &[u8]) {
                 *offset = offset.wrapping_add(2);
             }
         }
-        hellos.gathering.values().for_each(check_gathering);
-        assert_eq!(hellos.bytes, hellos.gathering.values().map(Gathering::cost).sum::<usize>());
+        hellos.reassembly.values().for_each(check_reassembly);
+        assert_eq!(hellos.bytes, hellos.reassembly.values().map(Reassembly::cost).sum::<usize>());
     }
     assert!(passed_on <= credited, "bytes count twice towards the amplification limit");
 }
 
-fn check_gathering(Gathering { flight, total, covered, hello_cost, early_cost, .. }: &Gathering) {
+fn check_reassembly(
+    Reassembly { flight, total, covered, hello_cost, early_cost, .. }: &Reassembly,
+) {
     reached("gathering");
     assert!(*total <= MAX_HELLO && covered.len() <= MAX_PARTS);
     assert!(covered.iter().all(|part| !part.is_empty() && part.end <= *total));

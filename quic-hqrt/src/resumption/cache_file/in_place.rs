@@ -24,7 +24,7 @@ const EXPIRY_GRACE: u64 = 3600;
 /// Where a line is, with its newline.
 type Line = Range<u64>;
 
-/// A tidy file, and what matters in it for one server.
+/// A file that needs no rewrite, and what matters in it for one server.
 pub(super) struct Editor {
     file: File,
     size: u64,
@@ -36,13 +36,13 @@ pub(super) struct Editor {
 }
 
 impl Editor {
-    /// `None` if the file is small or needs tidying, and so is better replaced. Hold its lock.
+    /// `None` if the file is small or needs compacting, and so is better replaced. Hold its lock.
     pub(super) fn open(path: &Path, name: &str, now: u64) -> Option<Self> {
         let file = OpenOptions::new().read(true).write(true).open(path).ok()?;
-        let about = file.metadata().ok()?;
-        let size = about.len();
+        let metadata = file.metadata().ok()?;
+        let size = metadata.len();
         if !(SMALL_FILE..MAX_FILE_SIZE / 2).contains(&size)
-            || about.permissions().mode() & 0o777 != 0o600
+            || metadata.permissions().mode() & 0o777 != 0o600
         {
             return None;
         }
@@ -74,10 +74,10 @@ impl Editor {
         let (mut first, is_full) = (decode_at(oldest.as_ref()?)?, others >= MAX_SERVERS);
         let before = to_json(&first);
         first.forget_expired(now.saturating_sub(EXPIRY_GRACE));
-        let is_tidy =
+        let needs_no_rewrite =
             blank < size / 4 && to_json(&first) == before && !(is_full && first.is_pinned(now));
         let evicted = oldest.filter(|_| is_full);
-        is_tidy.then(|| Self { file, size, name: name.into(), own, server, evicted })
+        needs_no_rewrite.then(|| Self { file, size, name: name.into(), own, server, evicted })
     }
 
     pub(super) fn update<T>(mut self, change: impl FnOnce(&mut Server) -> T) -> io::Result<T> {
@@ -105,7 +105,7 @@ fn lines(file: &File, size: u64) -> io::Result<Vec<Line>> {
     for offset in (0..size).step_by(buffer.len()) {
         let piece = &mut buffer[..SMALL_FILE.min(size - offset) as usize];
         file.read_exact_at(piece, offset)?;
-        for end in memchr::memchr_iter(b'\n', piece).map(|place| offset + place as u64 + 1) {
+        for end in memchr::memchr_iter(b'\n', piece).map(|index| offset + index as u64 + 1) {
             lines.push(std::mem::replace(&mut start, end)..end);
         }
         if lines.len() > 2 * MAX_SERVERS {
@@ -162,17 +162,17 @@ mod tests {
     fn a_large_file_holds_what_memory_would_and_is_seldom_replaced() {
         let folder = tempfile::tempdir().unwrap();
         let (file, mut model) = full_file(folder.path(), add_ticket(9 * NOW));
-        let about = || fs::metadata(&file.path).unwrap();
+        let metadata = || fs::metadata(&file.path).unwrap();
         let (mut random, mut replacements) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..600 {
-            let (name, inode) = (random.usize(..2 * MAX_SERVERS).to_string(), about().ino());
+            let (name, inode) = (random.usize(..2 * MAX_SERVERS).to_string(), metadata().ino());
             let adds = random.u8(..4) > 0;
             let change = |server: &mut Server| {
                 adds.then(|| add_ticket(9 * NOW)(server));
                 !adds && server.take_ticket(&mut Settings::default(), &[], &[V1]).is_some()
             };
             assert_eq!(file.update(&name, NOW, change), model.update(&name, NOW, change));
-            replacements += u32::from(about().ino() != inode);
+            replacements += u32::from(metadata().ino() != inode);
         }
         assert!(encode(&file.load(NOW).unwrap()) == encode(&model));
         assert_eq!((replacements, fs::read_dir(folder.path()).unwrap().count()), (1, 2));
