@@ -418,8 +418,8 @@ AMPLIFICATION = [
         "dtls-limit",
         "DTLS: three times the bytes received, at most",
         (STACK + "dtls/server.rs",),
-        "driver.allowance = Some(0);",
-        "driver.allowance = if REMOVED { None } else { Some(0) };",
+        "driver.amplification_credit = Some(0);",
+        "driver.amplification_credit = if REMOVED { None } else { Some(0) };",
         ("stack::dtls::a_ticket_from_a_forged_address_gets_at_most_three_times_its_bytes",),
     ),
     Removal(
