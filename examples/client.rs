@@ -1,4 +1,4 @@
-//! Fetches a URL twice. The second visit goes as early data.
+//! Fetches a URL twice. The second request goes as early data.
 //!
 //! ```sh
 //! cargo run --example client -- target/certs/ca.pem https://localhost:4433/

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from aioquic_peer import Address, loopback_socket
-from program import HQRT, PATIENCE, Argument, eventually, run
+from program import HQRT, TIMEOUT, Argument, eventually, run
 
 STOCK = HQRT.with_name("stock-dtls")
 WOLFSSL = Path(
@@ -80,7 +80,7 @@ class EchoServer:
 
     def close(self) -> None:
         self._process.kill()
-        self._process.wait(PATIENCE)
+        self._process.wait(TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def fragments(datagram: bytes) -> list[Fragment]:
     return found
 
 
-class Visit:
+class Association:
     """The datagrams of one client address."""
 
     def __init__(self) -> None:
@@ -146,7 +146,7 @@ class Tap:
     """Forwards datagrams to a port of 127.0.0.1, and keeps those of both directions."""
 
     def __init__(self, port: int) -> None:
-        self.visits: list[Visit] = []
+        self.associations: list[Association] = []
         self._server = ("127.0.0.1", port)
         self._front = loopback_socket()
         self.port: int = self._front.getsockname()[1]
@@ -160,19 +160,19 @@ class Tap:
 
     def _run(self) -> None:
         backs: dict[Address, socket.socket] = {}
-        clients: dict[socket.socket, tuple[Address, Visit]] = {}
+        clients: dict[socket.socket, tuple[Address, Association]] = {}
         while not self._stopping.is_set():
             for udp in select.select([self._front, *clients], [], [], 0.01)[0]:
                 datagram, sender = udp.recvfrom(65535)
                 if udp is not self._front:
-                    client, visit = clients[udp]
-                    visit.answers.append(datagram)
+                    client, association = clients[udp]
+                    association.answers.append(datagram)
                     self._front.sendto(datagram, client)
                     continue
                 if sender not in backs:
                     backs[sender] = loopback_socket()
-                    self.visits.append(Visit())
-                    clients[backs[sender]] = sender, self.visits[-1]
+                    self.associations.append(Association())
+                    clients[backs[sender]] = sender, self.associations[-1]
                 clients[backs[sender]][1].sent.append(datagram)
                 backs[sender].sendto(datagram, self._server)
         for udp in [self._front, *clients]:

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from aioquic_peer import CLASSICAL, GREETING, HYBRID, Server, visit
-from program import PATIENCE, fetch
+from aioquic_peer import CLASSICAL, GREETING, HYBRID, Server, request
+from program import TIMEOUT, fetch
 
 # QUIC carries TLS alerts in this range of error codes (RFC 9001 §4.8).
 TLS_ALERTS = range(0x100, 0x200)
@@ -18,11 +18,11 @@ TLS_ALERTS = range(0x100, 0x200)
 )
 def test_client_is_answered_from_its_first_flight(serve, page, groups, flags):
     server = serve("-v", *flags)
-    first = visit(server.port, server.ca, groups)
+    first = request(server.port, server.ca, groups)
     assert (first.body, first.resumed, first.request_packets) == (page, False, {"1RTT"})
     server.wait_for(rf"\b{groups[0].name}\b")
 
-    second = visit(server.port, server.ca, groups, first.tickets[-1], first_flight_only=True)
+    second = request(server.port, server.ca, groups, first.tickets[-1], first_flight_only=True)
     assert (second.body, second.resumed, second.early_data_accepted) == (page, True, True)
     assert "0RTT" in second.request_packets
     server.wait_for(r"GET / 200 \(early\)")
@@ -35,13 +35,13 @@ def test_close_behind_a_late_handshake_packet_is_read(serve, tmp_path):
     """
     qlogs = tmp_path / "qlogs"
     server = serve("--qlog-dir", qlogs)
-    first = visit(server.port, server.ca, HYBRID)
-    visit(server.port, server.ca, HYBRID, first.tickets[-1], first_flight_only=True)
+    first = request(server.port, server.ca, HYBRID)
+    request(server.port, server.ca, HYBRID, first.tickets[-1], first_flight_only=True)
 
     def logs_with(text):
         return sum(text in file.read_text() for file in qlogs.iterdir())
 
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while logs_with(":connection_closed") < 2 and time.monotonic() < deadline:
         time.sleep(0.05)
     assert logs_with('"frame_type":"connection_close"') == 2
@@ -49,8 +49,8 @@ def test_close_behind_a_late_handshake_packet_is_read(serve, tmp_path):
 
 def test_classical_client_gets_no_early_data(serve, page):
     server = serve()
-    first = visit(server.port, server.ca, CLASSICAL)
-    second = visit(server.port, server.ca, CLASSICAL, first.tickets[-1])
+    first = request(server.port, server.ca, CLASSICAL)
+    second = request(server.port, server.ca, CLASSICAL, first.tickets[-1])
     assert (second.body, second.resumed, second.early_data_accepted) == (page, True, False)
     assert second.request_packets == {"1RTT"}
 
@@ -60,7 +60,7 @@ def test_classical_client_gets_no_early_data(serve, page):
 )
 def test_policy_refuses_client(serve, page, policy, groups):
     server = serve("--policy", policy)
-    refused = visit(server.port, server.ca, groups)
+    refused = request(server.port, server.ca, groups)
     assert refused.body == ""
     assert refused.error_code in TLS_ALERTS
     assert server.fetch()["body"] == page
@@ -68,7 +68,7 @@ def test_policy_refuses_client(serve, page, policy, groups):
 
 def test_require_pq_serves_a_hybrid_client(serve, page):
     server = serve("--policy", "require-pq")
-    assert visit(server.port, server.ca, HYBRID).body == page
+    assert request(server.port, server.ca, HYBRID).body == page
 
 
 @pytest.mark.parametrize(

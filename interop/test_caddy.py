@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from program import PATIENCE, Certificates, fetch, hqrt, run
+from program import TIMEOUT, Certificates, fetch, hqrt, run
 
 CADDYFILE = """
 {{
@@ -81,7 +81,7 @@ def url(tmp_path_factory, server, client):
             stderr=stderr,
         )
     try:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while "serving initial configuration" not in log.read_text():
             assert caddy.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
@@ -116,16 +116,16 @@ def test_redirects_as_curl_does(url, server, tmp_path, status, flags):
 
 
 def test_client_certificate(url, server, client, tmp_path):
-    def visit(*flags):
+    def whoami(*flags):
         members = url.replace("localhost", "members.localhost")
         return fetch(members, server.ca, "--connect-to", "::127.0.0.1:", *flags)
 
     both = tmp_path / "both.pem"
     both.write_text(client.key.read_text() + client.cert.read_text())
-    assert visit(*client.flags)["body"] == visit("-E", both)["body"] == "CN=member"
+    assert whoami(*client.flags)["body"] == whoami("-E", both)["body"] == "CN=member"
 
-    stranger = Certificates.issue(tmp_path / "stranger", "--client", "member")
-    assert visit()["exitcode"] == visit(*stranger.flags)["exitcode"] == 35
+    outsider = Certificates.issue(tmp_path / "outsider", "--client", "member")
+    assert whoami()["exitcode"] == whoami(*outsider.flags)["exitcode"] == 35
 
 
 def test_unusable_client_certificate(silent_address, client, server, tmp_path):

@@ -88,7 +88,7 @@ def our_client(certificates):
 @pytest.fixture
 def peer_server(peer, cleanup, new_path, certificates):
     def start(*flags, identity=certificates, cookie=False):
-        # With cookies on, wolfSSL drops a first hello that is fragmented, as a hybrid one is.
+        # With cookies on, wolfSSL drops a first ClientHello that is fragmented, as a hybrid one is.
         if peer == WOLFSSL and not cookie:
             flags = ["--no-cookie", *flags]
         output = new_path()
@@ -134,7 +134,7 @@ class TestOurServer:
         assert column(replies, "message") == messages
         expected = {"version": "DTLSv1.3", "group": group, "resumed": False, "hello_retry": True}
         assert expected.items() <= replies[0].items()
-        assert COOKIE in wire.visits[0].retry_asked_for
+        assert COOKIE in wire.associations[0].retry_asked_for
         expected = {"handshake": "full", "group": group, "hqrt": None}
         assert expected.items() <= server.reported(1)[0].items()
 
@@ -142,29 +142,29 @@ class TestOurServer:
         wire = tap(our_server())
         [reply] = peer_client(wire, "--groups", CLASSICAL).succeeded()
         assert reply["message"] == MESSAGE
-        assert wire.visits[0].retry_asked_for == {COOKIE}
+        assert wire.associations[0].retry_asked_for == {COOKIE}
 
     def test_cookie_round_changes_the_key_share(self, our_server, peer_client, tap):
         wire = tap(our_server("--groups", CLASSICAL))
         [reply] = peer_client(wire, "--groups", f"P-256:{CLASSICAL}").succeeded()
         assert (reply["group"], reply["message"]) == (CLASSICAL, MESSAGE)
-        assert wire.visits[0].retry_asked_for == {COOKIE, KEY_SHARE}
+        assert wire.associations[0].retry_asked_for == {COOKIE, KEY_SHARE}
 
     @only_wolfssl
-    def test_cookie_round_moves_to_the_hybrid_group(self, our_server, peer_client, tap):
+    def test_cookie_round_switches_to_the_hybrid_group(self, our_server, peer_client, tap):
         wire = tap(our_server())
         [reply] = peer_client(wire, "--groups", f"{CLASSICAL}:{HYBRID}").succeeded()
         assert reply["group"] == HYBRID
-        assert wire.visits[0].retry_asked_for == {COOKIE, KEY_SHARE}
+        assert wire.associations[0].retry_asked_for == {COOKIE, KEY_SHARE}
 
     def test_fragmented_hellos(self, peer, our_server, peer_client, tap):
         wire = tap(our_server())
         [reply] = peer_client(wire, "--mtu", "900").succeeded()
         assert (reply["group"], reply["message"]) == (HYBRID, MESSAGE)
-        [visit] = wire.visits
-        assert len(visit.hello(1)) > 1
-        # wolfSSL leaves its key share out of a first hello that would not fit.
-        assert (len(visit.hello(0)) > 1) == (peer == STOCK)
+        [association] = wire.associations
+        assert len(association.hello(1)) > 1
+        # wolfSSL leaves its key share out of a first ClientHello that would not fit.
+        assert (len(association.hello(0)) > 1) == (peer == STOCK)
 
     @either_group
     def test_resumption(self, our_server, peer_client, group):
@@ -190,9 +190,9 @@ class TestOurServer:
 
     @either_chain
     def test_client_certificate(self, our_server, peer_client, issue, algorithm):
-        member, stranger = issue(algorithm, "--client"), issue(algorithm, "--client")
+        member, outsider = issue(algorithm, "--client"), issue(algorithm, "--client")
         server = our_server("--client-ca", member.ca)
-        for flags, alert in [([], CERTIFICATE_REQUIRED), (stranger.flags, UNKNOWN_CA)]:
+        for flags, alert in [([], CERTIFICATE_REQUIRED), (outsider.flags, UNKNOWN_CA)]:
             refused = peer_client(server, *flags)
             assert f"alert received: {alert}\n" in refused.stderr
             assert not refused.replies
@@ -203,7 +203,7 @@ class TestOurServer:
         self, request, peer, our_server, peer_client, issue, algorithm
     ):
         if (peer, algorithm) == (WOLFSSL, "ml-dsa-65"):
-            reason = "our ticket holds the client's chain, and wolfSSL cuts no first hello"
+            reason = "our ticket holds the client's chain, and wolfSSL cuts no first ClientHello"
             request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
         member = issue(algorithm, "--client")
         server = our_server("--client-ca", member.ca)
@@ -235,7 +235,7 @@ class TestOurServer:
     )
     def test_early_data(self, our_server, peer_client, group, flags, is_early):
         server = our_server(*flags)
-        # wolfSSL sends a hybrid share in its first hello only if that fits one datagram.
+        # wolfSSL sends a hybrid share in its first ClientHello only if that fits one datagram.
         client_flags = ["--groups", group, "--mtu", "2000", "--resume", "--early-data"]
         replies = peer_client(server, *client_flags).succeeded()
         assert column(replies, "message") == [MESSAGE, MESSAGE]
@@ -263,13 +263,13 @@ class TestOurClient:
         wire = tap(peer_server("--mtu", "900"))
         [reply] = our_client(wire).succeeded()
         assert (reply["group"], reply["reply"]) == (HYBRID, MESSAGE)
-        assert len(wire.visits[0].hello(0)) > 1
+        assert len(wire.associations[0].hello(0)) > 1
 
     def test_retry_changes_the_key_share(self, peer_server, our_client, tap):
         wire = tap(peer_server("--groups", "P-256"))
         [reply] = our_client(wire, "--groups", f"{CLASSICAL}:P-256").succeeded()
         assert (reply["group"], reply["reply"]) == ("P-256", MESSAGE)
-        assert wire.visits[0].retry_asked_for == {KEY_SHARE}
+        assert wire.associations[0].retry_asked_for == {KEY_SHARE}
 
     @only_wolfssl
     @pytest.mark.parametrize(
@@ -279,10 +279,12 @@ class TestOurClient:
         wire = tap(peer_server("--groups", group, cookie=True))
         [reply] = our_client(wire, "--groups", f"{CLASSICAL}:P-256").succeeded()
         assert (reply["group"], reply["reply"]) == (group, MESSAGE)
-        assert wire.visits[0].retry_asked_for == asked_for
+        assert wire.associations[0].retry_asked_for == asked_for
 
     @only_wolfssl
-    @pytest.mark.xfail(reason="with cookies on, wolfSSL drops a first hello in pieces", strict=True)
+    @pytest.mark.xfail(
+        reason="with cookies on, wolfSSL drops a first ClientHello in pieces", strict=True
+    )
     def test_cookie_round_on_the_hybrid_group(self, peer_server, our_client):
         [reply] = our_client(peer_server(cookie=True), "--max-time", "2").succeeded()
         assert (reply["group"], reply["reply"]) == (HYBRID, MESSAGE)
@@ -322,7 +324,7 @@ class TestOurClient:
         assert refused.status != 0
         assert "policy" in refused.stderr
         # Read from the wire, since wolfSSL ignores an alert in the clear after its ServerHello.
-        assert eventually(lambda: wire.visits[0].alerts) == [alert]
+        assert eventually(lambda: wire.associations[0].alerts) == [alert]
         assert column(our_client(server).succeeded(), "reply") == [MESSAGE]
 
     def test_require_pq_accepts_the_hybrid_group(self, peer_server, our_client):

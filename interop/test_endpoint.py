@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from program import HQRT, PATIENCE, Certificates, eventually, run
+from program import HQRT, TIMEOUT, Certificates, eventually, run
 
 PROGRAM = Path(os.environ.get("HQRT_INTEROP") or HQRT.with_name("hqrt-interop")).resolve()
 ENTRY = Path(__file__).parent / "endpoint" / "run_endpoint.sh"
@@ -108,13 +108,13 @@ def test_the_script_waits_only_as_a_client_and_lets_sigterm_through(stage):
     late = stage.fetch("transfer", "large", command=ENTRY)
     assert (late.returncode, list(stage.downloaded())) == (1, ["small"])
     stage.server.send_signal(signal.SIGTERM)
-    assert stage.server.wait(PATIENCE) == 0
+    assert stage.server.wait(TIMEOUT) == 0
 
 
 def test_the_simulators_probe_gets_version_negotiation(stage):
     stage.serve("transfer")
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.settimeout(PATIENCE)
+        probe.settimeout(TIMEOUT)
         probe.sendto(b"\xc0WAIT".ljust(1207, b"\0"), ("127.0.0.1", stage.port))
         assert probe.recv(1500)[1:11] == bytes(9) + b"\x01"
 
@@ -140,9 +140,9 @@ def test_only_files_under_www_are_served(stage, case, name):
     assert stage.fetch(case, "small").returncode == 0
 
 
-def test_the_server_is_verified_unless_a_flag_says_otherwise(stage, strangers):
+def test_the_server_is_verified_unless_a_flag_says_otherwise(stage, untrusted):
     stage.serve("handshake")
-    refused = stage.fetch("handshake", "small", CERTS=strangers.ca.parent)
+    refused = stage.fetch("handshake", "small", CERTS=untrusted.ca.parent)
     assert refused.returncode == 1
     assert "certificate is not accepted" in refused.stderr
     allowed = stage.fetch("handshake", "small", CERTS="/nowhere", CLIENT_PARAMS="--insecure")

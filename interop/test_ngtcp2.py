@@ -39,7 +39,7 @@ def download(tmp_path, root):
 @pytest.mark.parametrize(
     ("flags", "is_early"), [([], False), (["--classical-early-data"], True)], ids=["default", "on"]
 )
-def test_return_visit_has_early_data_only_by_choice(serve, download, flags, is_early):
+def test_a_resumed_connection_has_early_data_only_by_choice(serve, download, flags, is_early):
     server = serve("-v", *flags)
     download(server)
     download(server)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import program
-from program import HQRT, PATIENCE, Server, hqrt, run
+from program import HQRT, TIMEOUT, Server, hqrt, run
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -34,7 +34,7 @@ def package(tmp_path_factory):
         env={**os.environ, "DPKG_DEB_COMPRESSOR_TYPE": "none"},
         stdout=subprocess.PIPE,
         text=True,
-        timeout=5 * PATIENCE,
+        timeout=5 * TIMEOUT,
         check=True,
     )
     return Path(built.stdout.strip())

@@ -19,7 +19,7 @@ from aioquic.quic.logger import QuicLogger
 from aioquic.quic.packet import QuicPacketType, pull_quic_header
 from aioquic.tls import Group, SessionTicket
 
-from program import PATIENCE, Certificates
+from program import TIMEOUT, Certificates
 
 HYBRID = (Group.X25519MLKEM768, Group.X25519)
 CLASSICAL = (Group.X25519,)
@@ -88,7 +88,7 @@ def receive(udp: socket.socket) -> tuple[bytes, Address] | None:
 
 
 @dataclass
-class Visit:
+class Outcome:
     body: str = ""
     is_complete: bool = False
     resumed: bool = False
@@ -98,20 +98,20 @@ class Visit:
     tickets: list[SessionTicket] = field(default_factory=list)
 
 
-def visit(
+def request(
     port: int,
     ca: Path,
     groups: Sequence[Group],
     ticket: SessionTicket | None = None,
     *,
     first_flight_only: bool = False,
-) -> Visit:
+) -> Outcome:
     """Gets `/`, as early data if `ticket` allows it.
 
     With `first_flight_only` the client is silent until the response is complete, so the server
     never sees the handshake end and can only be answering early data.
     """
-    result = Visit()
+    result = Outcome()
     configuration = QuicConfiguration(
         alpn_protocols=["h3"], server_name="localhost", cafile=str(ca), session_ticket=ticket
     )
@@ -125,9 +125,9 @@ def visit(
         quic.http.send_headers(0, [(b":method", b"GET"), *target], end_stream=True)
         quic.flush()
 
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not (quic.end or (result.is_complete and result.tickets)):
-            assert time.monotonic() < deadline, f"the visit stalled: {result}"
+            assert time.monotonic() < deadline, f"the connection stalled: {result}"
             if received := receive(udp):
                 quic.receive_datagram(*received, time.monotonic())
             for event in quic.http_events():

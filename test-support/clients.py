@@ -20,7 +20,7 @@ from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.events import QuicEvent, StreamDataReceived, StreamReset
 
 from aioquic_peer import H3_NO_ERROR, HYBRID, Connection, loopback_socket, receive
-from program import PATIENCE, Certificates
+from program import TIMEOUT, Certificates
 
 Fields = Mapping[str, str]
 
@@ -54,7 +54,7 @@ def tls(
     context.set_alpn_protocols([alpn])
     if identity:
         context.load_cert_chain(identity.cert, identity.key)
-    tcp = socket.create_connection(("127.0.0.1", port), PATIENCE)
+    tcp = socket.create_connection(("127.0.0.1", port), TIMEOUT)
     tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return context.wrap_socket(tcp, server_hostname=name)
 
@@ -128,7 +128,7 @@ class Multiplexed:
         return self.replies[stream]
 
     def until(self, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not condition():
             assert not self.is_closed, "the connection has ended"
             assert time.monotonic() < deadline, "the connection has stalled"

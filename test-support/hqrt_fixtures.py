@@ -28,7 +28,7 @@ def certificates(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def strangers(tmp_path_factory):
+def untrusted(tmp_path_factory):
     """For the same names as `certificates`, under another CA."""
     return Certificates.issue(tmp_path_factory.mktemp("other"), "localhost", "127.0.0.1", "::1")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from program import PATIENCE, Certificates
+from program import TIMEOUT, Certificates
 
 _OK = b"HTTP/1.1 200 OK\r\n"
 _CHUNKED = _OK + b"Transfer-Encoding: chunked\r\n"
@@ -125,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(_RAW[path])
         elif path == "/stream":
             self.wfile.write(_CHUNKED + b"\r\n5\r\nfirst\r\n")
-            self.server.release.wait(PATIENCE)
+            self.server.release.wait(TIMEOUT)
             self.wfile.write(b"4\r\nlast\r\n0\r\n\r\n")
         elif path == "/chunks":
             page = self.server.pages[path].encode()
@@ -136,7 +136,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._echo(headers["upgrade"])
         else:
             if path == "/wait":
-                self.server.release.wait(PATIENCE)
+                self.server.release.wait(TIMEOUT)
             self._send(200, self.server.pages.get(path, "").encode() or seen.body)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = _answer

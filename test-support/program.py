@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 HQRT = Path(os.environ.get("HQRT", Path(__file__).parent.parent / "target/debug/hqrt")).resolve()
 
 # Only ends a hang, so it is generous enough for a busy machine.
-PATIENCE = int(os.environ.get("PATIENCE") or 60)
+TIMEOUT = int(os.environ.get("TEST_TIMEOUT") or 60)
 
 Argument = str | Path
 T = TypeVar("T")
@@ -29,7 +29,7 @@ plain_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def eventually(check: Callable[[], T | None]) -> T:
     """What `check` gives, once that is true."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := check()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
@@ -45,7 +45,7 @@ def run(
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
 
 
@@ -133,7 +133,7 @@ class Server:
 
     def wait_for(self, pattern: str) -> re.Match[str]:
         """Finds `pattern` in a whole line of the server's standard error."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while True:
             is_over = self._process.poll() is not None or time.monotonic() > deadline
             log = self._log.read_text()
@@ -161,7 +161,7 @@ class Server:
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples that have these labels."""
-        with plain_http.open(self.monitoring_url + "metrics", timeout=PATIENCE) as response:
+        with plain_http.open(self.monitoring_url + "metrics", timeout=TIMEOUT) as response:
             families = text_string_to_metric_families(response.read().decode())
         samples = [sample for family in families for sample in family.samples]
         return sum(
@@ -180,7 +180,7 @@ class Server:
         self._process.terminate()
 
     def wait(self) -> int:
-        return self._process.wait(PATIENCE)
+        return self._process.wait(TIMEOUT)
 
     def stop(self) -> int:
         self.begin_stop()

@@ -12,7 +12,7 @@ from aioquic_peer import Address, loopback_socket
 
 
 class Relay:
-    """`port` is where it sends, and may be changed between visits."""
+    """`port` is where it sends, and may be changed between connections."""
 
     def __init__(self, port: int = 0, delay: float = 0.04) -> None:
         self.port = port

@@ -1,4 +1,4 @@
-//! `hqrt demo`: a first visit, a return visit and a replay, over real sockets and a slow link.
+//! `hqrt demo`: a first connection, a resumed one and a replay, over real sockets and a slow link.
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -20,8 +20,8 @@ use crate::terminal::{report, show_logs};
 const ROUND_TRIP: Duration = Duration::from_millis(100);
 const PAGE: &str = "Hello from HTTP/3.\n";
 
-/// One row of the table.
-struct Visit {
+/// One column of the table.
+struct Column {
     name: &'static str,
     handshake: Handshake,
     first_byte: Option<Duration>,
@@ -32,7 +32,7 @@ struct Visit {
     secrets_erased: u64,
 }
 
-struct Stage {
+struct Demo {
     client: Client,
     server: ServerConfig,
     secrets_erased: u64,
@@ -48,15 +48,15 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     report(format_args!(
         "Starting an HTTP/3 server on this machine, behind a link with a {ROUND_TRIP:?} round trip."
     ));
-    let visits = tokio::time::timeout(Duration::from_secs(20), visit_three_times());
+    let columns = tokio::time::timeout(Duration::from_secs(20), connect_three_times());
     let [first, second, replay] =
-        visits.await.context("the demo stalled; does a firewall block UDP on loopback?")??;
+        columns.await.context("the demo stalled; does a firewall block UDP on loopback?")??;
 
     let mut out = std::io::stdout().lock();
     write_table(&mut out, &[&first, &second, &replay])?;
     ensure!(
         second.handshake.has_post_quantum_early_data(),
-        "the return visit had no early data: {}",
+        "the resumed connection had no early data: {}",
         second.handshake
     );
     ensure!(
@@ -69,7 +69,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     );
     writeln!(
         out,
-        "\nThe return visit's request went as early data, under a key that descends from ML-KEM."
+        "\nThe second request went as early data, under a key that descends from ML-KEM."
     )?;
     writeln!(
         out,
@@ -82,15 +82,15 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn visit_three_times() -> anyhow::Result<[Visit; 3]> {
-    let mut stage = Stage::new()?;
-    let first = stage.visit("first visit").await?;
-    let second = stage.visit("return visit").await?;
-    let replay = stage.replay(&second.first_flight).await?;
+async fn connect_three_times() -> anyhow::Result<[Column; 3]> {
+    let mut demo = Demo::new()?;
+    let first = demo.connect("first connection").await?;
+    let second = demo.connect("resumed").await?;
+    let replay = demo.replay(&second.first_flight).await?;
     Ok([first, second, replay])
 }
 
-impl Stage {
+impl Demo {
     fn new() -> anyhow::Result<Self> {
         let certificates = Certificates::request(["localhost"]).issue()?;
         let (observed, handshakes) = mpsc::channel(8);
@@ -121,7 +121,7 @@ impl Stage {
         Ok(Self { client, server: config, secrets_erased: 0, relay, requests_run, handshakes })
     }
 
-    async fn visit(&mut self, name: &'static str) -> anyhow::Result<Visit> {
+    async fn connect(&mut self, name: &'static str) -> anyhow::Result<Column> {
         self.relay.start_capture();
         let start = Instant::now();
         let response = self.client.get("https://localhost/").await?;
@@ -129,32 +129,32 @@ impl Stage {
         let connection = response.connection().clone();
         ensure!(response.text().await? == PAGE, "the page came back changed");
         self.client.close().await;
-        // Lets the close reach the server, so that the next capture holds one visit only.
+        // Lets the close reach the server, so that the next capture holds one connection only.
         tokio::time::sleep(ROUND_TRIP).await;
-        self.row(name, Some(first_byte), Some(connection.stats().kem_operations)).await
+        self.column(name, Some(first_byte), Some(connection.stats().kem_operations)).await
     }
 
     /// Does what an eavesdropper could: sends the captured datagrams from another socket.
-    async fn replay(&mut self, flight: &[Captured]) -> anyhow::Result<Visit> {
+    async fn replay(&mut self, flight: &[Captured]) -> anyhow::Result<Column> {
         self.relay.start_capture();
         let attacker = UdpSocket::bind("127.0.0.1:0").await?;
         for datagram in flight {
             attacker.send_to(&datagram.payload, self.relay.address()).await?;
         }
         attacker.recv(&mut [0; 1500]).await?;
-        self.row("its replay", None, None).await
+        self.column("its replay", None, None).await
     }
 
-    async fn row(
+    async fn column(
         &mut self,
         name: &'static str,
         first_byte: Option<Duration>,
         kem_operations: Option<u32>,
-    ) -> anyhow::Result<Visit> {
+    ) -> anyhow::Result<Column> {
         let captured = self.relay.captured().into_iter();
         let handshake = self.handshakes.recv().await.context("the server stopped")?;
         let erased = self.server.store_stats().context("the server has no store")?.taken;
-        Ok(Visit {
+        Ok(Column {
             name,
             handshake,
             secrets_erased: erased - std::mem::replace(&mut self.secrets_erased, erased),
@@ -168,39 +168,39 @@ impl Stage {
     }
 }
 
-fn write_table(out: &mut impl Write, visits: &[&Visit]) -> std::io::Result<()> {
-    type Cell = fn(&Visit) -> Option<String>;
+fn write_table(out: &mut impl Write, columns: &[&Column]) -> std::io::Result<()> {
+    type Cell = fn(&Column) -> Option<String>;
     let rows: [(&str, Cell); 12] = [
-        ("", |visit| Some(visit.name.into())),
-        ("round trips", |visit| {
-            Some(format!("{:.1}", visit.first_byte?.div_duration_f64(ROUND_TRIP)))
+        ("", |column| Some(column.name.into())),
+        ("round trips", |column| {
+            Some(format!("{:.1}", column.first_byte?.div_duration_f64(ROUND_TRIP)))
         }),
-        ("time to first byte", |visit| {
-            Some(format!("{:.1} ms", visit.first_byte?.as_secs_f64() * 1e3))
+        ("time to first byte", |column| {
+            Some(format!("{:.1} ms", column.first_byte?.as_secs_f64() * 1e3))
         }),
-        ("datagrams in first flight", |visit| Some(visit.first_flight.len().to_string())),
-        ("key exchange", |visit| Some(visit.handshake.group.into())),
-        ("HQRT mode", |visit| Some(visit.handshake.hqrt?.to_string())),
-        ("client's KEM operations", |visit| Some(visit.kem_operations?.to_string())),
-        ("ticket origin", |visit| Some(visit.handshake.ticket_origin?.to_string())),
-        ("server opens the ticket", |visit| {
-            let was_offered = visit.handshake.early_data != EarlyData::NotOffered;
-            let word = visit.handshake.ticket_origin.map_or("no: secret gone", |_| "yes");
+        ("datagrams in first flight", |column| Some(column.first_flight.len().to_string())),
+        ("key exchange", |column| Some(column.handshake.group.into())),
+        ("HQRT mode", |column| Some(column.handshake.hqrt?.to_string())),
+        ("client's KEM operations", |column| Some(column.kem_operations?.to_string())),
+        ("ticket origin", |column| Some(column.handshake.ticket_origin?.to_string())),
+        ("server opens the ticket", |column| {
+            let was_offered = column.handshake.early_data != EarlyData::NotOffered;
+            let word = column.handshake.ticket_origin.map_or("no: secret gone", |_| "yes");
             was_offered.then(|| word.into())
         }),
-        ("ticket secrets erased", |visit| Some(visit.secrets_erased.to_string())),
-        ("early data", |visit| {
-            let Handshake { early_data, early_data_reason, .. } = &visit.handshake;
+        ("ticket secrets erased", |column| Some(column.secrets_erased.to_string())),
+        ("early data", |column| {
+            let Handshake { early_data, early_data_reason, .. } = &column.handshake;
             let reason = early_data_reason.filter(|_| *early_data == EarlyData::Refused);
             Some(reason.map_or(early_data.as_str().into(), |reason| format!("refused ({reason})")))
         }),
-        ("requests run", |visit| Some(visit.requests_run.to_string())),
+        ("requests run", |column| Some(column.requests_run.to_string())),
     ];
     writeln!(out)?;
     for (label, cell) in rows {
-        let cells: String = visits
+        let cells: String = columns
             .iter()
-            .map(|visit| format!("{:<17}", cell(visit).unwrap_or("-".into())))
+            .map(|column| format!("{:<18}", cell(column).unwrap_or("-".into())))
             .collect();
         writeln!(out, "{label:<28}{}", cells.trim_end())?;
     }

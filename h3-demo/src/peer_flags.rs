@@ -139,7 +139,7 @@ impl ServerFlags {
     }
 }
 
-/// What SIGHUP does. The log comes first, so that a mistake elsewhere does not stop its rotation.
+/// What SIGHUP does. The log comes first, so that an error elsewhere does not stop its rotation.
 pub(crate) fn reload(
     config: &ServerConfig,
     log: &AccessLog,

@@ -1,4 +1,4 @@
-//! The signals that a server obeys.
+//! The signals that a server handles.
 
 use std::io;
 

@@ -32,13 +32,13 @@ pub(crate) fn bind_both(
 /// Each TCP connection, and each socket to a service, takes one, and the usual soft limit is 1,024.
 pub(crate) fn raise_descriptor_limit() {
     // Linux's usual ceiling, for systems whose hard limit is unlimited.
-    const MOST_DESCRIPTORS: u64 = 1 << 20;
+    const MAX_DESCRIPTORS: u64 = 1 << 20;
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let current = maximum.or(Some(MOST_DESCRIPTORS));
+    let current = maximum.or(Some(MAX_DESCRIPTORS));
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
-/// Waits for the news that a connected socket's peer is closed, which wakes no reader.
+/// Waits for the ICMP error that says that a connected socket's peer is closed, which wakes no reader.
 pub(crate) async fn failure(socket: &UdpSocket) -> io::Error {
     let take = || socket.take_error()?.ok_or(io::ErrorKind::WouldBlock.into());
     socket.async_io(Interest::ERROR, take).await.unwrap_or_else(|error| error)

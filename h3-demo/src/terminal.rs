@@ -74,7 +74,7 @@ pub(crate) fn flush_reports() {
     IN_BACKGROUND.get().inspect(|writer| writer.flush());
 }
 
-/// Prints help as clap wrote it, and a mistake as one line.
+/// Prints help as clap wrote it, and a usage error as one line.
 pub(crate) fn usage_error(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();

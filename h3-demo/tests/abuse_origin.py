@@ -6,7 +6,7 @@ import socketserver
 import threading
 from dataclasses import dataclass, field
 
-from program import PATIENCE
+from program import TIMEOUT
 
 
 def _ok(body: bytes, length: int | None = None) -> bytes:
@@ -103,7 +103,7 @@ class _Handler(socketserver.StreamRequestHandler):
         if path == b"/api/early":
             self.wfile.write(_ok(path))
         if path == b"/api/deaf":
-            self.server.release.wait(PATIENCE)
+            self.server.release.wait(TIMEOUT)
         if path != b"/api/ignores-body":
             self._skip_body(fields)
         self._link.whole.append(path.decode("latin-1"))

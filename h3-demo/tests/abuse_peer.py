@@ -30,7 +30,7 @@ from abuse_wire import (
     get,
 )
 from aioquic_peer import loopback_socket
-from program import PATIENCE
+from program import TIMEOUT
 
 _SERVER_CONTROL_STREAM = 3
 _TICK = 0.002
@@ -227,7 +227,7 @@ class Peer:
 
     def until(self, is_done: Callable[[], object]) -> None:
         """Runs the connection until `is_done`, or until it is closed."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         self.flush()
         while not (is_done() or self.closed):
             assert time.monotonic() < deadline, "it never happened"

@@ -19,7 +19,7 @@ from aioquic.tls import SessionTicket
 
 import dns_wire as wire
 from aioquic_peer import HYBRID, Connection, loopback_socket, receive
-from program import HQRT, PATIENCE, Argument, Server, _environment, eventually, hqrt
+from program import HQRT, TIMEOUT, Argument, Server, _environment, eventually, hqrt
 
 TSIG_KEY = "hmac-sha256:tests:" + "A" * 43 + "="
 
@@ -117,7 +117,7 @@ class Knot:
             raise
 
     def ask(self, query: bytes) -> bytes:
-        with socket.create_connection(("127.0.0.1", self.port), PATIENCE) as tcp:
+        with socket.create_connection(("127.0.0.1", self.port), TIMEOUT) as tcp:
             tcp.sendall(wire.frame(query))
             return read_frame(tcp)
 
@@ -247,7 +247,7 @@ class Doq:
         return self.received[stream][2:]
 
     def until(self, condition: Callable[[], object], is_silent: bool = False) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not condition():
             assert self.error_code is None, f"the connection ended with {self.error_code}"
             assert time.monotonic() < deadline, "the connection has stalled"

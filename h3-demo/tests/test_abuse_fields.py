@@ -80,19 +80,19 @@ def test_a_malformed_head_fails_its_stream_and_no_other(site):
 
 
 def test_the_size_limit_counts_what_a_section_decodes_to(site):
-    room = HEADER_SIZE - size_of(TARGET)
+    space = HEADER_SIZE - size_of(TARGET)
     # How many fit, and the request that has so many.
     shapes = {
-        "one value": (room - 33, lambda count: get("/api/x", ("x", "y" * count))),
-        "one name": (room - 32, lambda count: get("/api/x", ("x" * count, ""))),
-        "tiny fields": (room // 33, lambda count: get("/api/x", *[("x", "")] * count)),
-        "cookie crumbs": (room // 39, lambda count: get("/api/x", *[("cookie", "a")] * count)),
-        "static table": (room // 101, lambda count: with_lines(LARGE_STATIC_FIELD * count)),
-        "Huffman": ((room - 33) // 8, lambda count: with_lines(huffman_zeros(count))),
+        "one value": (space - 33, lambda count: get("/api/x", ("x", "y" * count))),
+        "one name": (space - 32, lambda count: get("/api/x", ("x" * count, ""))),
+        "tiny fields": (space // 33, lambda count: get("/api/x", *[("x", "")] * count)),
+        "cookie crumbs": (space // 39, lambda count: get("/api/x", *[("cookie", "a")] * count)),
+        "static table": (space // 101, lambda count: with_lines(LARGE_STATIC_FIELD * count)),
+        "Huffman": ((space - 33) // 8, lambda count: with_lines(huffman_zeros(count))),
     }
     peer = site.peer()
-    for name, (most, request) in shapes.items():
-        assert (peer.ask(request(most)), peer.ask(request(most + 1))) == (200, 431), name
+    for name, (maximum, request) in shapes.items():
+        assert (peer.ask(request(maximum)), peer.ask(request(maximum + 1))) == (200, 431), name
     assert len(site.origin.begun) == len(shapes)
     assert len(site.origin.raw) < len(shapes) * HEADER_SIZE
 

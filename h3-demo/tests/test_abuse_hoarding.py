@@ -11,7 +11,7 @@ import time
 import pytest
 
 from clients import Http1, Http2
-from program import PATIENCE, eventually
+from program import TIMEOUT, eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs 127.0.0.2 and /proc")
 
@@ -25,7 +25,7 @@ def _large_file(root):
 
 def status_for_another_address(server, path):
     context = ssl.create_default_context(cafile=server.ca)
-    options = {"context": context, "source_address": ("127.0.0.2", 0), "timeout": PATIENCE}
+    options = {"context": context, "source_address": ("127.0.0.2", 0), "timeout": TIMEOUT}
     with contextlib.closing(http.client.HTTPSConnection(server.address, **options)) as client:
         client.request("GET", path)
         response = client.getresponse()
@@ -99,7 +99,9 @@ def test_a_byte_now_and_then_does_not_keep_a_download(serve, connect, min_rate, 
     assert (client.replies[1].is_over or client.is_closed) == is_cut
 
 
-def test_stalled_http2_uploads_leave_room_for_another(serve, connect, config, certificates, origin):
+def test_stalled_http2_uploads_do_not_starve_another_client(
+    serve, connect, config, certificates, origin
+):
     with socket.socket() as deaf:
         # Its queue is full, so that the proxy's connections hang and it reads no body.
         deaf.bind(("127.0.0.1", 0))

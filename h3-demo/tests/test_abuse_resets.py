@@ -23,9 +23,9 @@ THROUGH_THE_PROXY = {
 }
 
 
-def storm(peer, batch, most=2 * ALLOWANCE):
-    """Calls `batch` until GOAWAY, or until it has made `most` requests."""
-    for _ in range(most // BATCH):
+def storm(peer, batch, maximum=2 * ALLOWANCE):
+    """Calls `batch` until GOAWAY, or until it has made `maximum` requests."""
+    for _ in range(maximum // BATCH):
         peer.until(lambda: peer.streams_left >= BATCH or peer.goaway)
         if peer.goaway or peer.closed:
             return

@@ -69,7 +69,7 @@ def test_control_a_slow_head_and_body_are_served_within_their_timeouts(site):
     assert peer.outcome(stream) == 200
 
 
-def test_streams_that_were_opened_only_by_a_later_one_get_no_more_room(site_with):
+def test_streams_that_were_opened_only_by_a_later_one_get_no_more_credit(site_with):
     peer = site_with(head_timeout="1s").peer()
     last = 4 * (STREAMS - 1)
     peer.quic.send_stream_data(last, get("/"), True)
@@ -110,7 +110,7 @@ def test_an_upload_goes_no_faster_than_the_origin_reads(site):
     peer.reset(stream)
 
 
-def test_unread_bytes_open_the_window_only_while_there_is_room(site):
+def test_unread_bytes_open_the_window_only_while_there_is_buffer_space(site):
     peer, sent = site.peer(), 0
     # The first byte of each is missing, so the server can read nothing.
     while not peer.closed:

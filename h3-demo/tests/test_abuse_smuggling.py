@@ -6,7 +6,7 @@ import pytest
 
 from abuse_peer import Reset
 from abuse_wire import Code, data, get, post, section, target
-from program import PATIENCE, eventually
+from program import TIMEOUT, eventually
 
 pytest_plugins = ["abuse_site"]
 
@@ -42,7 +42,7 @@ def check_next_requests_get_their_own_answers(site):
     ids=["unread body", "underscore", "bare LF"],
 )
 def test_control_the_origin_is_fooled_when_nothing_stands_before_it(site, carrier):
-    with socket.create_connection(("127.0.0.1", site.origin.port), PATIENCE) as direct:
+    with socket.create_connection(("127.0.0.1", site.origin.port), TIMEOUT) as direct:
         direct.sendall(carrier + HIDDEN)
         assert eventually(lambda: site.origin.whole[1:]) == ["/hidden"]
 

@@ -126,7 +126,7 @@ def chains():
         "expired intermediate before its renewal": ([leaf, old_middle, middle], [root]),
         "expired intermediate sent, renewal trusted": ([leaf, old_middle], [root, middle]),
         "out of order": ([deep, middle, lower], [root]),
-        "duplicates and strangers": ([leaf, elder, middle, middle, old_cross], [root]),
+        "duplicates and unrelated certificates": ([leaf, elder, middle, middle, old_cross], [root]),
         "root sent": ([leaf, middle, root], [root]),
         "expired root sent": ([leaf, middle, old_root], [root]),
         "cross-signed, elder trusted": ([leaf, middle, cross], [elder]),

@@ -121,7 +121,7 @@ def test_client_certificates(
 
 
 def test_a_ticket_carries_the_certificate_to_the_origin_until_the_ca_changes(
-    serve, origin, alice, tickets, strangers
+    serve, origin, alice, tickets, untrusted
 ):
     server = serve("--proxy", origin.url, "--client-ca", alice.ca)
     flags = ["--ssl-sessions", tickets, *alice.flags]
@@ -130,7 +130,7 @@ def test_a_ticket_carries_the_certificate_to_the_origin_until_the_ca_changes(
     assert [request.headers["client-cert"] for request in origin.seen] == [f":{der}:"] * 2
     assert server.fetch("--ssl-sessions", tickets)["exitcode"] != 0
 
-    alice.ca.write_text(strangers.ca.read_text())
+    alice.ca.write_text(untrusted.ca.read_text())
     server.reload()
     assert server.fetch(*flags)["exitcode"] != 0
     assert len(origin.seen) == 2
@@ -254,6 +254,12 @@ def test_check_names_the_line_of_a_mistake(config, line, text, problem):
     assert "hunter2" not in message
 
 
+def test_a_line_in_a_legacy_encoding_is_named(tmp_path):
+    path = tmp_path / "hqrt.toml"
+    path.write_text('[[host]]\nroot = "café"\n', "cp1252")
+    assert check(path).stderr.startswith(f"hqrt: {path}:2: this line is not UTF-8")
+
+
 @pytest.mark.usefixtures("sites")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -293,10 +299,10 @@ def test_check_warns_of_a_store_s_ca_that_has_no_effect(config, certificates, sc
     assert (result.returncode, "has no effect" in result.stderr) == (0, warns)
 
 
-def test_one_more_authority_keeps_open_connections(serve, connect, any_http, alice, strangers):
+def test_one_more_authority_keeps_open_connections(serve, connect, any_http, alice, untrusted):
     server = serve("--client-ca", alice.ca)
     client = connect(any_http, server, identity=alice)
     assert client.request("/").status == 200
-    alice.ca.write_text(alice.ca.read_text() + strangers.ca.read_text())
+    alice.ca.write_text(alice.ca.read_text() + untrusted.ca.read_text())
     server.reload()
     assert client.request("/").status == 200

@@ -13,7 +13,7 @@ import time
 import pytest
 
 from aioquic_peer import loopback_socket, receive
-from program import HQRT, PATIENCE, Certificates, Server, eventually, hqrt
+from program import HQRT, TIMEOUT, Certificates, Server, eventually, hqrt
 from relay import Relay, replay
 
 PLAIN = ["--alpn", "hqrt-dgram"]
@@ -98,7 +98,7 @@ def let_a_copy_win(relay, port, then=lambda: None):
     """The next first flight reaches `port` from another address before it goes on."""
 
     def copy(datagram, _):
-        # The last client's goodbye may still be on its way.
+        # The last client's close may still be on its way.
         if len(datagram) < 200:
             return
         relay.loses = lambda *_: False
@@ -108,7 +108,7 @@ def let_a_copy_win(relay, port, then=lambda: None):
     relay.loses = copy
 
 
-def test_a_return_visit_is_one_datagram_and_its_replay_is_not_forwarded(serve, send, service):
+def test_a_resumed_connection_is_one_datagram_and_its_replay_is_not_forwarded(serve, send, service):
     server = serve("--forward", service[0])
     with Relay(server.port) as relay:
         first, second = (send(relay.own_port, text, "--retries", "0") for text in ["one", "two"])
@@ -177,7 +177,7 @@ def test_binary_messages_cross_whole(serve, flags):
 
     def output(*more):
         command = [HQRT, *flags, *more, server.address, "-"]
-        return subprocess.run(command, input=message, capture_output=True, timeout=PATIENCE).stdout
+        return subprocess.run(command, input=message, capture_output=True, timeout=TIMEOUT).stdout
 
     assert output() == message
     assert base64.b64decode(json.loads(output("--json"))["reply_base64"]) == message
@@ -342,7 +342,7 @@ def test_one_address_cannot_take_all_the_sockets(serve, flags, service, protocol
         assert hqrt(*flags, *protocol, f"[::1]:{server.port}", "other").stdout == "OTHER"
 
 
-def test_failures_are_named(serve, flags, strangers, silent_address, tmp_path):
+def test_failures_are_named(serve, flags, untrusted, silent_address, tmp_path):
     sensor = Certificates.issue(tmp_path / "sensor", "--client", "sensor")
     server = serve("--client-ca", sensor.ca)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as closed:
@@ -350,7 +350,7 @@ def test_failures_are_named(serve, flags, strangers, silent_address, tmp_path):
         closed.connect(("127.0.0.1", server.port))
         cases = [
             ([server.address], "requires a client certificate"),
-            ([*strangers.flags, server.address], "does not accept the certificate"),
+            ([*untrusted.flags, server.address], "does not accept the certificate"),
             ([f"127.0.0.1:{closed.getsockname()[1]}"], "refused"),
             (["-m", "0.2", silent_address], "check the address and --transport"),
         ]

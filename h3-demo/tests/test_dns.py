@@ -16,7 +16,7 @@ from aioquic.h3.connection import H3Connection
 import dns_wire as wire
 from clients import Http1, Http2, tls
 from dns_peers import TSIG_KEY, Doq, Forwarder, Knot, Resolver, read_frame, udp_and_tcp
-from program import PATIENCE, eventually, hqrt, run
+from program import TIMEOUT, eventually, hqrt, run
 from relay import Relay, replay
 
 VOCABULARY = ["handshake", "hqrt", "group", "ticket_origin", "early_data", "early_data_reason"]
@@ -100,7 +100,7 @@ def dot(port, ca):
 
 
 def dot_without_alpn(port, ca):
-    tcp = socket.create_connection(("127.0.0.1", port), PATIENCE)
+    tcp = socket.create_connection(("127.0.0.1", port), TIMEOUT)
     return ssl.create_default_context(cafile=ca).wrap_socket(tcp, server_hostname="localhost")
 
 
@@ -178,7 +178,7 @@ def has_address(knot, owner):
 def test_an_update_that_the_upstream_would_take_from_our_address_is_refused(
     knot, forward, connect, extra
 ):
-    owner = f"stranger{len(extra)}.example.test"
+    owner = f"unknown{len(extra)}.example.test"
     update, server = wire.update(owner, *extra), forward(knot.port)
     answers = [connect(Doq, server).ask(update), ask(connect(dot, server), update)]
     answers += [connect(Http2, server).request(url(update)).body]
@@ -325,7 +325,7 @@ def test_whatever_a_record_holds_prints_as_text(resolver, forward):
     assert re.fullmatch(r"[ -~\t\n]+", output)
 
 
-def test_the_clients_errors_are_one_line(resolver, forward, strangers, silent_address, tmp_path):
+def test_the_clients_errors_are_one_line(resolver, forward, untrusted, silent_address, tmp_path):
     server = forward(resolver.port)
     at, trust = f"@127.0.0.1:{server.port}", ("--cacert", server.ca)
     for words, code, text in [
@@ -339,7 +339,7 @@ def test_the_clients_errors_are_one_line(resolver, forward, strangers, silent_ad
         ([at, WWW, *trust, "--transport", "h3", "--path", "/other"], 9, "404"),
         ([f"@{silent_address}", WWW, *trust, "--timeout", "0.2"], 9, "no answer within"),
         *(
-            ([at, WWW, "--cacert", strangers.ca, "--transport", transport], 9, "--cacert")
+            ([at, WWW, "--cacert", untrusted.ca, "--transport", transport], 9, "--cacert")
             for transport in ["quic", "h3", "tls"]
         ),
     ]:
@@ -354,7 +354,9 @@ def test_the_clients_errors_are_one_line(resolver, forward, strangers, silent_ad
 
 @pytest.mark.parametrize("transport", ["quic", "h3"])
 @pytest.mark.parametrize("owner", [WWW, ".".join(["a" * 63] * 4)[:253]], ids=["short", "longest"])
-def test_a_return_visit_is_one_datagram_and_runs_once(resolver, forward, tickets, transport, owner):
+def test_a_resumed_connection_is_one_datagram_and_runs_once(
+    resolver, forward, tickets, transport, owner
+):
     server = forward(resolver.port)
     with Relay(server.port, delay=0.1) as relay:
         words = ("--transport", transport, "--ssl-sessions", tickets, owner)
@@ -464,8 +466,8 @@ def test_only_the_answer_to_the_question_is_taken(resolver, forward, connect):
             asked.reply(wire.answer(other, wrong))
         asked.reply(b"junk")
         asked.reply(asked.message)
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
-            stranger.sendto(wire.answer(asked.message, wrong), ("127.0.0.1", asked.port))
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as spoofer:
+            spoofer.sendto(wire.answer(asked.message, wrong), ("127.0.0.1", asked.port))
         asked.answer()
 
     resolver.script = script
@@ -502,7 +504,7 @@ def test_a_dead_upstream_is_servfail(resolver, forward):
             assert why in server.logged(1)[0]["error"]
 
 
-def test_queries_beyond_the_limit_fail_until_there_is_room(resolver, forward, connect):
+def test_queries_beyond_the_limit_fail_until_one_ends(resolver, forward, connect):
     resolver.hold()
     client = connect(Doq, forward(resolver.port, "--max-queries", "3", "--upstream-timeout", "60"))
     streams = [client.send(wire.frame(wire.query())) for _ in range(3)]
@@ -517,7 +519,7 @@ def test_queries_beyond_the_limit_fail_until_there_is_room(resolver, forward, co
 
 def dot_from_elsewhere(port, ca):
     try:
-        tcp = socket.create_connection(("127.0.0.1", port), PATIENCE, ("127.0.0.2", 0))
+        tcp = socket.create_connection(("127.0.0.1", port), TIMEOUT, ("127.0.0.2", 0))
     except OSError as error:
         pytest.skip(f"needs a second loopback address: {error}")
     return ssl.create_default_context(cafile=ca).wrap_socket(tcp, server_hostname="localhost")
@@ -532,7 +534,7 @@ def test_one_address_cannot_take_all_of_the_upstream(resolver, forward, connect,
     connect(dot, server).sendall(wire.frame(wire.query(WWW, wire.A, *extra)) * 64)
     eventually(lambda: len(resolver.distinct()) == 64)
     other = connect(dot_from_elsewhere, server)
-    other.settimeout(PATIENCE / 4)
+    other.settimeout(TIMEOUT / 4)
     assert wire.status(ask(other, wire.query("other.test", wire.A, *extra))) == wire.NOERROR
 
 

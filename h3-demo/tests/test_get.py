@@ -89,10 +89,10 @@ def test_policy(serve):
     assert (off["http_code"], off["hqrt"]) == (200, None)
 
 
-def test_untrusted_certificate(serve, strangers, page):
+def test_untrusted_certificate(serve, untrusted, page):
     server = serve()
     assert_fails(hqrt("get", server.url), 60, "--cacert")
-    assert_fails(hqrt("get", "--cacert", strangers.ca, server.url), 60, "--cacert")
+    assert_fails(hqrt("get", "--cacert", untrusted.ca, server.url), 60, "--cacert")
     assert hqrt("get", "-k", server.url).stdout == page
     assert server.fetch()["body"] == page
 

@@ -15,7 +15,7 @@ REQUIRE = "--require-pq-0rtt"
 
 
 @pytest.fixture
-def visit(certificates, tickets, tmp_path):
+def get(certificates, tickets, tmp_path):
     """Returns each URL's report, and the folder of the qlogs."""
     numbers = itertools.count()
 
@@ -44,14 +44,14 @@ def verdict(report):
 
 
 @pytest.mark.parametrize("flags", [[], ["--retry"]], ids=["plain", "retry"])
-def test_accepted(serve, visit, flags):
+def test_accepted(serve, get, flags):
     server = serve("-v", *flags)
-    [first], _ = visit(REQUIRE, server.url)
+    [first], _ = get(REQUIRE, server.url)
     assert verdict(first) == ("not-offered", False, 120)
     assert "no-ticket" in first["errormsg"]
     assert first["size_download"] == 0
 
-    [second], qlogs = visit(REQUIRE, server.url)
+    [second], qlogs = get(REQUIRE, server.url)
     events = read_qlog(qlogs)
     assert verdict(second) == ("accepted", True, 0)
     assert second["tls_earlydata"] == early_bytes(events) > 0
@@ -61,59 +61,59 @@ def test_accepted(serve, visit, flags):
     server.wait_for(r"GET / 200 \(early\)")
 
 
-def test_refused(peer, visit):
-    visit(peer.url)
+def test_refused(peer, get):
+    get(peer.url)
     peer._tickets.clear()
-    [report], qlogs = visit(REQUIRE, peer.url)
+    [report], qlogs = get(REQUIRE, peer.url)
     assert verdict(report) == ("refused", False, 120)
     assert report["tls_earlydata"] == -early_bytes(read_qlog(qlogs)) < 0
     assert peer.seen[-1].packets == {"1RTT"}
 
 
 @pytest.mark.parametrize(("flags", "code"), [([], 0), ([REQUIRE], 120)])
-def test_425(peer, visit, flags, code):
-    visit(peer.url)
-    [report], qlogs = visit(*flags, peer.url + "too-early")
+def test_425(peer, get, flags, code):
+    get(peer.url)
+    [report], qlogs = get(*flags, peer.url + "too-early")
     assert (verdict(report), report["http_code"]) == (("accepted", False, code), 200)
     assert report["tls_earlydata"] == early_bytes(read_qlog(qlogs))
     assert ["0RTT" in request.packets for request in peer.seen] == [False, True, False]
 
 
-def test_request_that_does_not_fit_in_the_first_flight(serve, visit):
+def test_request_that_does_not_fit_in_the_first_flight(serve, get):
     server = serve()
-    visit(server.url)
-    [report], qlogs = visit(REQUIRE, "-X", "GET", "-d", "x" * 100_000, server.url)
+    get(server.url)
+    [report], qlogs = get(REQUIRE, "-X", "GET", "-d", "x" * 100_000, server.url)
     events = read_qlog(qlogs)
     assert verdict(report) == ("accepted", False, 120)
     assert report["tls_earlydata"] == early_bytes(events) < 100_000
 
 
-def test_second_url(peer, visit):
-    visit(peer.url)
-    (first, second), qlogs = visit(REQUIRE, peer.url, peer.url)
+def test_second_url(peer, get):
+    get(peer.url)
+    (first, second), qlogs = get(REQUIRE, peer.url, peer.url)
     assert (verdict(first), verdict(second)) == (("accepted", True, 0), ("accepted", False, 0))
     assert (first["tls_earlydata"], second["tls_earlydata"]) == (early_bytes(read_qlog(qlogs)), 0)
     assert ["0RTT" in request.packets for request in peer.seen] == [False, True, False]
 
 
-def test_second_url_fails_with_its_connection(peer, visit):
-    both, _ = visit(REQUIRE, peer.url, peer.url)
+def test_second_url_fails_with_its_connection(peer, get):
+    both, _ = get(REQUIRE, peer.url, peer.url)
     assert [verdict(report) for report in both] == [("not-offered", False, 120)] * 2
 
 
-def test_redirect_on_the_same_connection(peer, visit):
-    visit(peer.url)
-    [report], qlogs = visit(REQUIRE, "-L", peer.url + "?status=302&location=/end")
+def test_redirect_on_the_same_connection(peer, get):
+    get(peer.url)
+    [report], qlogs = get(REQUIRE, "-L", peer.url + "?status=302&location=/end")
     assert verdict(report) == ("accepted", False, 0)
     assert report["tls_earlydata"] == early_bytes(read_qlog(qlogs))
     assert ["0RTT" in request.packets for request in peer.seen] == [False, True, False]
 
 
-def test_redirect_to_another_origin_must_pass_too(peer, visit, certificates):
-    visit(peer.url)
+def test_redirect_to_another_origin_must_pass_too(peer, get, certificates):
+    get(peer.url)
     with ScriptedServer(certificates) as other:
         url = f"{peer.url}?status=302&location={other.url}"
-        ([first], _), ([second], _) = visit(REQUIRE, "-L", url), visit(REQUIRE, "-L", url)
+        ([first], _), ([second], _) = get(REQUIRE, "-L", url), get(REQUIRE, "-L", url)
     assert (verdict(first), first["tls_earlydata"]) == (("not-offered", False, 120), 0)
     assert (verdict(second), second["num_connects"]) == (("accepted", True, 0), 2)
     assert ["0RTT" in request.packets for request in other.seen] == [False, True]
@@ -122,26 +122,26 @@ def test_redirect_to_another_origin_must_pass_too(peer, visit, certificates):
 @pytest.mark.parametrize(
     ("flags", "reason"), [(["-d", "x"], "not-requested"), (["--no-tls-earlydata"], "disabled")]
 )
-def test_withheld(peer, visit, flags, reason):
-    visit(peer.url)
-    [report], qlogs = visit(*flags, peer.url)
+def test_withheld(peer, get, flags, reason):
+    get(peer.url)
+    [report], qlogs = get(*flags, peer.url)
     assert (verdict(report), report["handshake"]) == (("not-offered", False, 0), "resumed")
     assert report["early_data_reason"] == reason
     assert report["tls_earlydata"] == early_bytes(read_qlog(qlogs)) == 0
     assert peer.seen[-1].packets == {"1RTT"}
 
 
-def test_post_cannot_pass_and_is_not_sent(peer, visit):
-    visit(peer.url)
-    [report], _ = visit(REQUIRE, "-d", "x", peer.url)
+def test_post_cannot_pass_and_is_not_sent(peer, get):
+    get(peer.url)
+    [report], _ = get(REQUIRE, "-d", "x", peer.url)
     assert (report["exitcode"], len(peer.seen)) == (120, 1)
     assert "POST" in report["errormsg"]
 
 
-def test_classical_early_data_does_not_pass(certificates, visit):
+def test_classical_early_data_does_not_pass(certificates, get):
     with Server(certificates, CLASSICAL) as server:
-        visit("--classical-early-data", server.url)
-        [report], _ = visit("--classical-early-data", REQUIRE, server.url)
+        get("--classical-early-data", server.url)
+        [report], _ = get("--classical-early-data", REQUIRE, server.url)
     assert verdict(report) == ("accepted", True, 120)
     assert "classical ticket" in report["errormsg"]
 

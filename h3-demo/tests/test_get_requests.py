@@ -9,7 +9,7 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from program import HQRT, PATIENCE, Certificates, hqrt
+from program import HQRT, TIMEOUT, Certificates, hqrt
 from scripted_peer import ScriptedServer, reports
 
 CONTENTS = random.Random(0).randbytes(400_000)
@@ -22,7 +22,7 @@ def get(certificates, tmp_path):
     def run(*arguments, stdin=b""):
         command = [HQRT, "get", "--cacert", certificates.ca, *arguments]
         result = subprocess.run(
-            command, input=stdin, capture_output=True, cwd=tmp_path, timeout=PATIENCE
+            command, input=stdin, capture_output=True, cwd=tmp_path, timeout=TIMEOUT
         )
         result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
         return result
@@ -74,6 +74,12 @@ def test_data_keeps_its_order(get, peer):
     data = ["--data-binary", "a", "-d", "b", "--data-binary", "@-", "-d", "d"]
     result = get(*data, "-w", " %{size_upload}", peer.url, stdin=b"c\n")
     assert (peer.seen[0].body, result.stdout) == (b"a&b&c\n&d", "/ 8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_format_file_is_read_however_it_was_saved(get, peer, tmp_path, encoding):
+    (tmp_path / "format").write_text(" → %{http_code}", encoding)
+    assert get("-w", "@format", peer.url).stdout == "/ → 200"
 
 
 def test_large_form(get, peer, file):

@@ -13,7 +13,7 @@ from datetime import datetime
 
 import pytest
 
-from program import HQRT, PATIENCE, hqrt
+from program import HQRT, TIMEOUT, hqrt
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def cut_off(size, *arguments):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
     result = subprocess.run(
-        [HQRT, *arguments], preexec_fn=limit, capture_output=True, timeout=PATIENCE
+        [HQRT, *arguments], preexec_fn=limit, capture_output=True, timeout=TIMEOUT
     )
     assert result.returncode == -signal.SIGXFSZ, result.stderr
 

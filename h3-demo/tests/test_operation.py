@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from clients import Http1, Http2, Http3
-from program import PATIENCE, Certificates, eventually, fetch, hqrt, plain_http
+from program import TIMEOUT, Certificates, eventually, fetch, hqrt, plain_http
 
 METRICS = ["--metrics", "127.0.0.1:0"]
 
@@ -180,7 +180,7 @@ def test_a_reload_reopens_the_access_log(serve):
 
 def health(server):
     try:
-        with plain_http.open(server.monitoring_url + "healthz", timeout=PATIENCE) as response:
+        with plain_http.open(server.monitoring_url + "healthz", timeout=TIMEOUT) as response:
             return response.status, json.load(response)["status"]
     except urllib.error.HTTPError as refusal:
         return refusal.code, json.load(refusal)["status"]
@@ -260,7 +260,7 @@ def test_connections_are_limited_on_each_transport(serve, connect):
     assert [client.request("/").status for client in held] == [200, 200]
 
 
-def test_silent_tcp_connections_make_room_for_an_honest_one(serve, connect):
+def test_silent_tcp_connections_are_evicted_for_an_honest_one(serve, connect):
     server = serve("--limit", "handshakes=4", "--limit", "handshake_timeout=10m", *METRICS)
     with contextlib.ExitStack() as silent:
         for _ in range(4):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from program import HQRT, PATIENCE, hqrt
+from program import HQRT, TIMEOUT, hqrt
 
 LOG = Path(__file__).parents[2] / "qlog-analysis/tests/recorded/quic-go/transfer-clean"
 
@@ -17,7 +17,7 @@ needs_full_disk = pytest.mark.skipif(not Path("/dev/full").exists(), reason="nee
 
 def into(output, *arguments):
     return subprocess.run(
-        [HQRT, *arguments], stdout=output, stderr=subprocess.PIPE, text=True, timeout=PATIENCE
+        [HQRT, *arguments], stdout=output, stderr=subprocess.PIPE, text=True, timeout=TIMEOUT
     )
 
 

@@ -227,13 +227,13 @@ def test_only_a_safe_request_is_repeated_when_a_pooled_connection_dies(
     assert len(origin.seen) == 1 + attempts
 
 
-def test_https_origins_are_verified(serve, certificates, strangers):
-    with Origin(tls=strangers) as origin:
-        trusting = serve("--proxy", origin.url + "/base/", "--proxy-ca", strangers.ca)
+def test_https_origins_are_verified(serve, certificates, untrusted):
+    with Origin(tls=untrusted) as origin:
+        trusting = serve("--proxy", origin.url + "/base/", "--proxy-ca", untrusted.ca)
         assert trusting.fetch("-d", "hello", path="a")["body"] == "hello"
         assert (origin.seen[0].path, origin.seen[0].headers["host"]) == ("/base/a", origin.address)
         # Python closes without TLS's close_notify, so anyone could have cut this body short.
-        cut = serve("--proxy", origin.url, env={"SSL_CERT_FILE": strangers.ca})
+        cut = serve("--proxy", origin.url, env={"SSL_CERT_FILE": untrusted.ca})
         assert (cut.fetch()["exitcode"], cut.fetch(path="until-close")["exitcode"] != 0) == (
             0,
             True,

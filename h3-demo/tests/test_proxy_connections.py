@@ -10,7 +10,7 @@ import pytest
 
 from clients import Http1, Http2
 from origin import Origin
-from program import PATIENCE, eventually
+from program import TIMEOUT, eventually
 
 TOO_LARGE = b"HTTP/1.1 413 Too Large\r\nContent-Length: 3\r\n\r\nbig"
 
@@ -33,12 +33,12 @@ def test_control_the_origin_takes_a_connection_for_its_user(origin):
 
 def test_a_connection_that_was_logged_in_serves_its_own_client_alone(proxy, connect, any_http):
     server = proxy()
-    alice, bob, stranger = (connect(any_http, server) for _ in range(3))
+    alice, bob, anonymous = (connect(any_http, server) for _ in range(3))
     assert log_in(alice, "alice") == "alice"
-    assert stranger.request("/account").status == 401
+    assert anonymous.request("/account").status == 401
     assert log_in(bob, "bob", "Negotiate") == "bob"
     for _ in range(3):
-        pages = [client.request("/account").body for client in [alice, stranger, bob]]
+        pages = [client.request("/account").body for client in [alice, anonymous, bob]]
         assert pages == [b"alice", b"Who are you?", b"bob"]
 
 
@@ -47,10 +47,10 @@ def test_credentials_or_the_origins_word_reserve_a_connection(proxy, origin, con
     word = b"Persistent-Auth: true\r\n" * (scheme == "Other")
     origin.scripts["/login"] = [b"HTTP/1.1 204 OK\r\n%s\r\n" % word]
     server = proxy()
-    alice, stranger = connect(Http1, server), connect(Http1, server)
-    stranger.request("/", {"authorization": "Bearer a"})
+    alice, anonymous = connect(Http1, server), connect(Http1, server)
+    anonymous.request("/", {"authorization": "Bearer a"})
     alice.request("/login", {"authorization": f"{scheme} a"})
-    stranger.request("/")
+    anonymous.request("/")
     alice.request("/")
     first, login, other, again = (request.connection for request in origin.seen)
     assert first == login == again != other
@@ -79,9 +79,9 @@ def test_the_users_behind_a_trusted_proxy_are_kept_apart(
         proxy = "{origin.url}"
     """)
     front = connect(Http2, serve("--config", file))
-    alice, stranger = ({"x-forwarded-for": f"192.0.2.{number}"} for number in [1, 2])
+    alice, anonymous = ({"x-forwarded-for": f"192.0.2.{number}"} for number in [1, 2])
     assert log_in(front, "alice", fields=alice) == "alice"
-    assert [front.request("/account", who).status for who in [stranger, alice]] == [401, 200]
+    assert [front.request("/account", who).status for who in [anonymous, alice]] == [401, 200]
 
 
 @pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
@@ -114,8 +114,8 @@ def test_an_early_refusal_reaches_a_client_that_is_still_sending(
 
 
 def test_a_refused_upload_does_not_wait_for_an_origin_that_reads_no_more(proxy, origin, connect):
-    origin.early_scripts["/"] = [TOO_LARGE, 2.0 * PATIENCE]
-    server = proxy("--limit", f"origin_timeout={2 * PATIENCE}s")
+    origin.early_scripts["/"] = [TOO_LARGE, 2.0 * TIMEOUT]
+    server = proxy("--limit", f"origin_timeout={2 * TIMEOUT}s")
     reply = connect(Http1, server).request("/", method="PUT", body=bytes(32 << 20))
     assert (reply.status, reply.body, reply.headers["connection"]) == (413, b"big", "close")
 

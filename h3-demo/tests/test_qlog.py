@@ -1,4 +1,4 @@
-"""`hqrt qlog`, on logs of real visits over a link with an 80 ms round trip."""
+"""`hqrt qlog`, on logs of real connections over a link with an 80 ms round trip."""
 
 import csv
 import io
@@ -27,14 +27,16 @@ def round_trips(connection, cause="propagation"):
     return round(ms / connection["rtt_ms"])
 
 
-def test_explains_a_first_visit_and_a_return_visit_in_the_words_of_get(serve, tickets, tmp_path):
+def test_explains_a_first_connection_and_a_resumed_connection_in_the_words_of_get(
+    serve, tickets, tmp_path
+):
     logs = tmp_path / "logs"
     server = serve("--qlog-dir", logs)
     with Relay(server.port) as relay:
         for flights in (2, 1):
             before = set(logs.iterdir())
             command = ["get", "--cacert", server.ca, "--ssl-sessions", tickets, "-o", "/dev/null"]
-            visit = json.loads(
+            measured = json.loads(
                 hqrt(*command, "-w", "%{json}", relay.url, env={"QLOGDIR": logs}).stdout
             )
             files = set(logs.iterdir()) - before
@@ -49,12 +51,12 @@ def test_explains_a_first_visit_and_a_return_visit_in_the_words_of_get(serve, ti
                 "early_data",
                 "early_data_reason",
             ):
-                assert connection[key] == visit[key]
+                assert connection[key] == measured[key]
             assert round_trips(connection) == flights
             assert sum(share["ms"] for share in connection["causes"]) == pytest.approx(
                 connection["ttfb_ms"]
             )
-            assert 80 * flights <= connection["ttfb_ms"] <= 1000 * visit["time_starttransfer"]
+            assert 80 * flights <= connection["ttfb_ms"] <= 1000 * measured["time_starttransfer"]
 
 
 def test_a_server_log_alone_shows_its_retry(serve, tmp_path):
@@ -78,7 +80,7 @@ def test_reads_chromiums_netlog_alone_with_the_servers_logs_and_exported(
     logs, netlog, exported = tmp_path / "logs", tmp_path / "netlog.json", tmp_path / "netlog.qlog"
     server = serve("--qlog-dir", logs)
 
-    def early_visit(*paths):
+    def early_connection(*paths):
         result = hqrt("qlog", "explain", "--json", *paths)
         connections = json.loads(result.stdout or "{}").get("connections", [])
         return [c for c in connections if c["early_data"] == "accepted" and c["ttlb_ms"]][:1]
@@ -89,7 +91,7 @@ def test_reads_chromiums_netlog_alone_with_the_servers_logs_and_exported(
             tmp_path, relay.own_port, certificates, f"--log-net-log={netlog}", is_told_of_http3=True
         ),
     ):
-        eventually(lambda: early_visit(netlog))
+        eventually(lambda: early_connection(netlog))
     server.stop()
     assert hqrt("qlog", "export", "--out", exported, netlog).returncode == 0
     for paths, evidence in [
@@ -99,7 +101,7 @@ def test_reads_chromiums_netlog_alone_with_the_servers_logs_and_exported(
     ]:
         first, [early] = (
             min(explained(*paths), key=lambda c: c["handshake"] != "full"),
-            early_visit(*paths),
+            early_connection(*paths),
         )
         assert (first["handshake"], first["group"], round_trips(first)) == (
             "full",

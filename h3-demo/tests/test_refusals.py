@@ -20,6 +20,6 @@ def initial(version):
 )
 def test_server_says_why(serve, datagram, reason):
     server = serve("-v")
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
-        stranger.sendto(datagram, ("127.0.0.1", server.port))
-        server.wait_for(f"no connection with .*:{stranger.getsockname()[1]}: {reason}")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp:
+        udp.sendto(datagram, ("127.0.0.1", server.port))
+        server.wait_for(f"no connection with .*:{udp.getsockname()[1]}: {reason}")

@@ -14,12 +14,12 @@ def test_only_a_clean_stop_keeps_early_data(serve, tickets, tmp_path, way):
     def start(listen="127.0.0.1:0"):
         return serve("--metrics", "127.0.0.1:0", state=state, env=env, listen=listen)
 
-    def visit():
+    def reconnect():
         report = server.fetch("--ssl-sessions", tickets)
         return report["http_code"], report["handshake"], report["early_data"]
 
     server = start()
-    visit()
+    reconnect()
     assert server.metric("hqrt_ticket_secrets") == 2
     if way == "crash":
         os.kill(server.pid, signal.SIGKILL)
@@ -32,7 +32,10 @@ def test_only_a_clean_stop_keeps_early_data(serve, tickets, tmp_path, way):
     server = start(server.address)
     assert not (state / "ticket-secrets").exists()
     early = (200, "resumed", "accepted")
-    assert [visit(), visit()] == [early if way == "stop" else (200, "full", "refused"), early]
+    assert [reconnect(), reconnect()] == [
+        early if way == "stop" else (200, "full", "refused"),
+        early,
+    ]
     assert server.metric("hqrt_ticket_secrets_erased_total", reason="used") == 1 + (way == "stop")
 
 

@@ -51,7 +51,7 @@ def test_tickets_outlive_a_restart_in_the_state_dir(serve, tmp_path, tickets, fo
     assert (report["http_code"], report["handshake"]) == (200, handshake)
 
 
-def test_development_certificate_is_announced_and_kept(serve, tmp_path, page, strangers):
+def test_development_certificate_is_announced_and_kept(serve, tmp_path, page, untrusted):
     state = tmp_path / "state"
     before = serve(identity=None, state=state)
     advice = before.wait_for(r"Trust its CA with: hqrt get --cacert (.+) (\S+)")
@@ -62,7 +62,7 @@ def test_development_certificate_is_announced_and_kept(serve, tmp_path, page, st
 
     after = serve(identity=None, state=state)
     assert fetch(after.url, trusted)["body"] == page
-    assert fetch(after.url, strangers.ca)["exitcode"] == 60
+    assert fetch(after.url, untrusted.ca)["exitcode"] == 60
 
 
 @pytest.fixture
@@ -79,9 +79,9 @@ def complaint(tmp_path, root):
     return start
 
 
-def test_mismatched_key_is_named(complaint, certificates, strangers):
-    line = complaint("127.0.0.1:0", Certificates(certificates.ca, certificates.cert, strangers.key))
-    assert f"{strangers.key} does not match {certificates.cert}" in line
+def test_mismatched_key_is_named(complaint, certificates, untrusted):
+    line = complaint("127.0.0.1:0", Certificates(certificates.ca, certificates.cert, untrusted.key))
+    assert f"{untrusted.key} does not match {certificates.cert}" in line
 
 
 def test_busy_port_is_named(complaint, serve, tmp_path, certificates):

@@ -66,7 +66,7 @@ def age_keys(state, seconds):
 
 @pytest.mark.parametrize("age", [0, 7 * 3600], ids=["fresh keys", "rotation due"])
 def test_a_server_restarts_and_reloads_with_a_state_directory_that_takes_no_more(
-    serve, spoiled, tmp_path, tickets, strangers, age
+    serve, spoiled, tmp_path, tickets, untrusted, age
 ):
     state, site = tmp_path / "state", Certificates.issue(tmp_path / "site", "127.0.0.1")
     before = serve(state=state, identity=site)
@@ -76,8 +76,8 @@ def test_a_server_restarts_and_reloads_with_a_state_directory_that_takes_no_more
 
     with spoiled(state):
         server = serve(state=state, identity=site, listen=before.address)
-    visits = [server.fetch("--ssl-sessions", tickets) for _ in range(2)]
-    assert (visits[0]["handshake"], visits[1]["early_data"]) == ("resumed", "accepted")
+    reports = [server.fetch("--ssl-sessions", tickets) for _ in range(2)]
+    assert (reports[0]["handshake"], reports[1]["early_data"]) == ("resumed", "accepted")
     Certificates.issue(tmp_path / "site", "--force", "127.0.0.1")
     assert server.reload().startswith("Reloaded")
     assert server.fetch()["http_code"] == 200
@@ -95,10 +95,10 @@ def test_a_first_start_with_a_state_directory_that_takes_nothing(serve, spoiled,
     assert "no CA file" in development.stderr
 
 
-def test_a_development_certificate_without_its_key_is_made_anew(serve, tmp_path, strangers):
+def test_a_development_certificate_without_its_key_is_made_anew(serve, tmp_path, untrusted):
     state = tmp_path / "state"
     serve(identity=None, state=state).stop()
-    shutil.copy(strangers.key, state)
+    shutil.copy(untrusted.key, state)
     assert serve(identity=None, state=state).fetch()["http_code"] == 200
 
 
@@ -106,7 +106,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
-def with_room_for(size, *arguments):
+def with_file_size_limit(size, *arguments):
     """Every write that takes a file past `size` bytes fails."""
 
     def limit():
@@ -114,16 +114,18 @@ def with_room_for(size, *arguments):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
     return subprocess.run(
-        [HQRT, *arguments], preexec_fn=limit, capture_output=True, timeout=program.PATIENCE
+        [HQRT, *arguments], preexec_fn=limit, capture_output=True, timeout=program.TIMEOUT
     )
 
 
 # The key takes 241 bytes, the CA about 600, and a chain of two about 1,300.
-@pytest.mark.parametrize("room", [0, 300, 900])
-def test_cert_on_a_full_disk_changes_nothing(tmp_path, room):
+@pytest.mark.parametrize("size", [0, 300, 900])
+def test_cert_on_a_full_disk_changes_nothing(tmp_path, size):
     for flags in [[], ["--force"]]:
         before = contents(tmp_path)
-        result = with_room_for(room, "cert", "--out", tmp_path, "--intermediate", *flags, "a.test")
+        result = with_file_size_limit(
+            size, "cert", "--out", tmp_path, "--intermediate", *flags, "a.test"
+        )
         assert (result.returncode, contents(tmp_path)) == (1, before), result.stderr
         Certificates.issue(tmp_path, "--force", "a.test")
     assert sorted(contents(tmp_path)) == ["ca.pem", "cert.pem", "key.pem"]
@@ -153,7 +155,7 @@ def test_cert_keeps_the_modes_of_the_public_files(tmp_path):
 def test_keys_on_a_full_disk_changes_nothing(tmp_path, action):
     assert hqrt("keys", "new", tmp_path / "keys.json").returncode == 0
     before = contents(tmp_path)
-    result = with_room_for(100, "keys", *action, tmp_path / "keys.json")
+    result = with_file_size_limit(100, "keys", *action, tmp_path / "keys.json")
     assert (result.returncode, contents(tmp_path)) == (1, before)
 
 
@@ -165,14 +167,14 @@ def test_a_clone_that_agrees_in_every_name_takes_none_of_the_originals_early_dat
     shutil.copytree(state, copy)
     url = "https://127.0.0.1/"
 
-    def visit(server):
+    def reconnect(server):
         flags = ["--ssl-sessions", tickets, "--connect-to", f"::{server.address}"]
         return program.fetch(url, server.ca, *flags)["early_data"]
 
-    assert [visit(original), visit(original)] == ["not-offered", "accepted"]
+    assert [reconnect(original), reconnect(original)] == ["not-offered", "accepted"]
     with mounted(f'mount --bind "{copy}" "{state}"'):
         clone = serve("-v", state=state)
-    assert visit(clone) == "refused"
+    assert reconnect(clone) == "refused"
     # Any other refusal would end after 22 s.
     assert clone.wait_for(r"early data refused \((.*)\)")[1] == "other-store"
 

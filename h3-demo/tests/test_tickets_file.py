@@ -24,11 +24,11 @@ def test_second_run_has_early_data(serve, tickets, page):
     assert server.fetch()["handshake"] == "full"
 
 
-def test_ticket_from_an_unverified_run_does_not_skip_verification(serve, tickets, strangers):
+def test_ticket_from_an_unverified_run_does_not_skip_verification(serve, tickets, untrusted):
     server = serve()
     server.fetch("--ssl-sessions", tickets, "-k")
     assert server.fetch("--ssl-sessions", tickets, "-k")["handshake"] == "resumed"
-    assert server.fetch("--ssl-sessions", tickets, "--cacert", strangers.ca)["exitcode"] == 60
+    assert server.fetch("--ssl-sessions", tickets, "--cacert", untrusted.ca)["exitcode"] == 60
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -73,7 +73,7 @@ def select(clients: list[str], servers: list[str], names: list[str]) -> list[Ent
         ours = [("hqrt", peer) for peer in PEERS] + [(peer, "hqrt") for peer in PEERS]
         pairs = [(c, s, cases) for c, s in ours if c in (clients or [c]) and s in (servers or [s])]
     if not clients and not servers:
-        # A yardstick, measured under the same conditions.
+        # A baseline, measured under the same conditions.
         pairs.append(("quic-go", "quic-go", [case for case in cases if case in MEASUREMENTS]))
     entries = {
         (case.name, client, server): (case, PEERS[client], PEERS[server])

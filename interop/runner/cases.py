@@ -157,7 +157,7 @@ STANDARD = [
     Case("ipv6", "IPv6 alone", [5 * KB, 10 * KB], _usual(transport.only_ipv6), host="server6"),
     Case(
         "v2",
-        "The server moves the client from version 1 to version 2",
+        "The server switches the client from version 1 to version 2",
         [KB],
         _usual(version=handshake.upgrade_to_version_2),
         "v2",
@@ -178,7 +178,7 @@ STANDARD = [
     ),
     Case(
         "connectionmigration",
-        "The client moves to the server's preferred address",
+        "The client migrates to the server's preferred address",
         [2 * MB],
         _usual(
             transport.client_able_to_migrate,

@@ -16,7 +16,7 @@ class Plan:
     server_environment: dict[str, str]
     client_environment: dict[str, str]
     # The client is started once for each, with it as REQUESTS. The server restarts in between.
-    visits: list[str] = field(default_factory=list)
+    client_runs: list[str] = field(default_factory=list)
     timeout: float = 60
     has_cross_traffic: bool = False
     has_replay: bool = False

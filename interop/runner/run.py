@@ -61,7 +61,7 @@ class Run:
                 "TESTCASE": case.testcase,
                 "CLIENT_PARAMS": case.client_params if self.client.name == "hqrt" else "",
             },
-            visits=urls if case.has_restart else [" ".join(urls)],
+            client_runs=urls if case.has_restart else [" ".join(urls)],
             timeout=case.timeout,
             has_cross_traffic=case.has_cross_traffic,
             has_replay=case.has_replay,
@@ -107,7 +107,7 @@ def rejects_unknown_case(peer: Peer, side: Side, folder: Path) -> bool:
         client=command if is_client else [],
         server_environment=environment,
         client_environment=environment,
-        visits=[""] if is_client else [],
+        client_runs=[""] if is_client else [],
         timeout=20,
     )
     outcome = _stage(plan)

@@ -57,11 +57,11 @@ class _Stage:
             self._start_server()
             if self._plan.has_cross_traffic:
                 cross_traffic.start(self._containers.in_network(Side.CLIENT))
-            for number, requests in enumerate(self._plan.visits):
+            for number, requests in enumerate(self._plan.client_runs):
                 if number > 0:
                     self._stop_server()
                     self._start_server()
-                self._visit(requests)
+                self._run_client(requests)
                 if self.outcome.client_status != 0:
                     break
             if self._plan.has_replay and self.outcome.client_status == 0:
@@ -119,7 +119,7 @@ class _Stage:
             _stop(self._server)
         self._server = None
 
-    def _visit(self, requests: str) -> None:
+    def _run_client(self, requests: str) -> None:
         environment = self._plan.client_environment | {"REQUESTS": requests}
         client = self._start(Side.CLIENT, self._plan.client, environment)
         deadline = time.monotonic() + self._plan.timeout

@@ -1,4 +1,4 @@
-//! Takes a UDP datagram out of an IP packet, and puts it back with its checksums mended.
+//! Takes a UDP datagram out of an IP packet, and puts it back with its checksums recomputed.
 
 use std::net::{IpAddr, SocketAddr};
 

@@ -16,13 +16,13 @@ use crate::{Direction, Path, Rebinding};
 /// The PPP header, which takes up the rate too.
 const FRAMING_BYTES: usize = 2;
 
-/// With this many sightings still to come, further packets are lost.
+/// With this many observations still to come, further packets are lost.
 const MAX_PENDING: usize = 100_000;
 
 /// A packet at one end of an [`IpPath`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Sighting {
+pub struct Observation {
     /// When it was there.
     pub time: Instant,
     /// Which way it is going.
@@ -39,7 +39,7 @@ pub struct IpPath {
     links: [ActiveLink; 2],
     nat: Option<Nat>,
     recorder: FlightRecorder,
-    pending: BTreeMap<(Instant, u64), Sighting>,
+    pending: BTreeMap<(Instant, u64), Observation>,
     added: u64,
 }
 
@@ -78,9 +78,9 @@ impl IpPath {
         };
         let Some(passage) = passage else { return };
         let packet = packet.into();
-        self.add(Sighting { time: passage.start, direction, has_arrived: false, packet });
+        self.add(Observation { time: passage.start, direction, has_arrived: false, packet });
         for time in passage.arrivals.into_iter().flatten() {
-            self.add(Sighting { time, direction, has_arrived: true, packet: carried.clone() });
+            self.add(Observation { time, direction, has_arrived: true, packet: carried.clone() });
         }
     }
 
@@ -101,32 +101,36 @@ impl IpPath {
         self.pending.first_key_value().map(|((time, _), _)| *time)
     }
 
-    /// The earliest sighting up to `now`.
-    pub fn pop_due(&mut self, now: Instant) -> Option<Sighting> {
+    /// The earliest observation up to `now`.
+    pub fn pop_due(&mut self, now: Instant) -> Option<Observation> {
         loop {
             let due = self.pending.first_entry().filter(|entry| entry.key().0 <= now)?.remove();
-            if let Some(sighting) = self.through_nat(due) {
-                return Some(sighting);
+            if let Some(observation) = self.through_nat(due) {
+                return Some(observation);
             }
         }
     }
 
-    fn add(&mut self, sighting: Sighting) {
+    fn add(&mut self, observation: Observation) {
         self.added += 1;
-        self.pending.insert((sighting.time, self.added), sighting);
+        self.pending.insert((observation.time, self.added), observation);
     }
 
-    fn through_nat(&mut self, sighting: Sighting) -> Option<Sighting> {
-        let Some(nat) = self.nat.as_mut().filter(|_| sighting.has_arrived) else {
-            return Some(sighting);
+    fn through_nat(&mut self, observation: Observation) -> Option<Observation> {
+        let Some(nat) = self.nat.as_mut().filter(|_| observation.has_arrived) else {
+            return Some(observation);
         };
-        let Some(mut datagram) = Datagram::parse(&sighting.packet) else { return Some(sighting) };
-        match sighting.direction {
-            Direction::ToServer => datagram.source = nat.outside(datagram.source, sighting.time)?,
+        let Some(mut datagram) = Datagram::parse(&observation.packet) else {
+            return Some(observation);
+        };
+        match observation.direction {
+            Direction::ToServer => {
+                datagram.source = nat.outside(datagram.source, observation.time)?
+            }
             Direction::ToClient => {
-                datagram.destination = nat.inside(datagram.destination, sighting.time)?;
+                datagram.destination = nat.inside(datagram.destination, observation.time)?;
             }
         }
-        Some(Sighting { packet: datagram.to_packet(), ..sighting })
+        Some(Observation { packet: datagram.to_packet(), ..observation })
     }
 }

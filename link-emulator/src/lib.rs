@@ -15,7 +15,7 @@ mod network;
 mod relay;
 mod wire;
 
-pub use ip_path::{IpPath, Sighting};
+pub use ip_path::{IpPath, Observation};
 pub use link::{Link, Path};
 pub use nat::Rebinding;
 #[cfg(feature = "network")]

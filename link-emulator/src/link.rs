@@ -25,14 +25,14 @@ pub struct Link {
     pub reordering: (f64, Duration),
     /// Datagrams that are lost in any case, counting from 0.
     pub drops: Vec<u64>,
-    /// The most datagrams in a row that `loss` and `corruption` may hit.
+    /// The maximum number of consecutive datagrams that `loss` and `corruption` may hit.
     pub longest_burst: Option<u32>,
     /// Keeps corruption to this many leading bytes, where the headers are. Each bit there has its
     /// own meaning, so the byte then takes any other value, and not a fixed pattern.
     pub corruption_reach: Option<usize>,
     /// Makes `loss` come in runs of this mean length, as in Gilbert's model, and not independently.
     pub mean_burst: Option<f64>,
-    /// The most that is added to a datagram's delay. Datagrams stay in order.
+    /// The maximum extra delay of a datagram. Datagrams stay in order.
     pub jitter: Duration,
     /// The largest IPv4 packet that passes.
     pub mtu: Option<usize>,
@@ -48,7 +48,7 @@ pub struct Path {
     pub to_server: Link,
     /// From the server.
     pub to_client: Link,
-    /// The same seed gives the same fates to the same sequence of datagrams.
+    /// The same seed gives the same outcomes for the same sequence of datagrams.
     pub seed: u64,
 }
 
@@ -66,7 +66,7 @@ impl Path {
     }
 }
 
-/// What becomes of a packet that found room in the queue.
+/// What becomes of a packet that the queue accepted.
 pub(crate) struct Passage {
     /// When its turn comes, and its first bit leaves.
     pub(crate) start: Instant,
@@ -112,7 +112,7 @@ impl ActiveLink {
         size: usize,
         now: Instant,
     ) -> Option<Passage> {
-        // The same draws for every datagram, so that one setting does not shift another's luck.
+        // The same draws for every datagram, so that one setting does not shift another's outcomes.
         let [loss, duplication, corruption, place, reordering, lateness] =
             [(); 6].map(|()| self.random.f64());
         self.count += 1;

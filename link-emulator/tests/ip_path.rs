@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use etherparse::{IpEcn, IpHeaders, Ipv4Header, Ipv6Header, PacketBuilder};
 use link_emulator::Direction::{ToClient, ToServer};
-use link_emulator::{IpPath, Path, Rebinding, Sighting};
+use link_emulator::{IpPath, Observation, Path, Rebinding};
 
 const CLIENT: [u8; 4] = [192, 0, 2, 1];
 const SERVER: [u8; 4] = [192, 0, 2, 200];
@@ -28,12 +28,12 @@ fn udp(ip: IpHeaders, from: u16, to: u16, payload: &[u8]) -> Vec<u8> {
     packet
 }
 
-fn sightings(path: &mut IpPath) -> Vec<Sighting> {
+fn observations(path: &mut IpPath) -> Vec<Observation> {
     std::iter::from_fn(|| path.pop_due(path.next_time()?)).collect()
 }
 
 fn arrived(path: &mut IpPath) -> Vec<Vec<u8>> {
-    sightings(path).into_iter().filter(|seen| seen.has_arrived).map(|seen| seen.packet).collect()
+    observations(path).into_iter().filter(|seen| seen.has_arrived).map(|seen| seen.packet).collect()
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn the_rate_counts_headers_and_framing_and_a_full_queue_hides_a_packet() {
         for _ in 0..3 {
             path.send(ToServer, &udp(ip.clone(), 1, 443, &[0; 1000]), now);
         }
-        let seen = sightings(&mut path).into_iter();
+        let seen = observations(&mut path).into_iter();
         let seen: Vec<_> = seen.map(|at| ((at.time - now).as_micros(), at.has_arrived)).collect();
         let each = 1000 + header_bytes + 2;
         assert_eq!(seen, [(0, false), (each, true), (each, false), (2 * each, true)]);
@@ -52,12 +52,12 @@ fn the_rate_counts_headers_and_framing_and_a_full_queue_hides_a_packet() {
 }
 
 #[test]
-fn corruption_mends_the_checksum_keeps_ecn_and_spares_version_negotiation() {
+fn corruption_fixes_the_checksum_keeps_ecn_and_spares_version_negotiation() {
     for ip in [ipv4(CLIENT, SERVER), ipv6()] {
         let mut path = IpPath::new(Path::default().each_way(|link| link.corruption = 1.0), None);
         let sent = udp(ip.clone(), 1, 443, &[7; 100]);
         path.send(ToServer, &sent, Instant::now());
-        let [near, far] = &sightings(&mut path)[..] else { panic!("expected two sightings") };
+        let [near, far] = &observations(&mut path)[..] else { panic!("expected two observations") };
         assert_eq!(near.packet, sent);
         assert_ne!(far.packet, sent);
         assert_eq!(far.packet, udp(ip.clone(), 1, 443, &far.packet[sent.len() - 100..]));
@@ -78,7 +78,7 @@ fn loss_spares_tcp_and_nothing_carries_multicasts_or_junk() {
     for packet in [&tcp[..], &lost, &multicast, b"junk", b""] {
         path.send(ToServer, packet, Instant::now());
     }
-    let seen = sightings(&mut path).into_iter();
+    let seen = observations(&mut path).into_iter();
     let seen: Vec<_> = seen.map(|seen| (seen.packet, seen.has_arrived)).collect();
     assert_eq!(seen, [(tcp.clone(), false), (tcp, true), (lost, false)]);
 }
@@ -111,7 +111,7 @@ fn a_replay_repeats_the_flight_with_early_data_from_another_port() {
     for payload in flight.iter().chain([&initial(3), &vec![0x40, 3]]) {
         path.send(ToServer, &from(5000, payload), now);
     }
-    sightings(&mut path);
+    observations(&mut path);
     assert_eq!(path.replay(6000, now), 3);
     assert_eq!(arrived(&mut path), flight.map(|payload| from(6000, &payload)));
 }

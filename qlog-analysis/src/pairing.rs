@@ -8,7 +8,7 @@ use crate::limits;
 use crate::trace::Trace;
 
 /// Hex digits. Shorter IDs are too often the same by chance.
-const SHORTEST_ID: usize = 8;
+const MIN_ID_LENGTH: usize = 8;
 /// How many waiting logs with one ID are tried.
 const CANDIDATES: usize = 16;
 
@@ -35,7 +35,7 @@ fn ids(trace: &Trace) -> Vec<String> {
     let facts = &trace.facts;
     let all = [&facts.original_id, &facts.name, &facts.server_id, &facts.client_id];
     let is_id =
-        |id: &&String| id.len() >= SHORTEST_ID && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        |id: &&String| id.len() >= MIN_ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     let mut ids: Vec<_> = all.into_iter().flatten().filter(is_id).cloned().collect();
     ids.sort();
     ids.dedup();

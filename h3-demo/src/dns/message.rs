@@ -233,8 +233,8 @@ impl Message {
 
     /// Pads to a multiple of `block` (RFC 7830), if there is an OPT record that can change.
     pub(super) fn pad(&mut self, block: usize) {
-        let least = self.bytes.len() + 4;
-        let length = least.next_multiple_of(block).min(MAX_MESSAGE).saturating_sub(least);
+        let minimum = self.bytes.len() + 4;
+        let length = minimum.next_multiple_of(block).min(MAX_MESSAGE).saturating_sub(minimum);
         self.add_option(PADDING, &vec![0; length]);
     }
 

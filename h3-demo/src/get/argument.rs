@@ -29,12 +29,16 @@ fn append_file(name: &str, all: &mut Vec<u8>, limit: Limit) -> io::Result<()> {
         _ => File::open(name)?,
     };
     let too_large = || io::Error::other(format!("it is larger than the limit of {}", limit.text));
-    let room = limit.bytes.saturating_sub(all.len() as u64);
+    let remaining = limit.bytes.saturating_sub(all.len() as u64);
     // A pipe has no length, and shows its size only by being read.
     let expected = file.metadata()?.len().saturating_sub(file.stream_position().unwrap_or(0));
-    if expected > room {
+    if expected > remaining {
         return Err(too_large());
     }
     all.try_reserve_exact(expected as usize)?;
-    if file.take(room + 1).read_to_end(all)? as u64 > room { Err(too_large()) } else { Ok(()) }
+    if file.take(remaining + 1).read_to_end(all)? as u64 > remaining {
+        Err(too_large())
+    } else {
+        Ok(())
+    }
 }

@@ -171,6 +171,6 @@ impl Options {
     pub(super) fn write_out(&self) -> Result<Option<String>, Failure> {
         let (Some(given), mut format) = (&self.write_out, Vec::new()) else { return Ok(None) };
         argument::append(given, &mut format, MAX_FORMAT)?;
-        Ok(Some(String::from_utf8_lossy(&format).into_owned()))
+        Ok(Some(encoding_rs::UTF_8.decode(&format).0.into_owned()))
     }
 }

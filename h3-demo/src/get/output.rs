@@ -75,7 +75,7 @@ impl Output {
                 ));
             }
             true => {
-                let text = self.defuse(bytes);
+                let text = self.escape_for_terminal(bytes);
                 self.sink.write_all(text.as_bytes())
             }
             false => self.sink.write_all(bytes),
@@ -84,7 +84,7 @@ impl Output {
     }
 
     /// A server's text must not drive the terminal.
-    fn defuse(&mut self, bytes: &[u8]) -> String {
+    fn escape_for_terminal(&mut self, bytes: &[u8]) -> String {
         let mut bytes = [&std::mem::take(&mut self.unfinished), bytes].concat();
         let tail = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         self.unfinished = bytes.split_off(bytes.len() - tail);

@@ -77,7 +77,7 @@ impl<'a> Hop<'a> {
         self.url.https_authority().unwrap_or_default()
     }
 
-    pub(super) fn is_home(&self) -> bool {
+    pub(super) fn is_named_origin(&self) -> bool {
         self.url.origin == self.home
     }
 
@@ -109,7 +109,7 @@ impl<'a> Hop<'a> {
             .chain(options.header.iter().cloned())
             .filter_map(|(name, value)| Some((name, value?)))
             .collect();
-        if !self.is_home() {
+        if !self.is_named_origin() {
             headers.remove(HOST);
             if !options.location_trusted {
                 headers.remove(AUTHORIZATION);

@@ -131,7 +131,8 @@ impl Transfer<'_> {
             self.progress.aside(|| heads::show_request(&request, &hop.url.path_and_query()));
         }
 
-        let client = if hop.is_home() { &self.shared.home } else { &self.shared.elsewhere }.clone();
+        let client =
+            if hop.is_named_origin() { &self.shared.home } else { &self.shared.elsewhere }.clone();
         // On the connection's own thread, the request is sure to be in time for the first datagram.
         let mut task = JoinSet::new();
         task.spawn(async move { client.send(request).await });

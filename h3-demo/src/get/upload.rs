@@ -43,7 +43,7 @@ pub(super) struct Upload(watch::Sender<Status>);
 
 #[derive(Default)]
 struct Status {
-    /// Counts up to disown a body: the connection may still hold one that a retry has replaced.
+    /// Counts up to supersede a body: the connection may still hold one that a retry has replaced.
     attempt: u32,
     sent: u64,
     failure: Option<String>,
@@ -187,7 +187,7 @@ impl Pieces {
         Self { source, status, attempt, sent: 0, pieces: None }
     }
 
-    fn is_disowned(&self) -> bool {
+    fn is_superseded(&self) -> bool {
         self.status.borrow().attempt != self.attempt
     }
 }
@@ -201,7 +201,7 @@ impl Body for Pieces {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, String>>> {
         let this = self.get_mut();
-        if this.is_disowned() {
+        if this.is_superseded() {
             return Poll::Ready(Some(Err("it is no longer wanted".into())));
         }
         let pieces = this.pieces.get_or_insert_with(|| this.source.read_ahead());

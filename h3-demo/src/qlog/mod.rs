@@ -102,7 +102,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 /// The run fails, once it has done the rest, if a path that was named was of no use.
-fn tell(problems: &[Problem]) -> ExitCode {
+fn report_problems(problems: &[Problem]) -> ExitCode {
     problems.iter().for_each(|problem| terminal::report(format_args!("hqrt: {problem}")));
     let has_error = problems.iter().any(|problem| problem.severity == Severity::Error);
     if has_error { ExitCode::FAILURE } else { ExitCode::SUCCESS }
@@ -110,7 +110,7 @@ fn tell(problems: &[Problem]) -> ExitCode {
 
 fn analyse(paths: &[PathBuf]) -> anyhow::Result<(Analysis, ExitCode)> {
     let analysis = qlog_analysis::analyse(paths);
-    let status = tell(&analysis.problems);
+    let status = report_problems(&analysis.problems);
     let place = if let [path] = paths { format!(" in {}", path.display()) } else { String::new() };
     ensure!(!analysis.connections.is_empty(), "found no QUIC connection{place}");
     Ok((analysis, status))
@@ -138,7 +138,7 @@ fn export(paths: &[PathBuf], file: Option<PathBuf>) -> anyhow::Result<ExitCode> 
     let mut status = ExitCode::SUCCESS;
     let mut convert = |out: &mut dyn Write| {
         let exported = qlog_analysis::export(paths, out)?;
-        status = tell(&exported.problems);
+        status = report_problems(&exported.problems);
         if exported.traces == 0 {
             Err(std::io::Error::other("found no events to export"))
         } else {

@@ -46,8 +46,8 @@ pub(crate) async fn run(settings: &Settings) -> Result<()> {
     };
     let config =
         configure!(ClientConfig::builder(), settings).trust(trust).short_connection_ids(true);
-    let visits: Vec<_> = match settings.case {
-        Case::Http3 => return visit_http3(&server, config, &downloads).await,
+    let batches: Vec<_> = match settings.case {
+        Case::Http3 => return download_over_http3(&server, config, &downloads).await,
         Case::MultiConnect => downloads.chunks(1).collect(),
         Case::Resumption | Case::ZeroRtt => vec![&downloads[..1], &downloads[1..]],
         _ => vec![&downloads],
@@ -55,7 +55,7 @@ pub(crate) async fn run(settings: &Settings) -> Result<()> {
     let tickets =
         settings.flags.tickets.clone().map_or_else(TicketCache::in_memory, TicketCache::in_file);
     let resumes = matches!(settings.case, Case::Resumption | Case::ZeroRtt);
-    for (index, downloads) in visits.iter().enumerate().filter(|(_, visit)| !visit.is_empty()) {
+    for (index, downloads) in batches.iter().enumerate().filter(|(_, batch)| !batch.is_empty()) {
         // Without a shared cache, each of multiconnect's handshakes is a full one.
         let config = if resumes { config.clone().tickets(tickets.clone()) } else { config.clone() };
         let connection = server.connect(&config.build()?, settings.case).await?;
@@ -70,7 +70,7 @@ pub(crate) async fn run(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-async fn visit_http3(
+async fn download_over_http3(
     server: &Server,
     config: ClientConfigBuilder,
     downloads: &[Download],

@@ -17,7 +17,7 @@ const INITIAL_WINDOW: usize = 32;
 const IPV4_HEADERS: usize = 28;
 
 /// Under 30 % loss, probe timeouts double many times. The runner has a limit of its own.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 const ENVIRONMENT: &str = "\
 Environment:
@@ -111,7 +111,7 @@ impl Settings {
 
     pub(crate) fn limits(&self) -> Limits {
         let mut limits = Limits::default();
-        (limits.idle_timeout, limits.handshake_timeout) = (PATIENCE, PATIENCE);
+        (limits.idle_timeout, limits.handshake_timeout) = (TIMEOUT, TIMEOUT);
         let mtu = self.flags.mtu as usize;
         (limits.path_mtu, limits.udp_payload) = (Some(mtu), mtu - IPV4_HEADERS);
         (limits.initial_window, limits.datagrams_per_send) = (INITIAL_WINDOW, 1);

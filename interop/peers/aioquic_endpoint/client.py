@@ -19,8 +19,8 @@ from aioquic.tls import SessionTicket
 from .settings import configure, http_over
 
 DOWNLOADS = Path("/downloads")
-TICKET_PATIENCE = 10.0
-CLOSE_PATIENCE = 1.0
+TICKET_TIMEOUT = 10.0
+CLOSE_TIMEOUT = 1.0
 
 
 @dataclass
@@ -90,7 +90,7 @@ def connections_for(case: str, urls: list[str]) -> list[list[str]]:
     return [group for group in groups if group]
 
 
-async def visit(
+async def run_connection(
     case: str, urls: list[str], configuration: QuicConfiguration, draining: AsyncExitStack
 ) -> SessionTicket | None:
     """Makes one connection, and returns a ticket if the case needs one and has none yet."""
@@ -115,7 +115,7 @@ async def visit(
 
     ticket = None
     if case in ("resumption", "zerortt") and configuration.session_ticket is None:
-        ticket = await asyncio.wait_for(tickets.get(), TICKET_PATIENCE)
+        ticket = await asyncio.wait_for(tickets.get(), TICKET_TIMEOUT)
     downloader.hang_up()
     return replace(ticket, max_early_data_size=None) if ticket and case == "resumption" else ticket
 
@@ -129,7 +129,7 @@ async def run(case: str, urls: list[str]) -> None:
         async with AsyncExitStack() as draining:
             for group in connections_for(case, urls):
                 resuming = replace(configuration, session_ticket=ticket)
-                ticket = await visit(case, group, resuming, draining)
+                ticket = await run_connection(case, group, resuming, draining)
             # Draining takes three probe timeouts, and the files are complete already.
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(draining.aclose(), CLOSE_PATIENCE)
+                await asyncio.wait_for(draining.aclose(), CLOSE_TIMEOUT)

@@ -2,7 +2,7 @@
 
 aioquic has one socket and tells paths apart by the peer's address alone. So the peers of a second
 socket are shown to it with a mark in their address's flow label. It then validates that path, and
-moves to it, as it would any other.
+migrates to it, as it would any other.
 """
 
 import asyncio

@@ -50,7 +50,7 @@ class FileServer(QuicConnectionProtocol):
         http.send_data(request.stream_id, body, end_stream=True)
 
 
-class MovingFileServer(FileServer):
+class MigratingFileServer(FileServer):
     def __init__(self, quic: QuicConnection, **options: Any) -> None:
         preferred_address.announce(quic)
         super().__init__(quic, **options)
@@ -59,7 +59,7 @@ class MovingFileServer(FileServer):
 async def run(case: str) -> None:
     stopped = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
-    moves = case == "connectionmigration"
+    migrates = case == "connectionmigration"
     tickets: dict[bytes, SessionTicket] = {}
     with configure(case, is_client=False) as configuration:
         configuration.load_cert_chain("/certs/cert.pem", "/certs/priv.key")
@@ -67,12 +67,12 @@ async def run(case: str) -> None:
             "::",
             443,
             configuration=configuration,
-            create_protocol=MovingFileServer if moves else FileServer,
+            create_protocol=MigratingFileServer if migrates else FileServer,
             retry=case == "retry",
             session_ticket_fetcher=lambda label: tickets.pop(label, None),
             session_ticket_handler=lambda ticket: tickets.update({ticket.ticket: ticket}),
         )
-        if moves:
+        if migrates:
             await preferred_address.listen(server)
         await stopped.wait()
         server.close()

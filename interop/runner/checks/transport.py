@@ -90,8 +90,8 @@ def new_client_address(evidence: Evidence) -> None:
 
 def client_able_to_migrate(evidence: Evidence) -> None:
     """The client is only told "transfer". One that is known to stay put must still get its file."""
-    has_moved = len(_first_on_each_path(evidence.at_client.sent_by(Side.CLIENT))) > 1
-    if not has_moved and not evidence.client.follows_preferred_address:
+    has_migrated = len(_first_on_each_path(evidence.at_client.sent_by(Side.CLIENT))) > 1
+    if not has_migrated and not evidence.client.follows_preferred_address:
         raise Unsupported("the client does not follow a preferred address")
 
 

@@ -12,14 +12,14 @@ usage: PEER serve --cert FILE --key FILE [--ca FILE] [FLAGS]
 flags: --groups A:B  --mtu BYTES  --alpn NAME; for wolfSSL also --early-data  --no-cookie
 
 Both use 127.0.0.1 and print JSON lines. The server prints its port, then a line for each message
-that it echoes. The client prints a line for each reply; with --resume it visits twice.";
+that it echoes. The client prints a line for each reply; with --resume it connects twice.";
 
 pub(crate) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 pub(crate) const MAX_MESSAGE: usize = 16384;
 /// How long a read waits before the library's timers get a turn.
 const TICK: Duration = Duration::from_millis(500);
 /// Only ends a hang.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const HANDSHAKE_RECORD: u8 = 22;
 
 pub(crate) type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -127,7 +127,7 @@ fn quote(text: &str) -> String {
 pub(crate) struct Link {
     socket: UdpSocket,
     peer: SocketAddr,
-    /// A hello from any other address ends this link, since a server has one client at a time.
+    /// A ClientHello from any other address ends this link, since a server has one client at a time.
     known: HashSet<SocketAddr>,
     deadline: Instant,
 }
@@ -135,7 +135,7 @@ pub(crate) struct Link {
 impl Link {
     fn new(socket: UdpSocket, peer: SocketAddr, known: HashSet<SocketAddr>) -> io::Result<Self> {
         socket.set_read_timeout(Some(TICK))?;
-        Ok(Self { socket, peer, known, deadline: Instant::now() + PATIENCE })
+        Ok(Self { socket, peer, known, deadline: Instant::now() + TIMEOUT })
     }
 }
 
@@ -181,7 +181,7 @@ pub(crate) fn main<L: Library>() -> ExitCode {
 
 fn send(mut library: impl Library, options: &Options) -> Result<()> {
     let server = SocketAddr::from((HOST, options.port));
-    for visits_left in (0..=u8::from(options.resume)).rev() {
+    for connections_left in (0..=u8::from(options.resume)).rev() {
         let link = Link::new(UdpSocket::bind((HOST, 0))?, server, [server].into())?;
         let mut connection = library.open(link, options)?;
         for (index, message) in options.messages.iter().enumerate() {
@@ -191,7 +191,7 @@ fn send(mut library: impl Library, options: &Options) -> Result<()> {
             let reply = connection.receive()?.ok_or("the server closed without a reply")?;
             connection.report().print(&reply);
         }
-        if visits_left > 0 {
+        if connections_left > 0 {
             library.keep_ticket(&mut connection)?;
         }
         connection.close();

@@ -232,7 +232,7 @@ impl Stream {
             check(wolfSSL_dtls13_allow_ch_frag(self.ssl, 1), "fragmented hellos")?;
             if options.no_cookie {
                 check(wolfSSL_disable_hrr_cookie(self.ssl), "to do without cookies")?;
-                // Only this call lets a first hello be fragmented, but it would pass over early
+                // Only this call lets a first ClientHello be fragmented, but it would pass over early
                 // data. So it is made once, with nothing to read.
                 wolfSSL_SSLSetIORecv(self.ssl, Some(receive_nothing));
                 wolfSSL_accept_TLSv13(self.ssl);

@@ -60,7 +60,7 @@ fn about(cause: Cause, ms: f64, connection: &Connection, timeline: &Timeline) ->
     match cause {
         Cause::AmplificationLimit if connection.handshake.kind.as_deref() == Some("resumed") => {
             format!(
-                "{lost} lost to the amplification limit: the client's address was not yet proven. An address token from the last visit lifts the limit."
+                "{lost} lost to the amplification limit: the client's address was not yet proven. An address token from the last connection lifts the limit."
             )
         }
         Cause::AmplificationLimit => format!(

@@ -11,7 +11,7 @@ use crate::trace::flow::Arrival;
 use crate::trace::{Flow, Kind, Packet, Signal, Trace};
 
 /// A packet this short has room for little but an acknowledgement.
-const LONGEST_ACK: u32 = 50;
+const MAX_ACK_SIZE: u32 = 50;
 
 /// The packets in which `sender` sent this position, without early data that was refused.
 pub(super) fn copies(
@@ -161,7 +161,7 @@ fn unseen_copy(
         !packet.has_frames
             && packet.kind == first_seen.kind
             && packet.time >= earliest
-            && packet.size > LONGEST_ACK
+            && packet.size > MAX_ACK_SIZE
     };
     if !own.is_mirrored {
         return before().find(is_missing).map(|packet| packet.time).filter(is_long_ago);

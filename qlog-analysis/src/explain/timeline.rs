@@ -116,7 +116,7 @@ impl Timeline {
     }
 }
 
-/// The least difference between a packet's time at its receiver and at its sender.
+/// The minimum difference between a packet's time at its receiver and at its sender.
 fn shortest_delay(sender: &Trace, receiver: &Trace) -> Option<Micros> {
     let sent = sender.sent.iter().take(COMPARED_PACKETS);
     let sent: HashMap<_, _> =

@@ -11,7 +11,7 @@ use crate::trace::flow::Arrival;
 use crate::trace::{Flow, Kind, Packet, Signal};
 
 /// A handshake with a HelloRetryRequest, a request and a response are seven.
-const MOST_FLIGHTS: usize = 16;
+const MAX_FLIGHTS: usize = 16;
 
 const QUEUED: Otherwise = Otherwise::IfBrief(Cause::Queueing);
 
@@ -26,7 +26,7 @@ pub(super) fn back_from<'a>(timeline: &'a Timeline, arrival: Arrival<'a>) -> Vec
     let mut walk =
         Walk { timeline, steps: Steps::new(timeline, arrival.packet.time), detours: Vec::new() };
     let (mut receiver, mut next) = (Side::Client, Some(arrival));
-    for _ in 0..MOST_FLIGHTS {
+    for _ in 0..MAX_FLIGHTS {
         let Some(arrival) = next else { break };
         next = walk.delivery(receiver, arrival);
         receiver = receiver.peer();

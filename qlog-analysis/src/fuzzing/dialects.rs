@@ -1,4 +1,4 @@
-//! One short visit in each form that the reader knows.
+//! One short connection in each form that the reader knows.
 
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 

@@ -109,11 +109,11 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
     let lost_start: &[u8] = &[1, 80, 0, 2, 0, 2, 1, 0, 0, 2, 0, 100, 9, 200, 3, 0, 2, 0, 0];
     let response: &[u8] = &[1, 80, 50, 2, 1, 2, 1, 0, 0, 2, 0, 100];
     let held_end: &[u8] = &[11, 0, 0, 1, 7, 0, 0, 100, 11, 90, 1, 1, 1, 0, 50, 2, 2, 1, 7, 100, 9];
-    let visits = [
+    let scripts = [
         [hello, flight, finished, request, response, held_end].concat(),
         [hello, early_request, flight, finished, lost_start, response, held_end].concat(),
     ];
     (0..3)
-        .flat_map(|sides| visits.iter().map(move |visit| [&[sides], &visit[..]].concat()))
+        .flat_map(|sides| scripts.iter().map(move |script| [&[sides], &script[..]].concat()))
         .collect()
 }

@@ -37,13 +37,13 @@ pub(super) struct Lifeline {
 pub(super) struct Arrow {
     pub(super) from: Side,
     pub(super) sent: Micros,
-    pub(super) fate: Fate,
+    pub(super) delivery: Delivery,
     pub(super) packets: usize,
     pub(super) contents: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum Delivery {
     Read(Micros),
     Lost,
     /// The receiver's log ends too soon to tell.
@@ -89,17 +89,17 @@ fn arrows(timeline: &Timeline, from: Side, grain: Micros) -> Vec<Arrow> {
     let mut arrows: Vec<Arrow> = Vec::new();
     for packet in timeline.trace(from).sent.iter().take(PACKETS) {
         let sent = packet.time + timeline.shift(from);
-        let fate = match packet.key().and_then(|key| read.get(&key)) {
-            Some(time) => Fate::Read(*time),
+        let delivery = match packet.key().and_then(|key| read.get(&key)) {
+            Some(time) => Delivery::Read(*time),
             // An ACK may have come after its keys were dropped, and a hello may have drawn a Retry.
             None if packet.pieces.is_empty() || sent + timeline.rtt() / 2 > heard_until => {
-                Fate::Unknown
+                Delivery::Unknown
             }
-            None if is_before_retry(timeline, from, packet.time) => Fate::Unknown,
-            None => Fate::Lost,
+            None if is_before_retry(timeline, from, packet.time) => Delivery::Unknown,
+            None => Delivery::Lost,
         };
-        let joins = |arrow: &&mut Arrow| match (arrow.fate, fate) {
-            (Fate::Read(one), Fate::Read(other)) => (one - other).abs() <= grain,
+        let joins = |arrow: &&mut Arrow| match (arrow.delivery, delivery) {
+            (Delivery::Read(one), Delivery::Read(other)) => (one - other).abs() <= grain,
             (one, other) => one == other,
         };
         let what = contents(packet, from);
@@ -109,7 +109,7 @@ fn arrows(timeline: &Timeline, from: Side, grain: Micros) -> Vec<Arrow> {
                 arrow.packets += 1;
                 arrow.contents.extend((!arrow.contents.contains(&what)).then_some(what));
             }
-            None => arrows.push(Arrow { from, sent, fate, packets: 1, contents: vec![what] }),
+            None => arrows.push(Arrow { from, sent, delivery, packets: 1, contents: vec![what] }),
         }
     }
     // A server's Retry is in the client's log alone.
@@ -119,8 +119,8 @@ fn arrows(timeline: &Timeline, from: Side, grain: Micros) -> Vec<Arrow> {
             && is_retry
             && !arrows.iter().any(|arrow| arrow.contents == ["retry"])
         {
-            let (sent, fate) = (packet.time - timeline.rtt() / 2, Fate::Read(packet.time));
-            arrows.push(Arrow { from, sent, fate, packets: 1, contents: vec!["retry"] });
+            let (sent, delivery) = (packet.time - timeline.rtt() / 2, Delivery::Read(packet.time));
+            arrows.push(Arrow { from, sent, delivery, packets: 1, contents: vec!["retry"] });
         }
     }
     arrows

@@ -45,7 +45,7 @@ fn figure(title: &str, axes: [&'static str; 2], lines: Vec<Line>) -> Markup {
 
 fn draw([x_title, y_title]: [&'static str; 2], lines: &[Line]) -> Result<String, Box<dyn Error>> {
     let points = || lines.iter().flat_map(|line| &line.points);
-    let extent = |most: f64| 0.0..(1.04 * most).max(0.01);
+    let extent = |max: f64| 0.0..(1.04 * max).max(0.01);
     let (width, height) =
         points().fold((0.0, 0.0), |(width, height), (x, y)| (x.max(width), y.max(height)));
     let mut svg = String::new();

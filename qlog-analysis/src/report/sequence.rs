@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::drawing::{Arrow, Drawing, Fate};
+use super::drawing::{Arrow, Delivery, Drawing};
 use crate::cause::{Cause, Side};
 use crate::time::{self, Micros, to_ms};
 
@@ -65,10 +65,10 @@ pub(super) fn diagram(drawing: &Drawing) -> Markup {
 fn arrow(arrow: &Arrow, drawing: &Drawing, scale: &Scale) -> Markup {
     let (from, to) = (LIFELINES[arrow.from as usize], LIFELINES[arrow.from.peer() as usize]);
     let usual = arrow.sent + drawing.connection.rtt_ms.and_then(time::from_ms).unwrap_or(0) / 2;
-    let (arrival, reach, class) = match arrow.fate {
-        Fate::Read(time) => (time, 1.0, "packet"),
-        Fate::Unknown => (usual, 1.0, "packet unknown"),
-        Fate::Lost => (usual, 0.6, "packet lost"),
+    let (arrival, reach, class) = match arrow.delivery {
+        Delivery::Read(time) => (time, 1.0, "packet"),
+        Delivery::Unknown => (usual, 1.0, "packet unknown"),
+        Delivery::Lost => (usual, 0.6, "packet lost"),
     };
     // One that is still on its way at the end stops short.
     let reach =
@@ -82,7 +82,7 @@ fn arrow(arrow: &Arrow, drawing: &Drawing, scale: &Scale) -> Markup {
     html! {
         g class={ (class) " from-" (arrow.from) } {
             line x1=(from) y1=(start) x2=(x) y2=(y) {}
-            @if arrow.fate == Fate::Lost {
+            @if arrow.delivery == Delivery::Lost {
                 path d=(format!("M{} {}l10 10m0 -10l-10 10", x - 5.0, y - 5.0)) {}
             } @else if x == to {
                 circle cx=(x) cy=(y) r="2.5" {}
@@ -119,7 +119,7 @@ fn labels(drawing: &Drawing, side: Side, scale: &Scale) -> Vec<Label> {
         if arrow.packets > 1 {
             text += &format!(" ×{}", arrow.packets);
         }
-        label(arrow.sent, text, if arrow.fate == Fate::Lost { "lost" } else { "note" })
+        label(arrow.sent, text, if arrow.delivery == Delivery::Lost { "lost" } else { "note" })
     }));
     labels.sort_by_key(|label| label.time);
     let mut free = 0.0;

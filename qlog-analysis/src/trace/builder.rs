@@ -103,7 +103,7 @@ impl Builder {
                     && packet.kind == Kind::OneRtt
                     && packet.pieces.is_empty())
         };
-        if (packets.has_room() || response.is_none_or(matters))
+        if (packets.has_capacity() || response.is_none_or(matters))
             && let Some(omitted) = packets.push(packet)
             && !is_sent
         {

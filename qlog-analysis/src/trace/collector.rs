@@ -91,7 +91,7 @@ impl<F: FnMut(Trace)> Collector<F> {
         if weight <= limits::OPEN_EVENTS {
             return;
         }
-        // Most events take far less room once they are folded in.
+        // Most events take far less memory once they are folded in.
         self.open.iter_mut().for_each(|open| open.compact(header));
         weight = self.open.iter().map(Open::weight).sum();
         self.open.sort_by_key(|open| std::cmp::Reverse(open.last_heard));

@@ -21,7 +21,7 @@ impl<T> Default for Kept<T> {
 impl<T> Kept<T> {
     /// Gives back the item that leaves the middle.
     pub(super) fn push(&mut self, item: T) -> Option<T> {
-        if self.has_room() {
+        if self.has_capacity() {
             self.items.push_back(item);
             return None;
         }
@@ -31,7 +31,7 @@ impl<T> Kept<T> {
     }
 
     /// Whether the beginning is still being filled.
-    pub(super) fn has_room(&self) -> bool {
+    pub(super) fn has_capacity(&self) -> bool {
         self.items.len() < KEPT_PACKETS
     }
 

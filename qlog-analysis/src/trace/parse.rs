@@ -11,7 +11,7 @@ use crate::read::loose::{List, Object, Scalar};
 use crate::text::clipped;
 
 /// No UDP datagram is longer.
-const LARGEST_PACKET: u64 = 65_535;
+const MAX_PACKET_SIZE: u64 = 65_535;
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -196,7 +196,7 @@ fn packet(logged: &PacketEvent<'_>, is_sent: bool, findings: &mut Findings) -> R
     let mut packet = Packet {
         kind: logged.kind(),
         number: logged.number(),
-        size: size.unwrap_or(0).min(LARGEST_PACKET) as u32,
+        size: size.unwrap_or(0).min(MAX_PACKET_SIZE) as u32,
         has_frames: !logged.frames.items().is_empty(),
         ..Packet::default()
     };
@@ -247,7 +247,7 @@ impl Frame<'_> {
         let length = length.unwrap_or(if self.fin.is_true() { 0 } else { packet_size.into() });
         let start = self.offset.whole().unwrap_or(0);
         let is_last = self.fin.is_true() && matches!(flow, Flow::Stream(_));
-        // Room for a frame that was put together from a whole batch of datagrams.
+        // Enough for a frame that was put together from a whole batch of datagrams.
         let data = start..start + length.min(u32::MAX.into());
         (length > 0 || is_last).then_some(Piece { flow, data, is_last })
     }

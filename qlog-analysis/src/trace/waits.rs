@@ -11,9 +11,9 @@ use crate::time::{MILLISECOND, Micros, REACTION};
 
 /// The size to which a client pads a datagram with an Initial packet, and so a usual packet's.
 const DATAGRAM: u64 = 1200;
-const SMALLEST_FIRST_WINDOW: u64 = 9 * DATAGRAM;
+const MIN_INITIAL_WINDOW: u64 = 9 * DATAGRAM;
 /// A longer silence after handshake data is more likely something else.
-const LONGEST_TLS: Micros = 100 * MILLISECOND;
+const MAX_TLS_TIME: Micros = 100 * MILLISECOND;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Span {
@@ -141,8 +141,8 @@ impl Amplification {
 
     fn is_reached(&self) -> bool {
         // Some stacks stop when a whole datagram no longer fits. A response can be cut to fit.
-        let room = if self.has_sent_handshake { DATAGRAM / 8 } else { DATAGRAM };
-        !self.is_lifted && self.sent > 0 && self.sent + room > 3 * self.received
+        let next_size = if self.has_sent_handshake { DATAGRAM / 8 } else { DATAGRAM };
+        !self.is_lifted && self.sent > 0 && self.sent + next_size > 3 * self.received
     }
 }
 
@@ -190,7 +190,7 @@ impl Watcher {
         }
         let is_handshake = matches!(packet.kind, Kind::Initial | Kind::Handshake);
         if let Some(input) =
-            self.tls_input.take().filter(|input| is_handshake && now - input <= LONGEST_TLS)
+            self.tls_input.take().filter(|input| is_handshake && now - input <= MAX_TLS_TIME)
         {
             self.inferred_tls.push(input, now, Cause::CryptoCpu);
         }
@@ -215,7 +215,7 @@ impl Watcher {
             return Some(Cause::FlowControl);
         }
         let Some((window, round_trip)) = metrics.window.zip(metrics.smoothed_rtt) else {
-            let could_be_full = self.amplification.sent >= SMALLEST_FIRST_WINDOW;
+            let could_be_full = self.amplification.sent >= MIN_INITIAL_WINDOW;
             return (could_be_full && ended_it(self.last_ack)).then_some(Cause::CongestionWindow);
         };
         let each_packet = round_trip as f64 * DATAGRAM as f64 / window.max(1) as f64;

@@ -11,18 +11,18 @@ fn messages(analysis: &Analysis) -> Vec<&str> {
     analysis.problems.iter().map(|problem| problem.message.as_str()).collect()
 }
 
-/// A visit that goes on for long after its first byte.
-fn long_visit() -> Visit {
-    let mut visit = Visit::new(0, 30.0);
+/// A connection that goes on for long after its first byte.
+fn long_script() -> Script {
+    let mut script = Script::new(0, 30.0);
     (2..4000).for_each(|number| {
-        visit.send(false, 200.0 + number as f64, "1RTT", number, json!([ack(number)]))
+        script.send(false, 200.0 + number as f64, "1RTT", number, json!([ack(number)]))
     });
-    visit
+    script
 }
 
 #[test]
 fn a_cut_off_log_is_analysed_up_to_the_cut() {
-    let (log, document) = (long_visit().log("client"), document(&long_visit(), "client"));
+    let (log, document) = (long_script().log("client"), document(&long_script(), "client"));
     for whole in [log.clone().into(), document.into(), gzip(log.as_bytes()), zstd(log.as_bytes())] {
         assert_eq!(causes(&only(analysed([&whole]))), ANSWER);
         let analysis = analysed([&whole[..whole.len() * 2 / 3]]);
@@ -37,8 +37,8 @@ fn a_cut_off_log_is_analysed_up_to_the_cut() {
 
 #[test]
 fn no_cut_gives_a_wrong_answer_or_goes_unreported() {
-    let visit = Visit::new(0, 30.0);
-    for whole in [visit.log("client"), document(&visit, "client")] {
+    let script = Script::new(0, 30.0);
+    for whole in [script.log("client"), document(&script, "client")] {
         for length in (0..whole.trim_end().len()).step_by(7) {
             let analysis = analysed([&whole[..length]]);
             let is_between_records = whole.starts_with('\x1e')
@@ -55,7 +55,7 @@ fn no_cut_gives_a_wrong_answer_or_goes_unreported() {
 #[test]
 fn a_packet_with_damaged_data_is_reported() {
     let analysis =
-        analysed([Visit::new(0, 30.0).log("client").replacen(r#""raw":"#, r#""raw""#, 1)]);
+        analysed([Script::new(0, 30.0).log("client").replacen(r#""raw":"#, r#""raw""#, 1)]);
     assert!(
         matches!(messages(&analysis)[..], [message] if message.starts_with("skipped 1 record"))
     );
@@ -63,7 +63,7 @@ fn a_packet_with_damaged_data_is_reported() {
 
 #[test]
 fn a_damaged_line_costs_only_itself() {
-    let lines = Visit::new(0, 30.0).log("client").replace('\x1e', "");
+    let lines = Script::new(0, 30.0).log("client").replace('\x1e', "");
     for damage in ["oops", r#"{"time":1,"name":"a:b","data":{"half"#] {
         let analysis = analysed([lines.replacen('\n', &format!("\n{damage}\n"), 1)]);
         assert_eq!(causes(&analysis.connections[0]), ANSWER);
@@ -75,14 +75,14 @@ fn a_damaged_line_costs_only_itself() {
 
 #[test]
 fn a_server_log_that_stops_early_does_not_spoil_the_clients() {
-    let visit = Visit::new(0, 30.0);
-    let server = sequence(visit.records("server").into_iter().take(5));
-    assert_eq!(causes(&only(analysed([visit.log("client"), server]))), ANSWER);
+    let script = Script::new(0, 30.0);
+    let server = sequence(script.records("server").into_iter().take(5));
+    assert_eq!(causes(&only(analysed([script.log("client"), server]))), ANSWER);
 }
 
 #[test]
 fn a_file_that_is_no_qlog_is_named_and_the_rest_are_read() {
-    let log = Visit::new(0, 30.0).log("client");
+    let log = Script::new(0, 30.0).log("client");
     let others: [(&[u8], &str); 8] = [
         (b"", "it is empty"),
         (b"CLIENT_RANDOM 00 11\n", "neither a JSON object"),
@@ -110,7 +110,7 @@ fn a_file_that_is_no_qlog_is_named_and_the_rest_are_read() {
 
 #[test]
 fn a_record_past_a_limit_is_skipped_and_one_within_it_is_not() {
-    let visit = Visit::new(0, 30.0);
+    let script = Script::new(0, 30.0);
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     let long = |length| format!("\"{}\"", "[".repeat(length));
     for (data, complaint) in [
@@ -122,8 +122,8 @@ fn a_record_past_a_limit_is_skipped_and_one_within_it_is_not() {
         ("nul".into(), Some("without valid JSON")),
     ] {
         let event = format!(r#"{{"time":1800000000001,"name":"a:b","data":{data}}}"#);
-        let in_sequence = visit.log("client").replacen('\n', &format!("\n\x1e{event}\n"), 1);
-        let in_document = document(&visit, "client")
+        let in_sequence = script.log("client").replacen('\n', &format!("\n\x1e{event}\n"), 1);
+        let in_document = document(&script, "client")
             .replace(r#""events": ["#, &format!(r#""events": [{event},"#));
         for analysis in [in_sequence, in_document].map(|log| analysed([log])) {
             assert_eq!(causes(&analysis.connections[0]), ANSWER);
@@ -139,12 +139,12 @@ fn a_record_past_a_limit_is_skipped_and_one_within_it_is_not() {
 #[test]
 fn markup_in_a_logged_string_stays_text() {
     let hostile = "=cmd|'/C x'!A0</code><script>alert(1)</script>\u{1b}[2J\u{202e}\"\n,";
-    let mut visit = Visit::new(0, 30.0);
-    visit.id = hostile.into();
+    let mut script = Script::new(0, 30.0);
+    script.id = hostile.into();
     let words = ["handshake", "hqrt", "group", "ticket_origin", "early_data", "early_data_reason"];
     let data: Value = words.into_iter().map(|key| (key, hostile)).collect();
     let event = sequence([json!({ "time": 100, "name": "hqrt:handshake", "data": data })]);
-    let analysis = analysed([visit.log("client") + &event, Visit::new(1, 0.0).log("client")]);
+    let analysis = analysed([script.log("client") + &event, Script::new(1, 0.0).log("client")]);
     // The control: the string does reach the results.
     assert_eq!(analysis.connections[0].handshake.group.as_deref(), Some(hostile));
 
@@ -198,8 +198,8 @@ proptest! {
             0, 1, -1, 60, 1e-9, 9e12, -9e12, 1e300, u64::MAX, (1u64 << 62) - 1, null, [], "retry", "0RTT",
             "initial", "handshake", "crypto", "transport:packet_sent"
         ]);
-        let visit = Visit::new(0, 30.0);
-        let mut logs = json!([visit.records("client"), visit.records("server")]);
+        let script = Script::new(0, 30.0);
+        let mut logs = json!([script.records("client"), script.records("server")]);
         for (place, value) in changes {
             **place.get_mut(&mut leaves(&mut logs)) = odd[value].clone();
         }
@@ -212,9 +212,9 @@ proptest! {
         changes in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6),
         form in 0..5usize,
     ) {
-        let (visit, side) = (Visit::new(0, 30.0), "client");
-        let log = visit.log(side).into_bytes();
-        let mut bytes = [gzip(&log), zstd(&log), document(&visit, side).into(), old_draft(&visit, side).into(), log][form].clone();
+        let (script, side) = (Script::new(0, 30.0), "client");
+        let log = script.log(side).into_bytes();
+        let mut bytes = [gzip(&log), zstd(&log), document(&script, side).into(), old_draft(&script, side).into(), log][form].clone();
         for (place, byte) in changes {
             *place.get_mut(&mut bytes) = byte;
         }

@@ -46,8 +46,8 @@ fn check(source: &Path) {
 
 #[test]
 fn an_old_draft_is_brought_up() {
-    let visit = Visit::new(0, 30.0);
-    check(folder(["client", "server"].map(|side| old_draft(&visit, side))).path());
+    let script = Script::new(0, 30.0);
+    check(folder(["client", "server"].map(|side| old_draft(&script, side))).path());
 }
 
 #[test]

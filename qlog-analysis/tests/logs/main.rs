@@ -4,5 +4,6 @@ mod bad_input;
 mod dialects;
 mod exported;
 mod many;
+mod old_drafts;
 mod peers;
 mod script;

@@ -10,16 +10,16 @@ fn run(thinking: impl IntoIterator<Item = f64>) -> Analysis {
         thinking
             .into_iter()
             .zip(0..)
-            .map(|(think, number)| Visit::new(number, think).log("client")),
+            .map(|(think, number)| Script::new(number, think).log("client")),
     )
 }
 
 #[test]
 fn gives_percentiles_by_kind_and_what_the_slowest_are_made_of() {
-    let full = (1..=198).map(|number| Visit::new(number, number as f64).log("client"));
+    let full = (1..=198).map(|number| Script::new(number, number as f64).log("client"));
     let slow_and_resumed = [800.0, 1200.0]
-        .map(|think| Visit::new(think as u64, think).log("client").replace(":90}", ":96}"));
-    let unanswered = Visit::up_to_request(0).log("client");
+        .map(|think| Script::new(think as u64, think).log("client").replace(":90}", ":96}"));
+    let unanswered = Script::up_to_request(0).log("client");
     let summary = analysed(full.chain(slow_and_resumed).chain([unanswered])).summary;
 
     let kinds = summary
@@ -68,12 +68,12 @@ fn a_threshold_fails_a_real_change_and_not_chance() {
 }
 
 #[test]
-fn a_run_in_which_visits_fail_does_not_pass_on_its_survivors() {
+fn a_run_in_which_connections_fail_does_not_pass_on_its_survivors() {
     let with_failures = |count| {
-        let visit = |number| {
-            if number < count { Visit::up_to_request(number) } else { Visit::new(number, 0.0) }
+        let script = |number| {
+            if number < count { Script::up_to_request(number) } else { Script::new(number, 0.0) }
         };
-        analysed((0..40).map(|number| visit(number).log("client")))
+        analysed((0..40).map(|number| script(number).log("client")))
     };
     let is_worse = |before, after| {
         compare(&with_failures(before), &with_failures(after)).all.has_more_failures()
@@ -87,14 +87,14 @@ fn a_run_in_which_visits_fail_does_not_pass_on_its_survivors() {
 #[test]
 fn logs_find_their_other_side_after_waiting_in_the_temporary_file() {
     // Each takes at least 2,000 bytes of the memory for waiting.
-    let visits: Vec<_> = (0..limits::WAITING_BYTES as u64 / 2000)
-        .map(|number| Visit::new(number, (number % 90) as f64))
+    let scripts: Vec<_> = (0..limits::WAITING_BYTES as u64 / 2000)
+        .map(|number| Script::new(number, (number % 90) as f64))
         .collect();
     let analysis = analysed(
         ["client", "server"]
-            .map(|side| visits.iter().map(|visit| visit.log(side)).collect::<String>()),
+            .map(|side| scripts.iter().map(|script| script.log(side)).collect::<String>()),
     );
-    assert_eq!((analysis.connections.len(), &analysis.problems[..]), (visits.len(), &[][..]));
+    assert_eq!((analysis.connections.len(), &analysis.problems[..]), (scripts.len(), &[][..]));
     for (number, one) in analysis.connections.iter().enumerate() {
         assert_eq!(
             (one.ttfb_ms, one.clock_offset_ms),
@@ -106,11 +106,11 @@ fn logs_find_their_other_side_after_waiting_in_the_temporary_file() {
 #[test]
 fn a_second_connection_from_the_same_hello_is_not_taken_for_the_clients() {
     let log = |think, side, server_id: &str| {
-        let mut visit = Visit::new(0, think);
-        [&mut visit.client, &mut visit.server]
+        let mut script = Script::new(0, think);
+        [&mut script.client, &mut script.server]
             .into_iter()
             .for_each(|events| events[1].2["header"]["scid"] = json!(server_id));
-        visit.log(side)
+        script.log(side)
     };
     let analysis = analysed([
         log(5.0, "server", "bbbbbbbb"),

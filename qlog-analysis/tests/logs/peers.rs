@@ -1,7 +1,5 @@
 //! Logs that other stacks wrote. tests/recorded/README.md says how they were made.
 
-use std::path::Path;
-
 use qlog_analysis::{Cause, analyse};
 use serde::Deserialize;
 
@@ -68,34 +66,4 @@ fn names_each_stacks_handshake_from_its_packets() {
             format!("full handshake, {group}, early data not-offered (inferred)")
         );
     }
-}
-
-#[test]
-fn reads_the_samples_of_old_drafts() {
-    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/qlog-samples");
-    if !samples.is_dir() {
-        // Past the test harness's capture, so that the skip shows.
-        let notice = b"skipped: reads_the_samples_of_old_drafts needs ../shared/qlog-samples\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-    }
-    // The times are those of the first STREAM frame on stream 0, looked up in each client's log.
-    for (files, ttfb_ms, is_paired) in [
-        (&["aioquic-draft01-both-sides-100ms.qlog.gz"][..], Some(426.0), true),
-        (
-            &["local-ngtcp2-0.12.1-client.sqlog", "local-ngtcp2-0.12.1-server.sqlog"],
-            Some(23.0),
-            true,
-        ),
-        // It has the response's packets as sent by the client.
-        (&["pcap2qlog-draft01-new-cid.qlog"], None, false),
-    ] {
-        let one = only(analyse(files.iter().map(|name| samples.join(name))));
-        assert_eq!(
-            (one.ttfb_ms, one.client_log.is_some() && one.server_log.is_some()),
-            (ttfb_ms, is_paired)
-        );
-    }
-    // A server's log, in microseconds: two round trips of 21 ms.
-    let one = only(analyse([samples.join("picoquic-draft00-server.qlog")]));
-    assert!(is_near(one.ms_of(Cause::Propagation), 42.0) && one.client_log.is_none(), "{one:?}");
 }

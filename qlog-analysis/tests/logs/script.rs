@@ -1,4 +1,4 @@
-//! One visit as events, for tests to write out in any dialect.
+//! One connection as events, for tests to write out in any dialect.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ use qlog_analysis::{Analysis, Cause, Connection, analyse};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub(crate) struct Visit {
+pub(crate) struct Script {
     pub(crate) id: String,
     /// A time in milliseconds, a name and data each.
     pub(crate) client: Vec<(f64, &'static str, Value)>,
@@ -25,25 +25,25 @@ fn crypto(length: u64) -> Value {
     json!({ "frame_type": "crypto", "offset": 0, "length": length })
 }
 
-impl Visit {
+impl Script {
     /// A full handshake with a 100 ms round trip, and a server that thinks for `think` ms.
     pub(crate) fn new(number: u64, think: f64) -> Self {
-        let mut visit = Self::up_to_request(number);
-        visit.send(false, 150.0 + think, "1RTT", 1, json!([stream(0, 500, true)]));
-        visit
+        let mut script = Self::up_to_request(number);
+        script.send(false, 150.0 + think, "1RTT", 1, json!([stream(0, 500, true)]));
+        script
     }
 
     /// The request reaches the server at 150 ms.
     pub(crate) fn up_to_request(number: u64) -> Self {
-        let mut visit =
+        let mut script =
             Self { id: format!("{:016x}", 0xc0ffee + number), client: vec![], server: vec![] };
-        visit.send(true, 0.0, "initial", 0, json!([crypto(300)]));
-        visit.send(false, 50.0, "initial", 0, json!([ack(0), crypto(90)]));
-        visit.send(false, 50.0, "handshake", 0, json!([crypto(900)]));
-        visit.send(true, 100.0, "handshake", 0, json!([ack(0), crypto(36)]));
-        visit.send(true, 100.0, "1RTT", 0, json!([stream(0, 40, true)]));
-        visit.send(false, 150.0, "1RTT", 0, json!([ack(0)]));
-        visit
+        script.send(true, 0.0, "initial", 0, json!([crypto(300)]));
+        script.send(false, 50.0, "initial", 0, json!([ack(0), crypto(90)]));
+        script.send(false, 50.0, "handshake", 0, json!([crypto(900)]));
+        script.send(true, 100.0, "handshake", 0, json!([ack(0), crypto(36)]));
+        script.send(true, 100.0, "1RTT", 0, json!([stream(0, 40, true)]));
+        script.send(false, 150.0, "1RTT", 0, json!([ack(0)]));
+        script
     }
 
     pub(crate) fn send(
@@ -108,7 +108,7 @@ pub(crate) fn causes(connection: &Connection) -> Vec<(Cause, f64)> {
     connection.causes.iter().map(|share| (share.cause, share.ms)).collect()
 }
 
-/// What a visit with 30 ms of thinking comes to.
+/// What a connection with 30 ms of thinking comes to.
 pub(crate) const ANSWER: [(Cause, f64); 2] =
     [(Cause::Propagation, 200.0), (Cause::Application, 30.0)];
 

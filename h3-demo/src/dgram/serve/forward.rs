@@ -33,7 +33,7 @@ impl Forward {
 
     pub(super) async fn send(&self, message: &[u8]) -> io::Result<()> {
         match self.socket.send(message).await {
-            // That is the news of an earlier message, and this one has not gone.
+            // The error is about an earlier message, and this one has not been sent.
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 self.socket.send(message).await
             }
@@ -43,7 +43,7 @@ impl Forward {
     }
 
     /// Waits until a refusal of the last message would have come. UDP has no better receipt.
-    pub(super) async fn was_taken(&self) -> io::Result<()> {
+    pub(super) async fn was_accepted(&self) -> io::Result<()> {
         if !self.socket.peer_addr()?.ip().is_loopback() {
             tokio::time::sleep(REFUSAL_TIME).await;
         }

@@ -11,9 +11,9 @@ use crate::dgram::wire::{MessageId, Status};
 /// Two such sets are kept. When the newer is full, the older is forgotten.
 const IDS_PER_SET: usize = 1 << 19;
 
-/// More than the network can delay a datagram that still counts: 10 s for a stale hello, 15 s for
+/// More than the network can delay a datagram that still counts: 10 s for a stale ClientHello, 15 s for
 /// the handshake and 30 s of silence.
-const LONGEST_DELAY: Duration = Duration::from_secs(60);
+const MAX_DELAY: Duration = Duration::from_secs(60);
 
 /// `None` until there is something to say.
 pub(super) type Progress = watch::Sender<Option<Status>>;
@@ -60,8 +60,8 @@ impl Ledger {
     }
 
     /// Whether a message that was first sent `age` ago would be here, had it been delivered.
-    pub(super) fn reaches_back(&self, age: Duration, now: Instant) -> bool {
-        let is_recent = |until| now.duration_since(until) > age.saturating_add(LONGEST_DELAY);
+    pub(super) fn covers(&self, age: Duration, now: Instant) -> bool {
+        let is_recent = |until| now.duration_since(until) > age.saturating_add(MAX_DELAY);
         now.duration_since(self.started) >= age && self.forgotten_until.is_none_or(is_recent)
     }
 
@@ -86,16 +86,16 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     #[test]
-    fn it_does_not_vouch_for_the_time_before_its_start() {
+    fn it_does_not_cover_the_time_before_its_start() {
         let start = Instant::now();
         let ledger = Ledger::new(start);
-        assert!(ledger.reaches_back(2 * SECOND, start + 3 * SECOND));
-        assert!(!ledger.reaches_back(4 * SECOND, start + 3 * SECOND));
-        assert!(!ledger.reaches_back(Duration::MAX, start + 3 * SECOND));
+        assert!(ledger.covers(2 * SECOND, start + 3 * SECOND));
+        assert!(!ledger.covers(4 * SECOND, start + 3 * SECOND));
+        assert!(!ledger.covers(Duration::MAX, start + 3 * SECOND));
     }
 
     #[test]
-    fn it_is_bounded_and_never_vouches_for_what_it_has_forgotten() {
+    fn it_is_bounded_and_never_covers_what_it_has_forgotten() {
         let start = Instant::now();
         let mut ledger = Ledger { ids_per_set: 100, ..Ledger::new(start) };
         let sent_at = |number: u8| start + SECOND * number.into();
@@ -107,7 +107,7 @@ mod tests {
         let now = sent_at(250);
         for number in 0..250 {
             let is_known = matches!(ledger.find(&[number; 12]), Record::Closed);
-            let vouches = ledger.reaches_back(now - sent_at(number), now);
+            let vouches = ledger.covers(now - sent_at(number), now);
             assert_eq!((is_known, vouches), (number >= 100, number > 160), "{number}");
         }
     }

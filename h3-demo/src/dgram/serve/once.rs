@@ -18,7 +18,7 @@ pub(super) async fn relay(peer: &Peer, channel: &Channel) -> anyhow::Result<()> 
     // A copy of a flight never finishes its handshake, so waiting is safe where the ledger is not.
     let early = first.is_early()
         && !peer.service.options.confirm
-        && peer.service.ledger().reaches_back(Duration::ZERO, Instant::now());
+        && peer.service.ledger().covers(Duration::ZERO, Instant::now());
     let first = if early { first.assume_replay_safe() } else { first.confirmed().await? };
     let request = Request::decode(first).context("the message has a bad header")?;
     let (id, wants_reply) = (request.id, request.wants_reply);
@@ -76,7 +76,7 @@ fn begin(peer: &Peer, request: Request, early: bool) -> watch::Receiver<Option<S
             Record::Absent if was_replayed && options.server.shares_replay_store() => {
                 return in_doubt("another node may have accepted a copy of its flight");
             }
-            Record::Absent if !ledger.reaches_back(refused_age.unwrap_or_default(), now) => {
+            Record::Absent if !ledger.covers(refused_age.unwrap_or_default(), now) => {
                 return in_doubt("it was first sent before the server's records begin");
             }
             Record::Absent => ledger.open(id, progress.clone(), now),
@@ -120,7 +120,7 @@ async fn forward(
         Err(why) => return Status::NotDelivered(why),
     };
     let wait = async {
-        socket.was_taken().await?;
+        socket.was_accepted().await?;
         progress.send_replace(Some(Status::Delivered));
         progress.closed().await;
         Ok(Status::ReplyLost("nobody waited for it".into()))
@@ -129,7 +129,7 @@ async fn forward(
         biased;
         reply = socket.next_reply() => reply.map(Status::Replied),
         last = wait => last,
-        () = peer.account.shed() => Ok(Status::ReplyLost("the server had to make room".into())),
+        () = peer.account.shed() => Ok(Status::ReplyLost("the server was overloaded".into())),
     };
     last.unwrap_or_else(|error| {
         let why = format!("the service does not answer: {error}");

@@ -108,7 +108,7 @@ async fn message_in(request: http::Request<Body>) -> Result<Vec<u8>, Refusal> {
     }
 }
 
-/// RFC 8484 §5.1: the least TTL, which for a denial is also bounded by the SOA's MINIMUM.
+/// RFC 8484 §5.1: the minimum TTL, which for a denial is also bounded by the SOA's MINIMUM.
 fn freshness(answer: &Message) -> Option<u32> {
     if answer.header.op_code != OpCode::Query
         || !matches!(answer.response_code(), NOERROR | NXDOMAIN)

@@ -15,8 +15,8 @@ use crate::dns::framing::{self, MAX_FRAME, READ_TIMEOUT};
 use crate::dns::message::{RESPONSE_BLOCK, TCP_KEEPALIVE};
 use crate::dns::protocols::{DOQ_NO_ERROR, DOQ_PROTOCOL_ERROR, DOQ_REQUEST_CANCELLED};
 
-/// The least time that a client gets to acknowledge its last answers.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// The minimum time that a client gets to acknowledge its last answers.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Peer {
     forwarder: Arc<Forwarder>,
@@ -50,8 +50,8 @@ pub(super) async fn serve(forwarder: Arc<Forwarder>, connection: Connection) {
     }
     while queries.join_next().await.is_some() {}
     connection.close_when_delivered(DOQ_NO_ERROR);
-    let patience = (8 * connection.stats().rtt).clamp(FAREWELL, WRITE_TIMEOUT);
-    if timeout(patience, connection.closed()).await.is_err() {
+    let linger = (8 * connection.stats().rtt).clamp(CLOSE_TIMEOUT, WRITE_TIMEOUT);
+    if timeout(linger, connection.closed()).await.is_err() {
         connection.close(DOQ_NO_ERROR, b"");
         connection.closed().await;
     }

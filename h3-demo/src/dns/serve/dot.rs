@@ -18,7 +18,7 @@ use super::request::{Client, Request};
 use crate::dns::framing;
 
 /// How long a client has to close its side after we have closed ours.
-const FAREWELL: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) async fn serve(forwarder: Arc<Forwarder>, mut stream: TlsStream) {
     if let Err(error) = answer_all(&forwarder, &mut stream).await {
@@ -29,7 +29,7 @@ pub(super) async fn serve(forwarder: Arc<Forwarder>, mut stream: TlsStream) {
         stream.shutdown().await?;
         copy(&mut stream, &mut sink()).await
     };
-    let _ = timeout(FAREWELL, close).await;
+    let _ = timeout(CLOSE_TIMEOUT, close).await;
 }
 
 async fn answer_all(forwarder: &Arc<Forwarder>, stream: &mut TlsStream) -> anyhow::Result<()> {

@@ -19,7 +19,7 @@ use crate::dns::message::{Message, UDP_PAYLOAD};
 /// The wait before a query is sent again. It doubles.
 const FIRST_RETRY: Duration = Duration::from_millis(400);
 
-/// Resolvers take few TCP clients. More queries wait their turn, within their deadline.
+/// Resolvers take few TCP clients. More queries wait in a queue, within their deadline.
 const MAX_TCP_CONNECTIONS: u64 = 64;
 
 /// More than we ask for. A datagram that fills it counts as truncated.
@@ -33,8 +33,8 @@ pub(super) struct Upstream {
     connection_ended: Notify,
 }
 
-/// A place among the TCP connections, which goes to the next in line when it is dropped.
-struct Turn<'a>(Claim, &'a Notify);
+/// A slot for one TCP connection. Dropping it wakes the next query in the queue.
+struct Slot<'a>(Claim, &'a Notify);
 
 /// Why a query has no answer from the upstream.
 pub(super) enum Failure {
@@ -91,7 +91,7 @@ impl Upstream {
         {
             return Ok((answer, "udp"));
         }
-        let _turn = self.turn(account).await;
+        let _turn = self.slot(account).await;
         Ok((self.over_tcp(&query).await.context("over TCP")?, "tcp"))
     }
 
@@ -120,13 +120,13 @@ impl Upstream {
         }
     }
 
-    async fn turn(&self, account: &Account) -> Turn<'_> {
+    async fn slot(&self, account: &Account) -> Slot<'_> {
         loop {
-            // Being in line before asking, it cannot miss a connection's end.
+            // Joining the queue before asking means that no freed slot is missed.
             let mut ended = pin!(self.connection_ended.notified());
             ended.as_mut().enable();
             if let Some(claim) = account.claim(&self.connections) {
-                return Turn(claim, &self.connection_ended);
+                return Slot(claim, &self.connection_ended);
             }
             ended.await;
         }
@@ -141,14 +141,14 @@ impl Upstream {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Slot<'_> {
     fn drop(&mut self) {
         drop(std::mem::take(&mut self.0));
         self.1.notify_one();
     }
 }
 
-/// A datagram, or the news that the port is closed.
+/// A datagram, or the ICMP error that says that the port is closed.
 async fn receive(socket: &UdpSocket, buffer: &mut [u8]) -> std::io::Result<usize> {
     tokio::select! {
         length = socket.recv(buffer) => length,

@@ -17,8 +17,8 @@ use crate::case::Case;
 use crate::settings;
 use crate::tickets::Tickets;
 
-const TICKET_PATIENCE: Duration = Duration::from_secs(10);
-const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+const TICKET_TIMEOUT: Duration = Duration::from_secs(10);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Client {
     case: Case,
@@ -41,14 +41,14 @@ pub async fn run(case: Case, requests: &str) -> Result<()> {
         }
         Case::Resumption | Case::ZeroRtt => {
             let connection = client.download(&urls[..1]).await?;
-            timeout(TICKET_PATIENCE, tickets.arrival.notified()).await.context("no ticket came")?;
+            timeout(TICKET_TIMEOUT, tickets.arrival.notified()).await.context("no ticket came")?;
             client.close(connection);
             client.close(client.download(&urls[1..]).await?);
         }
         _ => client.close(client.download(&urls).await?),
     }
     // Lets the last CONNECTION_CLOSE leave. The files are complete whether or not it arrives.
-    let _ = timeout(CLOSE_PATIENCE, client.endpoint.wait_idle()).await;
+    let _ = timeout(CLOSE_TIMEOUT, client.endpoint.wait_idle()).await;
     Ok(())
 }
 

@@ -20,7 +20,7 @@ use crate::two_ports::TwoPorts;
 
 const PORT: u16 = 443;
 const PREFERRED_PORT: u16 = 4433;
-const LONGEST_REQUEST: usize = 4096;
+const MAX_REQUEST: usize = 4096;
 
 pub async fn run(case: Case) -> Result<()> {
     let mut config = settings::server(case)?;
@@ -92,7 +92,7 @@ async fn serve_hq(connection: Connection) -> Result<()> {
 }
 
 async fn answer_hq(mut request: RecvStream, mut response: SendStream) -> Result<()> {
-    let line = String::from_utf8(request.read_to_end(LONGEST_REQUEST).await?)?;
+    let line = String::from_utf8(request.read_to_end(MAX_REQUEST).await?)?;
     match line.trim_end().strip_prefix("GET ").and_then(read_file) {
         Some(body) => {
             response.write_chunk(body).await?;

@@ -71,13 +71,14 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         let has_input = wait(&left, &right, path.next_time())?;
         left.read_into(&mut path, Direction::ToServer, &mut buffer)?;
         right.read_into(&mut path, Direction::ToClient, &mut buffer)?;
-        while let Some(sighting) = path.pop_due(Instant::now()) {
-            let is_right = (sighting.direction == Direction::ToServer) == sighting.has_arrived;
+        while let Some(observation) = path.pop_due(Instant::now()) {
+            let is_right =
+                (observation.direction == Direction::ToServer) == observation.has_arrived;
             let end = if is_right { &mut right } else { &mut left };
-            end.record(start_since_epoch + (sighting.time - start), &sighting.packet)?;
-            if sighting.has_arrived {
+            end.record(start_since_epoch + (observation.time - start), &observation.packet)?;
+            if observation.has_arrived {
                 // A device that is down loses the packet, as a host that is down would.
-                let _ = end.device.send(&sighting.packet);
+                let _ = end.device.send(&observation.packet);
             }
         }
         if has_input && !follow_commands(&mut input, &mut path)? {

@@ -32,7 +32,7 @@ pub(crate) struct Options {
     /// The share of datagrams in which one of the first 51 bytes is changed
     #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = chance)]
     corruption: f64,
-    /// The most datagrams in a row that are lost or corrupted
+    /// The maximum number of consecutive datagrams that are lost or corrupted
     #[arg(long, value_name = "DATAGRAMS")]
     burst: Option<u32>,
     /// The client's datagrams to drop, counting from 1
@@ -52,7 +52,7 @@ pub(crate) struct Options {
     /// Change its address too
     #[arg(long, requires = "rebind")]
     rebind_address: bool,
-    /// The same seed gives the same fates to the same sequence of datagrams
+    /// The same seed gives the same outcomes for the same sequence of datagrams
     #[arg(long, default_value_t = 0)]
     seed: u64,
 }
