@@ -10,6 +10,12 @@ PROGRAMS := HQRT="$(HQRT)" HQRT_INTEROP="$(HQRT_INTEROP)" TUN_LINK="$(TARGET)/de
     HQRT_BENCH="$(TARGET)/debug/hqrt-bench" HQRT_SOAK="$(TARGET)/debug/hqrt-soak"
 FIND_VALKEY := tools/find-program valkey-server 9 target/tools/valkey
 VENV := target/tools/python
+PYTEST := $(PROGRAMS) $(VENV)/bin/python -m pytest
+# The program's tests mostly wait, so two files run at once. The others need the cores to themselves.
+PYTEST_IN_PARALLEL := $(PYTEST) --numprocesses 2 --dist loadfile
+QUICK_RUST_TESTS := --test rules --test stack
+QUICK_PROGRAM_TESTS := $(patsubst %,h3-demo/tests/test_%.py,demo early_data get proxy serve static_files)
+FIND_CARGO_DENY := tools/find-program cargo-deny 0.19 target/tools/cargo-deny
 # A workspace of its own, whose Cargo settings apply only from inside its folder.
 IN_WOLFSSL := cd interop/wolfssl-dtls && CARGO_TARGET_DIR=../../target/tools/wolfssl
 QUINN := --manifest-path interop/peers/quinn/Cargo.toml
@@ -24,13 +30,19 @@ SOCKET_TESTS = $(strip $(call IF_SOCKET,socket(AF_INET6).bind(("::1", 0)),ipv6) 
 SOAK_VISITS ?= 1000000
 FUZZ_SECONDS ?= 300
 
-.PHONY: demo test lint interop bench deb build wolfssl-peer python-environment
+.PHONY: demo check test quick-lint lint audit interop bench deb build wolfssl-peer python-environment
 .PHONY: assure assure-libssl assure-fuzz assure-model assure-guards assure-soak
-.PHONY: build-tools python-tools interop-tools test-tools assure-tools
+.PHONY: build-tools python-tools check-tools interop-tools test-tools assure-tools
 .NOTPARALLEL:
 
 demo: build
 	"$(HQRT)" demo
+
+# One build for the program and the tests, so that the library compiles once.
+check: quick-lint
+	cargo build --workspace --locked --bin hqrt $(QUICK_RUST_TESTS)
+	cargo test --workspace --locked $(QUICK_RUST_TESTS)
+	VALKEY=$$($(FIND_VALKEY)) && export VALKEY && $(PYTEST_IN_PARALLEL) $(QUICK_PROGRAM_TESTS)
 
 test: lint build wolfssl-peer
 	OPENSSL=$$(tools/find-openssl target/tools/openssl) && \
@@ -38,7 +50,8 @@ test: lint build wolfssl-peer
 	    CADDY=$$(tools/find-program caddy 2.11 target/tools/caddy) && \
 	    export OPENSSL VALKEY CADDY && \
 	    cargo test --workspace --locked && \
-	    $(PROGRAMS) $(VENV)/bin/python -m pytest
+	    $(PYTEST_IN_PARALLEL) h3-demo/tests && \
+	    $(PYTEST) --ignore h3-demo/tests
 	$(if $(SOCKET_TESTS),cargo test --workspace --locked --test stack -- --ignored $(SOCKET_TESTS))
 	assurance/runner/run
 	assurance/guards/run --quick
@@ -64,22 +77,31 @@ assure-soak: assure-tools build
 	store=$$($(FIND_VALKEY)) && \
 	    "$(TARGET)/debug/hqrt-soak" --visits $(SOAK_VISITS) --store "$${store:-redis-server}"
 
-lint: test-tools $(VENV)/requirements.txt
+quick-lint: check-tools $(VENV)/requirements.txt
 	cargo fmt --all --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	tools/import-circles
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+lint: test-tools quick-lint
 	rustfmt --edition 2021 --check quiche-patches/overlay/src/*.rs
 	rustfmt --edition 2024 --check assurance/fuzz/driver.rs
 	shellcheck $(SHELL_SCRIPTS)
-	$(VENV)/bin/ruff check
-	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/python -m mypy
-	tools/import-circles
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
+	deny=$$($(FIND_CARGO_DENY)) && if [ -n "$$deny" ]; then "$$deny" --locked check bans licenses sources; \
+	    else echo "Skipped cargo-deny: install it, or micromamba." >&2; fi
 	$(IN_WOLFSSL) cargo fmt --check
 	$(IN_WOLFSSL) cargo clippy --locked -- -D warnings
 	cargo fmt --check $(QUINN)
 	cargo clippy --locked $(QUINN) --target-dir target/tools/quinn -- -D warnings
 	cargo fmt --check $(BENCH_QUINN)
 	cargo clippy --locked $(BENCH_QUINN) --target-dir target/tools/quinn -- -D warnings
+
+# Not part of `lint`, since it fetches the advisory database.
+audit: build-tools
+	deny=$$($(FIND_CARGO_DENY)) && "$${deny:-cargo-deny}" --locked check advisories
 
 # For one case or one pair, see `make interop ARGS=--help`.
 interop: interop-tools build $(VENV)/requirements.txt
@@ -103,7 +125,7 @@ build: build-tools
 wolfssl-peer: test-tools
 	$(IN_WOLFSSL) cargo build --locked
 
-build-tools python-tools interop-tools test-tools assure-tools:
+build-tools python-tools check-tools interop-tools test-tools assure-tools:
 	@tools/dependencies $(@:-tools=)
 
 python-environment: $(VENV)/requirements.txt
