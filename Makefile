@@ -88,6 +88,7 @@ lint: test-tools quick-lint
 	rustfmt --edition 2021 --check quiche-patches/overlay/src/*.rs
 	rustfmt --edition 2024 --check assurance/fuzz/driver.rs
 	shellcheck $(SHELL_SCRIPTS)
+	tools/patch-series check
 	$(VENV)/bin/python -m mypy
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 	deny=$$($(FIND_CARGO_DENY)) && if [ -n "$$deny" ]; then "$$deny" --locked check bans licenses sources; \

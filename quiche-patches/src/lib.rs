@@ -8,6 +8,6 @@ use boringssl_patches as _;
 
 include!(concat!(env!("OUT_DIR"), "/patched/src/lib.rs"));
 
-#[cfg(test)]
+#[doc(hidden)]
 #[warn(clippy::all)]
-mod fuzzing;
+pub mod fuzz_hooks;

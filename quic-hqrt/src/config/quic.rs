@@ -31,9 +31,9 @@ impl QuicSettings {
         last_rtt: Option<Duration>,
     ) -> quiche::Result<()> {
         quic.set_packets_per_key(self.packets_per_key);
-        quic.repeat_whole_flights();
+        quic.enable_flight_retransmission();
         quic.pad_with_frames();
-        quic.tend_paths();
+        quic.enable_path_management();
         if let Some(rtt) = last_rtt {
             quic.remember_rtt(rtt.clamp(REMEMBERED_RTT.0, REMEMBERED_RTT.1));
         }
@@ -69,5 +69,6 @@ pub(super) fn quiche_config(limits: &Limits) -> Result<quiche::Config, SetupErro
     config.set_initial_congestion_window_packets(limits.initial_window);
     config.set_enable_send_streams_blocked(true);
     config.pack_stream_frames(true);
+    config.enable_bulk_tuning(true);
     Ok(config)
 }

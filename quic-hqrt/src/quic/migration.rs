@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use quiche::{Addresses, MoveOutcome};
+use quiche::{Addresses, MigrationOutcome};
 use tokio::sync::oneshot;
 
 use super::endpoint::Hub;
@@ -55,13 +55,13 @@ impl Migration {
         if state.error.is_some() || !state.quic.is_confirmed() {
             return false;
         }
-        let was_waiting_to_send = state.quic.move_wants_to_send();
+        let was_waiting_to_send = state.quic.migration_wants_to_send();
         if std::mem::take(&mut self.looks_for_preferred) {
             self.under_way = start_for_preferred(state, registration, self.may_open_socket);
         }
         let mut has_moved = false;
         loop {
-            if let Some(outcome) = state.quic.advance_move() {
+            if let Some(outcome) = state.quic.poll_migration() {
                 has_moved |= self.finish(outcome, state);
             }
             let Some(Request { hub, reply }) =
@@ -78,7 +78,7 @@ impl Migration {
             self.under_way.as_ref().is_some_and(|moving| moving.local == local)
                 || state.quic.path_stats().any(|path| path.local_addr == local)
         });
-        has_moved || (state.quic.move_wants_to_send() && !was_waiting_to_send)
+        has_moved || (state.quic.migration_wants_to_send() && !was_waiting_to_send)
     }
 
     fn start_for_socket(
@@ -97,11 +97,11 @@ impl Migration {
         start(hub, registration.real_peer(state.active_addresses()), state, registration)
     }
 
-    fn finish(&mut self, outcome: MoveOutcome, state: &mut State) -> bool {
+    fn finish(&mut self, outcome: MigrationOutcome, state: &mut State) -> bool {
         let result = match outcome {
-            MoveOutcome::Moved => Ok(()),
-            MoveOutcome::NoConnectionId => Err(MigrationError::NoConnectionId),
-            MoveOutcome::Unanswered => Err(MigrationError::Unanswered),
+            MigrationOutcome::Migrated => Ok(()),
+            MigrationOutcome::NoConnectionId => Err(MigrationError::NoConnectionId),
+            MigrationOutcome::Unanswered => Err(MigrationError::Unanswered),
         };
         let has_moved = result.is_ok();
         state.migrations += u64::from(has_moved);
@@ -142,7 +142,7 @@ fn start(
         return Err(MigrationError::AddressFamily);
     }
     let to = Addresses { local: hub.local, peer };
-    state.quic.start_move(to).map_err(|_| MigrationError::InProgress)?;
+    state.quic.start_migration(to).map_err(|_| MigrationError::InProgress)?;
     registration.join(hub, (peer, Vec::new()));
     Ok(())
 }

@@ -74,7 +74,7 @@ impl Transmitter {
                 let state = lock(state);
                 let active = sockets.socket_for(state.active_addresses().local);
                 let is_left = |blocked: &mut Blocked| {
-                    state.quic.is_moving() || !Arc::ptr_eq(&blocked.envelope.socket, active)
+                    state.quic.is_migrating() || !Arc::ptr_eq(&blocked.envelope.socket, active)
                 };
                 if self.blocked.take_if(is_left).is_none() {
                     return Pause::Busy;

@@ -53,7 +53,7 @@ impl<F: BufFactory> Connection<F> {
         }
     }
 
-    /// Lifts the amplification limit on the present path, and on no later one.
+    /// Lifts the amplification limit on the current path, and on no later one.
     pub fn mark_address_validated(&mut self) {
         if let Ok(path) = self.paths.get_active_mut() {
             path.verified_peer_address = true;

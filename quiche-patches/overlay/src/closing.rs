@@ -1,4 +1,4 @@
-//! Gets a transport error to a peer whose handshake may be at any stage (RFC 9000 §10.2.3).
+//! Delivers a transport error to a peer whose handshake may be at any stage (RFC 9000 §10.2.3).
 
 use std::time::{Duration, Instant};
 
@@ -8,8 +8,8 @@ use crate::{BufFactory, Connection, Error, Result};
 #[derive(Default)]
 pub(crate) struct Closing {
     /// The spaces in which CONNECTION_CLOSE has been sent.
-    told: [bool; Epoch::count()],
-    ends: Option<Instant>,
+    sent_in: [bool; Epoch::count()],
+    deadline: Option<Instant>,
     datagrams_since: u32,
 }
 
@@ -23,7 +23,7 @@ impl<F: BufFactory> Connection<F> {
     /// The peer may have the keys of any space that we have, and of no other.
     pub(crate) fn next_close_type(&self) -> Result<Type> {
         let is_due = |epoch: &&Epoch| {
-            !self.closing.told[**epoch]
+            !self.closing.sent_in[**epoch]
                 && self.crypto_ctx[**epoch].has_keys()
                 && (**epoch != Epoch::Application || self.handshake_completed)
         };
@@ -32,19 +32,19 @@ impl<F: BufFactory> Connection<F> {
     }
 
     pub(crate) fn on_close_sent(&mut self, epoch: Epoch, pto: Duration, now: Instant) {
-        self.closing.told[epoch] = true;
+        self.closing.sent_in[epoch] = true;
         if self.next_close_type().is_err() {
-            self.draining_timer = Some(*self.closing.ends.get_or_insert(now + 3 * pto));
+            self.draining_timer = Some(*self.closing.deadline.get_or_insert(now + 3 * pto));
         }
     }
 
-    /// Call for each datagram that arrives. RFC 9000 §10.2.1: a peer that goes on with a refused
-    /// handshake has missed the close, and gets it again ever more rarely.
-    pub(crate) fn repeat_refusal(&mut self) {
-        if self.closing.ends.is_some() && self.flights.enabled && !self.handshake_confirmed {
+    /// Call for each datagram that arrives. RFC 9000 §10.2.1: a peer that continues a refused
+    /// handshake has missed the close, and gets it again with exponential backoff.
+    pub(crate) fn retransmit_close(&mut self) {
+        if self.closing.deadline.is_some() && self.flights.enabled && !self.handshake_confirmed {
             self.closing.datagrams_since = self.closing.datagrams_since.saturating_add(1);
             if self.closing.datagrams_since.is_power_of_two() {
-                (self.closing.told, self.draining_timer) = (Default::default(), None);
+                (self.closing.sent_in, self.draining_timer) = (Default::default(), None);
             }
         }
     }

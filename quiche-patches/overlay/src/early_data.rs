@@ -6,7 +6,7 @@ use crate::packet::Epoch;
 use crate::recovery::RecoveryOps;
 use crate::{BufFactory, Connection, Error, Result, TransportParams};
 
-/// Where a client's 0-RTT data stands.
+/// The state of a client's 0-RTT data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EarlyData {
     /// None was offered, or this is a server.
@@ -16,7 +16,7 @@ pub enum EarlyData {
     /// The server accepted it.
     Accepted,
     /// The server refused it. Every stream and every queued DATAGRAM is forgotten, and the
-    /// application writes again what it still wants to say (RFC 9001 §4.6.2).
+    /// application writes again what it still wants to send (RFC 9001 §4.6.2).
     Refused,
 }
 
@@ -25,7 +25,7 @@ const REASON_UNKNOWN: u32 = 0;
 const REASON_ACCEPTED: u32 = 2;
 
 impl<F: BufFactory> Connection<F> {
-    /// Where this client's 0-RTT data stands.
+    /// The state of this client's 0-RTT data.
     pub fn early_data(&self) -> EarlyData {
         self.early_data
     }
@@ -72,7 +72,7 @@ impl<F: BufFactory> Connection<F> {
             path.recovery.on_pkt_num_space_discarded(Epoch::Application, status, now);
         }
 
-        self.streams.start_over();
+        self.streams.reset_all();
         self.dgram_send_queue.purge(|_| true);
         self.peer_transport_params = TransportParams::default();
         (self.tx_data, self.last_tx_data, self.max_tx_data, self.tx_cap) = (0, 0, 0, 0);
@@ -81,8 +81,8 @@ impl<F: BufFactory> Connection<F> {
         self.streams_blocked_uni_state = Default::default();
     }
 
-    /// Carries accepted 0-RTT streams over to the server's present limits.
-    pub(crate) fn adopt_limits(&mut self, present: &TransportParams) -> Result<()> {
+    /// Carries accepted 0-RTT streams over to the server's current limits.
+    pub(crate) fn adopt_limits(&mut self, current: &TransportParams) -> Result<()> {
         if self.early_data != EarlyData::Accepted {
             return Ok(());
         }
@@ -99,10 +99,10 @@ impl<F: BufFactory> Connection<F> {
         };
         // RFC 9000 §7.4.1, RFC 9221 §3: a server that accepts 0-RTT data must not lower a limit.
         let remembered = limits(&self.peer_transport_params);
-        if limits(present).iter().zip(remembered).any(|(now, before)| *now < before) {
+        if limits(current).iter().zip(remembered).any(|(now, before)| *now < before) {
             return Err(Error::InvalidState);
         }
-        self.streams.raise_send_limits(present);
+        self.streams.raise_send_limits(current);
         Ok(())
     }
 }

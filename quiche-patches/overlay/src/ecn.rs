@@ -34,7 +34,7 @@ pub enum Ecn {
     Ce,
 }
 
-/// Whether the present path carries our marks.
+/// Whether the current path carries our marks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EcnState {
     /// Nothing is marked.
@@ -147,7 +147,7 @@ impl<F: BufFactory> Connection<F> {
         }
     }
 
-    /// Whether the present path carries our marks.
+    /// Whether the current path carries our marks.
     pub fn ecn_state(&self) -> EcnState {
         self.ecn.state
     }

@@ -177,7 +177,7 @@ impl<F: BufFactory> Connection<F> {
         }
     }
 
-    pub(crate) fn log_repeat(&mut self, trigger: &str) {
+    pub(crate) fn log_retransmission(&mut self, trigger: &str) {
         self.log_custom("hqrt:flight_repeated", || json!({ "trigger": trigger }));
     }
 

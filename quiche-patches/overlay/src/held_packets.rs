@@ -6,7 +6,7 @@ use crate::events::Dropped;
 use crate::packet::{Epoch, Header, Type};
 use crate::{packet_type, BufFactory, Connection, RecvInfo, Result};
 
-/// Two initial windows: a flight, and one repeat of it.
+/// Two initial windows: a flight, and one retransmission of it.
 const MAX_BYTES: usize = 24_000;
 const MAX_PACKETS: usize = 40;
 

@@ -27,7 +27,7 @@ pub(crate) struct KeyUpdates {
     pub(crate) count: u64,
 }
 
-/// How far the present key is on its way to being replaceable.
+/// How far the current key is on its way to being replaceable.
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Unacknowledged,
@@ -71,7 +71,7 @@ impl<F: BufFactory> Connection<F> {
         self.key_updates.wanted = true;
     }
 
-    /// Sets after how many packets a key update starts by itself. The default is also the most:
+    /// Sets after how many packets a key update starts by itself. The default is also the maximum:
     /// half of AES-GCM's limit.
     pub fn set_packets_per_key(&mut self, packets: u64) {
         self.key_updates.packets_per_key = packets.min(CONFIDENTIALITY_LIMIT / 2);
@@ -101,7 +101,7 @@ impl<F: BufFactory> Connection<F> {
         }
     }
 
-    fn notice_acknowledgement(&mut self, now: Instant) {
+    fn detect_acknowledgement(&mut self, now: Instant) {
         let KeyUpdates { phase, first_pkt_num, count, .. } = self.key_updates;
         let is_acknowledged = || {
             self.paths.iter().any(|(_, path)| {
@@ -118,7 +118,7 @@ impl<F: BufFactory> Connection<F> {
 
     /// Call before each datagram is written.
     pub(crate) fn update_keys_if_due(&mut self, now: Instant) -> Result<()> {
-        self.notice_acknowledgement(now);
+        self.detect_acknowledgement(now);
         let updates = &self.key_updates;
         let used = self.next_pkt_num - updates.first_pkt_num;
         if !(updates.wanted || used >= updates.packets_per_key) || self.local_error.is_some() {
@@ -163,9 +163,9 @@ impl<F: BufFactory> Connection<F> {
         self.send_ack_eliciting()
     }
 
-    /// A 1-RTT packet was opened with the present key. After the first such, the key before it
+    /// A 1-RTT packet was opened with the current key. After the first such, the key before it
     /// stays for three probe timeouts, whether that was a 1-RTT key (§6.5) or the 0-RTT key (§4.9.3).
-    pub(crate) fn opened_with_present_key(&mut self, pkt_num: u64, now: Instant) {
+    pub(crate) fn opened_with_current_key(&mut self, pkt_num: u64, now: Instant) {
         let keys = &self.crypto_ctx[Epoch::Application];
         if keys.crypto_0rtt_open.is_none() && keys.key_update.is_none() {
             return;

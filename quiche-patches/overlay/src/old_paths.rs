@@ -1,5 +1,5 @@
 //! Keeps a connection going while its peer's address changes: path validation that survives loss,
-//! and the end of the paths that were left.
+//! and the removal of old paths.
 
 use std::iter::from_fn;
 use std::time::{Duration, Instant};
@@ -9,41 +9,41 @@ use crate::path::Path;
 use crate::recovery::RecoveryOps;
 use crate::{clock, BufFactory, Connection, Result};
 
-/// The path in use, one that is being tried, and two that were left a moment ago.
+/// The path in use, one that is being validated, and two that were recently active.
 const MAX_PATHS: usize = 4;
 
 impl<F: BufFactory> Connection<F> {
-    /// Makes the connection repeat unanswered path challenges, make sure that the peer has really
-    /// left a path, and forget a path three probe timeouts after its last use.
-    pub fn tend_paths(&mut self) {
-        self.tends_paths = true;
+    /// Makes the connection retransmit unanswered path challenges, check that the peer has really
+    /// left a path, and remove a path three probe timeouts after its last use.
+    pub fn enable_path_management(&mut self) {
+        self.manages_paths = true;
         self.paths.raise_limit(MAX_PATHS);
     }
 
-    /// Forgets the paths that are no longer of use. After [`tend_paths`](Self::tend_paths), a timer
-    /// does this.
+    /// Removes the paths that have expired. After
+    /// [`enable_path_management`](Self::enable_path_management), a timer does this.
     pub fn forget_old_path(&mut self) -> Result<()> {
         let now = clock::now();
-        let is_due = |conn: &Self, path| conn.end_of(path).is_some_and(|end| end <= now);
+        let is_due = |conn: &Self, path| conn.expiry_of(path).is_some_and(|end| end <= now);
         while let Some(id) = self.paths.iter().map(|(id, _)| id).find(|id| is_due(self, *id)) {
             self.forget_path(id)?;
         }
         Ok(())
     }
 
-    fn end_of(&self, path_id: usize) -> Option<Instant> {
+    fn expiry_of(&self, path_id: usize) -> Option<Instant> {
         let (active, path) = (self.paths.get_active().ok()?, self.paths.get(path_id).ok()?);
-        if path.active() || self.is_moving_to(path) {
+        if path.active() || self.is_migrating_to(path) {
             return None;
         }
         if path.validation_failed() {
             return Some(path.last_used);
         }
-        // RFC 9000 §9.6.2: until a server has proved the new path, all that it says comes on this.
+        // RFC 9000 §9.6.2: until a server has validated the new path, it sends only on this one.
         if !self.is_server && path.newest_non_probing == Some(self.newest_non_probing()) {
             return None;
         }
-        // Until the new path is proved, the old one is the way back. Late packets come on it too.
+        // Until the new path is validated, the old one is the fallback. Late packets come on it too.
         let pto = active.recovery.pto().max(path.recovery.pto());
         // The peer gives a new ID only for one that is retired.
         let id_is_needed = path.active_dcid_seq.is_some()
@@ -56,7 +56,7 @@ impl<F: BufFactory> Connection<F> {
         self.pkt_num_spaces[Epoch::Application].largest_rx_non_probing_pkt_num
     }
 
-    /// Call for each packet that is more than a probe, once it has been counted.
+    /// Call for each non-probing packet, once it has been counted.
     pub(crate) fn note_non_probing(&mut self, path_id: usize, epoch: Epoch, pn: u64) -> Result<()> {
         if epoch == Epoch::Application && pn == self.newest_non_probing() {
             self.paths.get_mut(path_id)?.newest_non_probing = Some(pn);
@@ -76,7 +76,7 @@ impl<F: BufFactory> Connection<F> {
         frames.into_iter().for_each(|frame| active.requeue_frame(Epoch::Application, frame));
 
         self.paths.remove_path(path_id);
-        self.ids.move_to_path(path_id, active_id);
+        self.ids.relink_to_path(path_id, active_id);
         // RFC 9000 §9.5: an ID that was used on one path is not used on another.
         let is_still_used =
             |seq| self.paths.iter().any(|(_, path)| path.active_dcid_seq == Some(seq));
@@ -87,17 +87,17 @@ impl<F: BufFactory> Connection<F> {
     }
 
     pub(crate) fn path_timer(&self) -> Option<Instant> {
-        if !self.tends_paths || (self.paths.len() == 1 && self.moving.is_none()) {
+        if !self.manages_paths || (self.paths.len() == 1 && self.migration.is_none()) {
             return None;
         }
-        let timers = |(id, path): (usize, &Path)| [self.end_of(id), path.challenge_due()];
-        self.paths.iter().flat_map(timers).chain([self.move_deadline()]).flatten().min()
+        let timers = |(id, path): (usize, &Path)| [self.expiry_of(id), path.challenge_due()];
+        self.paths.iter().flat_map(timers).chain([self.migration_deadline()]).flatten().min()
     }
 
     /// Call before a failed path is replaced.
-    pub(crate) fn repeat_challenges(&mut self, now: Instant) {
+    pub(crate) fn retransmit_challenges(&mut self, now: Instant) {
         for (_, path) in self.paths.iter_mut() {
-            if self.tends_paths && path.challenge_due().is_some_and(|due| due <= now) {
+            if self.manages_paths && path.challenge_due().is_some_and(|due| due <= now) {
                 path.on_challenge_unanswered();
             }
         }
@@ -105,11 +105,11 @@ impl<F: BufFactory> Connection<F> {
 
     /// Call before `new_id` becomes the active path.
     pub(crate) fn leave_path_for(&mut self, new_id: usize, now: Instant) -> Result<()> {
-        let is_unproved = !self.paths.get(new_id)?.validated();
+        let is_unvalidated = !self.paths.get(new_id)?.validated();
         if let Ok(old) = self.paths.get_active_mut() {
             (old.last_used, old.was_left) = (now, true);
             // RFC 9000 §9.3.3: if someone has only copied a packet, the answer brings us back.
-            if self.tends_paths && self.is_server && is_unproved {
+            if self.manages_paths && self.is_server && is_unvalidated {
                 old.request_validation();
             }
         }
@@ -119,7 +119,7 @@ impl<F: BufFactory> Connection<F> {
     /// No later packet will be acknowledged on a path that was left, so what is acknowledged on the
     /// active one has to show its losses.
     pub(crate) fn detect_losses_on_old_paths(&mut self, now: Instant) {
-        if !self.tends_paths || self.paths.len() == 1 {
+        if !self.manages_paths || self.paths.len() == 1 {
             return;
         }
         let status = self.handshake_status();
@@ -144,7 +144,7 @@ mod tests {
     use crate::test_utils::{create_cid_and_reset_token, emit_flight, process_flight, Pipe};
 
     #[test]
-    fn what_comes_late_about_a_retired_id_is_no_error() {
+    fn late_packets_and_frames_for_a_retired_id_are_ignored() {
         let mut pipe = Pipe::new("cubic").unwrap();
         pipe.handshake().unwrap();
         let (second, reset_token) = create_cid_and_reset_token(16);

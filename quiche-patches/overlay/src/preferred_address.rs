@@ -45,7 +45,7 @@ impl PreferredAddress {
 }
 
 impl<F: BufFactory> Connection<F> {
-    /// Makes a server name its preferred address, with one more connection ID. Call it before
+    /// Makes a server advertise its preferred address, with one more connection ID. Call it before
     /// anything is received.
     pub fn set_preferred_address(
         &mut self,
@@ -63,7 +63,7 @@ impl<F: BufFactory> Connection<F> {
         Ok(())
     }
 
-    /// What the server named. A client follows with [`start_move`](Self::start_move).
+    /// What the server advertised. A client follows with [`start_migration`](Self::start_migration).
     pub fn preferred_address(&self) -> Option<PreferredAddress> {
         let value = extra_params::find(&self.preferred_address_param, PREFERRED_ADDRESS).ok()??;
         Some(PreferredAddress::decode(value)?.0)
@@ -72,7 +72,7 @@ impl<F: BufFactory> Connection<F> {
     pub(crate) fn learn_preferred_address(&mut self) -> Result<()> {
         let params = self.handshake.quic_transport_params();
         let Some(value) = extra_params::find(params, PREFERRED_ADDRESS)? else { return Ok(()) };
-        // A server whose own ID is empty must name none.
+        // A server whose own ID is empty must advertise none.
         let (_, id, reset_token) = PreferredAddress::decode(value)
             .filter(|_| !self.ids.zero_length_dcid())
             .ok_or(Error::InvalidTransportParam)?;
@@ -82,20 +82,20 @@ impl<F: BufFactory> Connection<F> {
         Ok(())
     }
 
-    /// RFC 9000 §9.6.2: a server stays at its first address until the path from the other is proved.
+    /// RFC 9000 §9.6.2: a server stays at its first address until the path from the other is valid.
     pub(crate) fn defers_switch(&mut self, path_id: usize, pkt_num: u64) -> Result<bool> {
         let present = self.paths.get_active()?.local_addr();
         let path = self.paths.get_mut(path_id)?;
-        let defers = self.tends_paths && path.local_addr() != present && !path.validated();
-        path.switch_asked_by = defers.then_some(pkt_num);
+        let defers = self.manages_paths && path.local_addr() != present && !path.validated();
+        path.switch_requested_by = defers.then_some(pkt_num);
         Ok(defers)
     }
 
-    /// Whether a path is now proved, and is where the client was last heard.
-    pub(crate) fn owes_switch(&mut self, path_id: usize) -> Result<bool> {
+    /// Whether a path is now validated, and carried the client's newest non-probing packet.
+    pub(crate) fn is_switch_due(&mut self, path_id: usize) -> Result<bool> {
         let last = self.pkt_num_spaces[Epoch::Application].largest_rx_non_probing_pkt_num;
         let path = self.paths.get_mut(path_id)?;
-        Ok(path.validated() && path.switch_asked_by.take() == Some(last) && !path.active())
+        Ok(path.validated() && path.switch_requested_by.take() == Some(last) && !path.active())
     }
 }
 

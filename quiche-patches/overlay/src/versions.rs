@@ -144,7 +144,7 @@ impl Versions {
     }
 
     /// RFC 9368 §4: an attempt that follows one such packet ignores any other.
-    pub(crate) fn hear_version_negotiation(&mut self, offered: &[u32]) -> crate::Error {
+    pub(crate) fn on_version_negotiation(&mut self, offered: &[u32]) -> crate::Error {
         if self.abandoned.is_some() {
             return crate::Error::Done;
         }
@@ -168,7 +168,7 @@ impl Connection {
     /// Settles a server's version, and returns it. Call it from the select-certificate callback,
     /// which runs before TLS opens a ticket or derives a key.
     ///
-    /// A client moves from version 1 to 2 if it offers that and the server lists it first. One with
+    /// A client switches from version 1 to 2 if it offers that and the server lists it first. One with
     /// a ticket stays, because the ticket is good only in its own version (RFC 9369 §5).
     pub fn negotiate_version_in_handshake(hello: &mut ClientHello<'_>) -> Result<u32> {
         let has_ticket = hello.get_extension(ExtensionType::PRE_SHARED_KEY).is_some();
@@ -253,7 +253,7 @@ impl<F: BufFactory> Connection<F> {
         match header.ty {
             Type::Short => true,
             ty if header.version == self.version_for(ty) => true,
-            // The client has not yet heard of the switch.
+            // The client has not yet seen the switch.
             Type::Initial if self.is_server => header.version == self.versions.original,
             // A Handshake packet has no keys yet, and is held.
             Type::Initial | Type::Handshake => self.may_switch_to(header.version),
