@@ -1,61 +1,54 @@
-//! The `hqrt-bench` program. docs/performance.md has the methods and the current figures.
+//! The `hqrt-bench` program. docs/lab.md is its manual.
 
-mod bad_link;
 mod cpu_clock;
-mod first_byte;
-mod flood;
-mod idle;
 mod lab;
 mod load;
-mod memory;
-mod qlog;
-mod resident;
+mod lockstep;
+mod pages;
+mod part;
+mod plan;
+mod process;
+mod run;
 mod scheme;
-mod served;
-mod server_cpu;
+mod servers;
+mod size;
 mod statistics;
-mod turns;
-mod unread;
-mod wake_ups;
+mod studies;
+mod table;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Measures quic-hqrt on this machine. With no command, it runs those from `memory` on.
+use crate::part::Part;
+use crate::size::Size;
+use crate::studies::Study;
+
+/// Measures quic-hqrt on this machine.
 #[derive(Parser)]
 #[command(name = "hqrt-bench", version)]
 struct Arguments {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Command,
 }
 
-#[derive(Clone, Subcommand)]
+#[derive(Subcommand)]
 enum Command {
-    /// Many visits under each condition of a plan, with a report and the raw samples
-    Run(lab::Options),
-    /// Full and resumed visits to any HTTP/3 server, as fast as it answers
+    /// Run a plan's grids and studies, and write a report and the raw samples
+    Run(run::Options),
+    /// Make full and resumed connections to any HTTP/3 server, as fast as it answers
     Load(Box<load::Options>),
-    /// One of the paper's other tables, or a comparison with other servers
-    Study { study: lab::Study },
-    /// Peak memory while responses of up to 4 GB stream over loopback
-    Memory,
-    /// A return visit over real sockets and a 100 ms link
-    FirstByte,
-    /// A large response, and each datagram lost in turn, over real sockets and a 40 ms link
-    BadLink,
-    /// The server's CPU time for one return visit, in memory
-    ServerCpu,
-    /// The server's CPU time and the bytes on the air for one message, over QUIC and DTLS
-    WakeUps,
-    /// The memory that an idle HTTP/3 connection takes in `hqrt serve`
-    Idle,
-    /// `hqrt serve` under 20,000 abandoned hellos
-    Flood,
-    /// `hqrt serve` under 10,000 downloads that nobody reads
-    Unread,
-    /// The time and memory that `hqrt qlog` takes, up to a 1 GB log
-    Qlog,
+    /// Run one study, and print its tables
+    Study {
+        study: Study,
+        /// Make only a few trials, to check that it works
+        #[arg(long)]
+        quick: bool,
+        /// Save the result for `run`
+        #[arg(long, hide = true)]
+        save: Option<PathBuf>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -66,37 +59,22 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<ExitCode> {
-    // Memory goes first, because the peak that it reads never falls.
-    let all = vec![
-        Command::Memory,
-        Command::FirstByte,
-        Command::BadLink,
-        Command::ServerCpu,
-        Command::WakeUps,
-        Command::Idle,
-        Command::Flood,
-        Command::Unread,
-        Command::Qlog,
-    ];
-    let commands = Arguments::parse().command.map_or(all, |command| vec![command]);
+    let command = Arguments::parse().command;
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build. For figures worth quoting, use `make bench`.");
     }
-    for command in commands {
-        match command {
-            Command::Run(options) => return lab::run(&options),
-            Command::Load(options) => return load::run(&options),
-            Command::Study { study } => drop(study.run()?),
-            Command::Memory => memory::run()?,
-            Command::FirstByte => first_byte::run()?,
-            Command::BadLink => bad_link::run()?,
-            Command::ServerCpu => server_cpu::run()?,
-            Command::WakeUps => wake_ups::run()?,
-            Command::Idle => idle::run()?,
-            Command::Flood => flood::run()?,
-            Command::Unread => unread::run()?,
-            Command::Qlog => qlog::run()?,
+    process::raise_descriptor_limit();
+    match command {
+        Command::Run(options) => run::run(&options),
+        Command::Load(options) => load::run(&options),
+        Command::Study { study, quick, save } => {
+            let size = Size::new(quick);
+            let tables = study.run(size)?;
+            tables.iter().for_each(|table| println!("\n{table}"));
+            if let Some(path) = save {
+                Part::of_tables(tables, size).save(&path)?;
+            }
+            Ok(ExitCode::SUCCESS)
         }
     }
-    Ok(ExitCode::SUCCESS)
 }

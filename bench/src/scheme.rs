@@ -1,4 +1,4 @@
-//! The three kinds of 0-RTT that are compared, and one visit under any of them.
+//! The three kinds of 0-RTT that are compared, and one connection under any of them.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -19,6 +19,7 @@ const PAGE: &[u8] = &[b'x'; 10_000];
 
 /// The size of a response, unless another is stated.
 pub(crate) const SMALL: usize = 1000;
+pub(crate) const BIG: usize = 100_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scheme {
@@ -29,20 +30,19 @@ pub(crate) struct Scheme {
 }
 
 pub(crate) const HQRT: Scheme =
-    Scheme { name: "HQRT", policy: Policy::Prefer, groups: HYBRID_GROUPS, origin: Origin::Hqrt };
+    Scheme { name: "HQRT", policy: Policy::Require, groups: HYBRID_GROUPS, origin: Origin::Hqrt };
 
 pub(crate) const HYBRID: Scheme =
     Scheme { name: "hybrid", policy: Policy::Off, groups: HYBRID_GROUPS, origin: Origin::Pq };
 
 const HYBRID_GROUPS: &str = "X25519MLKEM768:X25519";
 
-pub(crate) const SCHEMES: [Scheme; 3] = [
-    Scheme { name: "classical", policy: Policy::Off, groups: "X25519", origin: Origin::Classical },
-    HYBRID,
-    HQRT,
-];
+pub(crate) const CLASSICAL: Scheme =
+    Scheme { name: "classical", policy: Policy::Off, groups: "X25519", origin: Origin::Classical };
 
-pub(crate) struct Visit {
+pub(crate) const SCHEMES: [Scheme; 3] = [CLASSICAL, HYBRID, HQRT];
+
+pub(crate) struct Fetched {
     pub(crate) handshake: Handshake,
     pub(crate) first_byte: Duration,
     pub(crate) last_byte: Duration,
@@ -79,29 +79,39 @@ impl Scheme {
         ensure!(
             handshake.early_data == EarlyData::Accepted
                 && handshake.ticket_origin == Some(self.origin),
-            "a return visit was not {} 0-RTT: {handshake}",
+            "a resumed connection was not {} 0-RTT: {handshake}",
             self.name
         );
         Ok(())
     }
 }
 
+/// Where a response of `size` bytes is.
+pub(crate) fn url(size: usize) -> String {
+    match size {
+        SMALL => format!("https://{HOST}/"),
+        BIG => format!("https://{HOST}/big"),
+        _ => format!("https://{HOST}/{size}"),
+    }
+}
+
 /// Serves pages of up to 10 kB, early if need be, on the current runtime.
 pub(crate) fn serve_page(endpoint: Endpoint) {
     let router = Router::new()
+        .route("/", get(async || &PAGE[..SMALL]))
         .route("/{size}", get(async |Path(size): Path<usize>| &PAGE[..size.min(PAGE.len())]));
     tokio::spawn(http3::serve(endpoint, router).allow_early(|_| true).into_future());
 }
 
 /// Connects, fetches the page, keeps the new ticket and closes.
-pub(crate) async fn visit(client: Client, size: usize) -> anyhow::Result<Visit> {
+pub(crate) async fn fetch(client: Client, size: usize) -> anyhow::Result<Fetched> {
     let start = Instant::now();
-    let response = client.get(format!("https://{HOST}/{size}")).await?;
+    let response = client.get(url(size)).await?;
     let first_byte = start.elapsed();
     let (handshake, connection) = (response.handshake().clone(), response.connection().clone());
     let kem_operations = connection.stats().kem_operations;
     ensure!(response.bytes().await? == PAGE[..size], "the page came back changed");
     let last_byte = start.elapsed();
     client.close().await;
-    Ok(Visit { handshake, first_byte, last_byte, kem_operations })
+    Ok(Fetched { handshake, first_byte, last_byte, kem_operations })
 }

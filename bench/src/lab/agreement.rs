@@ -1,7 +1,7 @@
 //! Checks virtual time against real sockets, on a sample of the cells.
 
 use super::outcome::Outcome;
-use super::stage::Time;
+use super::testbed::Time;
 use super::trials::{self, Sample};
 use crate::statistics::median;
 

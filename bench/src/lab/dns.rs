@@ -10,7 +10,7 @@ pub(super) const ALPN: [&str; 1] = ["doq"];
 
 pub(super) async fn serve(endpoint: Endpoint) {
     while let Some(connection) = endpoint.accept().await {
-        // The caller fails if the answer stays missing.
+        // The client fails if the answer stays missing.
         tokio::spawn(answer_all(connection));
     }
 }

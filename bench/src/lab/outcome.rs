@@ -4,13 +4,14 @@ use std::path::Path;
 
 use qlog_analysis::Cause;
 
-use super::plan::Cell;
-use super::stage::Time;
+use super::cell::Cell;
+use super::testbed::Time;
 use super::trials::{self, Sample};
 use super::workload::Workload;
+use crate::statistics::Estimate;
 
 pub(super) const PERCENTILES: [f64; 6] = [25.0, 50.0, 75.0, 90.0, 95.0, 99.0];
-/// The most of the slowest trials that are run again with qlog.
+/// At most this many of the slowest trials are run again with qlog.
 const EXPLAINED: usize = 10;
 
 pub(super) struct Outcome {
@@ -20,29 +21,6 @@ pub(super) struct Outcome {
     pub(super) sorted: Vec<f64>,
     /// The causes of the slowest 1 %, with their percentages. Only HTTP/3 has them.
     pub(super) tail: Vec<(Cause, f64)>,
-}
-
-/// A percentile and its 95 % confidence interval, which assumes nothing of the distribution.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Estimate {
-    pub(super) value: f64,
-    pub(super) low: f64,
-    pub(super) high: f64,
-}
-
-impl Estimate {
-    pub(super) fn of(sorted: &[f64], percentile: f64) -> Self {
-        let (count, share) = (sorted.len() as f64, percentile / 100.0);
-        // How many samples fall below the true percentile is binomial.
-        let margin = 1.96 * (count * share * (1.0 - share)).sqrt();
-        let at = |rank: f64| sorted[(rank as usize).clamp(1, sorted.len()) - 1];
-        let rank = count * percentile / 100.0;
-        Self {
-            value: at(rank.ceil()),
-            low: at((rank - margin).floor()),
-            high: at((rank + margin).ceil()),
-        }
-    }
 }
 
 impl Outcome {
@@ -103,7 +81,7 @@ fn explain_tail(
     trials::run(cell, Time::Virtual, &seeds.collect::<Vec<_>>(), Some(logs), &|| ())?;
 
     let mut connections = qlog_analysis::analyse([logs]).connections;
-    // The visits that only fetched a ticket have no client's log.
+    // The connections that only fetched a ticket have no client's log.
     connections.retain(|one| one.client_log.is_some());
     let total: f64 = connections.iter().filter_map(|one| one.ttfb_ms).sum();
     let share = |cause| 100.0 * connections.iter().map(|one| one.ms_of(cause)).sum::<f64>() / total;
@@ -114,18 +92,4 @@ fn explain_tail(
         .collect();
     tail.sort_by(|a, b| b.1.total_cmp(&a.1));
     Ok(tail)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn intervals_are_the_binomial_ranks_and_failures_count_as_slowest() {
-        let mut times: Vec<_> = (1..=1000).map(f64::from).collect();
-        assert_eq!(Estimate::of(&times, 50.0), Estimate { value: 500.0, low: 469.0, high: 531.0 });
-        assert_eq!(Estimate::of(&times, 99.0), Estimate { value: 990.0, low: 983.0, high: 997.0 });
-        times[980..].fill(f64::INFINITY);
-        assert_eq!([95.0, 99.0].map(|at| Estimate::of(&times, at).value), [950.0, f64::INFINITY]);
-    }
 }

@@ -5,7 +5,6 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::outcome::Outcome;
-use super::plan::Plan;
 use super::scheme::Scheme;
 
 #[derive(Serialize)]
@@ -27,7 +26,7 @@ struct Row<'a> {
     seed: u64,
 }
 
-pub(super) fn write(path: &Path, plan: &Plan, outcomes: &[Outcome]) -> anyhow::Result<()> {
+pub(super) fn write(path: &Path, outcomes: &[Outcome]) -> anyhow::Result<()> {
     let mut file = csv::Writer::from_path(path)?;
     for Outcome { cell, samples, .. } in outcomes {
         let workload = cell.workload.to_string();
@@ -48,7 +47,7 @@ pub(super) fn write(path: &Path, plan: &Plan, outcomes: &[Outcome]) -> anyhow::R
                 group: &cell.group,
                 signature: cell.signature.as_str(),
                 intermediates: cell.intermediates,
-                grid: &plan.grids[cell.grid].name,
+                grid: &cell.grid_name,
                 seed: sample.seed,
             })?;
         }

@@ -11,32 +11,32 @@ use quic_hqrt::{Algorithm, Certificates, Identity, Trust};
 use crate::scheme::HOST;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Signature {
+pub(crate) enum Signature {
     Standard(Algorithm),
     BenchmarkOnly(BenchmarkSignature),
 }
 
 #[derive(Clone)]
-pub(super) struct Credentials {
-    pub(super) identity: Identity,
-    pub(super) trust: Trust,
+pub(crate) struct Credentials {
+    pub(crate) identity: Identity,
+    pub(crate) trust: Trust,
 }
 
 impl Signature {
-    pub(super) fn all() -> impl Iterator<Item = Self> {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
         use BenchmarkSignature::{Falcon512, P256MlDsa44, SphincsSha2_128f};
         let others = [P256MlDsa44, Falcon512, SphincsSha2_128f].map(Self::BenchmarkOnly);
         Algorithm::ALL.iter().copied().map(Self::Standard).chain(others)
     }
 
-    pub(super) fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Standard(algorithm) => algorithm.as_str(),
             Self::BenchmarkOnly(signature) => signature.as_str(),
         }
     }
 
-    pub(super) fn issue(self, intermediates: usize) -> anyhow::Result<Credentials> {
+    pub(crate) fn issue(self, intermediates: usize) -> anyhow::Result<Credentials> {
         let request = Certificates::request([HOST]).intermediates(intermediates);
         let (identity, trust) = match self {
             Self::Standard(algorithm) => {

@@ -1,4 +1,4 @@
-//! What a visit asks for, and how both ends go about it.
+//! What a connection asks for, and how both ends go about it.
 
 use std::fmt;
 use std::time::Duration;
@@ -15,36 +15,34 @@ use quic_hqrt::{
 use serde::Deserialize;
 
 use super::dns;
-use super::stage::Stage;
+use super::testbed::Testbed;
 use crate::scheme::HOST;
 
 /// With the size of the response, or of the message each way.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) enum Workload {
+pub(crate) enum Workload {
     Http3(usize),
     Message(Transport, usize),
     Dns,
 }
 
-const LARGEST_RESPONSE: usize = 10_000_000;
+const MAX_RESPONSE: usize = 10_000_000;
 /// What fits in a packet on a path with an MTU of 1,500.
-const LARGEST_MESSAGE: usize = 1400;
+const MAX_MESSAGE: usize = 1400;
 
 impl TryFrom<String> for Workload {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
         match text.split_once(':').and_then(|(kind, size)| Some((kind, size.parse().ok()?))) {
-            Some(("http3", size @ 1..=LARGEST_RESPONSE)) => Ok(Self::Http3(size)),
-            Some(("datagram", size @ 1..=LARGEST_MESSAGE)) => {
-                Ok(Self::Message(Transport::Quic, size))
-            }
-            Some(("dtls", size @ 1..=LARGEST_MESSAGE)) => Ok(Self::Message(Transport::Dtls, size)),
+            Some(("http3", size @ 1..=MAX_RESPONSE)) => Ok(Self::Http3(size)),
+            Some(("datagram", size @ 1..=MAX_MESSAGE)) => Ok(Self::Message(Transport::Quic, size)),
+            Some(("dtls", size @ 1..=MAX_MESSAGE)) => Ok(Self::Message(Transport::Dtls, size)),
             _ if text == "dns" => Ok(Self::Dns),
             _ => Err(format!(
                 "expected dns, or http3, datagram or dtls and a size, as in \"http3:1000\"; responses go up to \
-                 {LARGEST_RESPONSE} bytes and messages to {LARGEST_MESSAGE}"
+                 {MAX_RESPONSE} bytes and messages to {MAX_MESSAGE}"
             )),
         }
     }
@@ -62,13 +60,13 @@ impl fmt::Display for Workload {
 }
 
 /// A client that is set up and has not yet connected.
-pub(super) enum Caller {
+pub(super) enum PreparedClient {
     Http3(Client, usize),
     Message(Box<Dialing>, Bytes),
     Dns(Box<Connecting>),
 }
 
-/// A visit whose answer is complete.
+/// A connection whose answer is complete.
 pub(super) struct Answered {
     pub(super) first_byte: Duration,
     pub(super) last_byte: Duration,
@@ -93,7 +91,7 @@ impl Workload {
     pub(super) fn serve(
         self,
         config: ServerConfigBuilder,
-        stage: &mut Stage,
+        testbed: &mut Testbed,
     ) -> anyhow::Result<()> {
         let config = if self == Self::Dns { config.alpn(dns::ALPN) } else { config };
         let config = config.limits(self.limits()).build()?;
@@ -103,34 +101,37 @@ impl Workload {
                 let router =
                     Router::new().route("/", get(move || std::future::ready(page.clone())));
                 tokio::spawn(
-                    http3::serve(stage.endpoint(config)?, router)
+                    http3::serve(testbed.endpoint(config)?, router)
                         .allow_early(|_| true)
                         .into_future(),
                 );
             }
             Self::Message(transport, _) => {
-                drop(tokio::spawn(echo(stage.listener(transport, config)?)))
+                drop(tokio::spawn(echo(testbed.listener(transport, config)?)))
             }
-            Self::Dns => drop(tokio::spawn(dns::serve(stage.endpoint(config)?))),
+            Self::Dns => drop(tokio::spawn(dns::serve(testbed.endpoint(config)?))),
         }
         Ok(())
     }
 
-    pub(super) fn caller(
+    pub(super) fn prepare(
         self,
         config: ClientConfigBuilder,
-        stage: &Stage,
-    ) -> anyhow::Result<Caller> {
+        testbed: &Testbed,
+    ) -> anyhow::Result<PreparedClient> {
         let config = config.limits(self.limits());
         Ok(match self {
-            Self::Http3(size) => {
-                Caller::Http3(stage.route(Client::builder().quic(|_| config)).build()?, size)
-            }
+            Self::Http3(size) => PreparedClient::Http3(
+                testbed.route(Client::builder().quic(|_| config)).build()?,
+                size,
+            ),
             Self::Message(transport, size) => {
-                let dialing = stage.dial(Dialing::new(transport, &config.build()?, HOST, 443));
-                Caller::Message(Box::new(dialing), vec![b'x'; size].into())
+                let dialing = testbed.dial(Dialing::new(transport, &config.build()?, HOST, 443));
+                PreparedClient::Message(Box::new(dialing), vec![b'x'; size].into())
             }
-            Self::Dns => Caller::Dns(Box::new(stage.connect(&config.alpn(dns::ALPN).build()?))),
+            Self::Dns => {
+                PreparedClient::Dns(Box::new(testbed.connect(&config.alpn(dns::ALPN).build()?)))
+            }
         })
     }
 }
@@ -139,25 +140,29 @@ async fn echo(listener: Listener) {
     while let Some(channel) = listener.accept().await {
         tokio::spawn(async move {
             while let Ok(message) = channel.recv().await {
-                // The caller fails if the reply stays missing.
+                // The client fails if the reply stays missing.
                 let _ = channel.send(message.assume_replay_safe()).await;
             }
         });
     }
 }
 
-impl Caller {
-    /// Nothing repeats a lost message for it, so it sends one again after each `patience`.
-    pub(super) async fn call(self, stage: &Stage, patience: Duration) -> anyhow::Result<Answered> {
-        let start = stage.now();
+impl PreparedClient {
+    /// Messages are unreliable, so an unanswered one is sent again after `resend_after`.
+    pub(super) async fn call(
+        self,
+        testbed: &Testbed,
+        resend_after: Duration,
+    ) -> anyhow::Result<Answered> {
+        let start = testbed.now();
         match self {
             Self::Http3(client, size) => {
                 let response = client.get(format!("https://{HOST}/")).await?;
-                let (first_byte, handshake) = (stage.now() - start, response.handshake().clone());
+                let (first_byte, handshake) = (testbed.now() - start, response.handshake().clone());
                 ensure!(response.bytes().await?.len() == size, "the response was cut short");
                 Ok(Answered {
                     first_byte,
-                    last_byte: stage.now() - start,
+                    last_byte: testbed.now() - start,
                     open: Open::Http3(client, handshake),
                 })
             }
@@ -165,18 +170,18 @@ impl Caller {
                 let channel = dialing.early().await?.assume_replay_safe();
                 let reply = loop {
                     channel.send(message.clone()).await?;
-                    if let Ok(reply) = tokio::time::timeout(patience, channel.recv()).await {
+                    if let Ok(reply) = tokio::time::timeout(resend_after, channel.recv()).await {
                         break reply?.assume_replay_safe();
                     }
                 };
-                let time = stage.now() - start;
+                let time = testbed.now() - start;
                 ensure!(reply == message, "the message came back changed");
                 Ok(Answered { first_byte: time, last_byte: time, open: Open::Message(channel) })
             }
             Self::Dns(connecting) => {
                 let connection = connecting.early().await?.assume_replay_safe();
                 dns::ask(&connection).await?;
-                let time = stage.now() - start;
+                let time = testbed.now() - start;
                 Ok(Answered { first_byte: time, last_byte: time, open: Open::Dns(connection) })
             }
         }
@@ -185,7 +190,7 @@ impl Caller {
 
 impl Answered {
     /// Keeps the new ticket, and closes.
-    pub(super) async fn leave(self) -> anyhow::Result<Handshake> {
+    pub(super) async fn close(self) -> anyhow::Result<Handshake> {
         match self.open {
             Open::Http3(client, handshake) => {
                 client.close().await;

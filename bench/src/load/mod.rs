@@ -1,6 +1,6 @@
 //! `hqrt-bench load`: a load generator for any HTTP/3 server. docs/lab.md has the method.
 
-mod crowd;
+mod generator;
 mod tally;
 
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -13,7 +13,7 @@ use axum::http::Uri;
 use quic_hqrt::http3::Client;
 use quic_hqrt::{Policy, Trust};
 
-pub(crate) use self::crowd::{Crowd, Until};
+pub(crate) use self::generator::{Generator, Until};
 pub(crate) use self::tally::Tally;
 use crate::cpu_clock::CpuClock;
 
@@ -21,19 +21,22 @@ use crate::cpu_clock::CpuClock;
 pub(crate) struct Options {
     /// What each request asks for, on a server that is yours to load
     url: Uri,
-    /// Clients that visit at a time, each with its own socket and tickets
+    /// Clients that connect at a time, each with its own socket and tickets
     #[arg(long, short, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..=50_000))]
     clients: u32,
-    /// How long new visits begin
+    /// How long connections are counted
     #[arg(long, short, value_name = "TIME", default_value = "10s")]
     duration: humantime::Duration,
-    /// Make this many visits instead
-    #[arg(long, short = 'n', value_name = "N", conflicts_with = "duration")]
-    visits: Option<NonZero<u64>>,
-    /// The percentage of visits that offer a ticket; the rest are full handshakes
+    /// Run for this long first, without counting
+    #[arg(long, value_name = "TIME", default_value = "0s", conflicts_with = "connections")]
+    warm_up: humantime::Duration,
+    /// Make this many connections instead
+    #[arg(long = "visits", short = 'n', value_name = "N", conflicts_with = "duration")]
+    connections: Option<NonZero<u64>>,
+    /// The percentage of connections that offer a ticket; the rest are full handshakes
     #[arg(long, value_name = "PERCENT", default_value_t = 100, value_parser = clap::value_parser!(u8).range(0..=100))]
     resumed: u8,
-    /// Requests in each visit, one after another
+    /// Requests in each connection, one after another
     #[arg(long, value_name = "N", default_value = "1")]
     requests: NonZero<u64>,
     /// off, prefer, require-pq or require; with off, the clients resume as browsers do
@@ -85,6 +88,7 @@ impl Options {
 pub(crate) fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let (address, duration) = (options.address()?, *options.duration);
     ensure!((1..=86_400_000).contains(&duration.as_millis()), "the duration must be 1 ms to a day");
+    ensure!(options.warm_up.as_secs() <= 86_400, "the warm-up must be at most a day");
     let trust = match &options.cacert {
         Some(path) => Trust::from_pem_file(path)?,
         None if options.insecure => Trust::dangerously_anyone(),
@@ -94,16 +98,18 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<ExitCode> {
         let config = options.groups.iter().fold(config, |config, groups| config.groups(groups));
         config.early_data(!options.no_early_data).classical_early_data(options.classical_early_data)
     });
-    let crowd = Crowd {
+    let generator = Generator {
         resumed_share: f64::from(options.resumed) / 100.0,
         requests: options.requests,
         threads: options.threads.into(),
         server_clock: options.server_pid.map(|id| CpuClock::of_process(id.get())).transpose()?,
+        warm_up: *options.warm_up,
         shows_progress: true,
-        ..Crowd::new(client, options.url.clone(), address, options.clients as usize)
+        ..Generator::new(client, options.url.clone(), address, options.clients as usize)
     };
-    let tally = crowd
-        .run(options.visits.map_or(Until::Time(duration), |count| Until::Visits(count.get())))?;
+    let tally = generator.run(
+        options.connections.map_or(Until::Time(duration), |count| Until::Connections(count.get())),
+    )?;
     match options.json {
         true => println!("{}", tally.to_json()),
         false => println!("{tally}"),

@@ -1,4 +1,4 @@
-//! What came of a crowd's visits.
+//! What came of a load's connections.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,15 +9,16 @@ use quic_hqrt::{EarlyData, Handshake};
 use serde_json::json;
 
 /// Further causes of failure are counted together.
-const MOST_CAUSES: usize = 20;
-const LONGEST_CAUSE: usize = 200;
+const MAX_CAUSES: usize = 20;
+const MAX_CAUSE_LENGTH: usize = 200;
 const PERCENTILES: [f64; 3] = [50.0, 90.0, 99.0];
 
-pub(super) struct Visit {
+pub(super) struct Fetched {
     pub(super) first_byte: Duration,
     pub(super) handshake: Handshake,
     pub(super) requests: u64,
     pub(super) bytes: u64,
+    pub(super) packets_sent: u64,
 }
 
 /// What was negotiated, which need not be what was offered.
@@ -35,8 +36,10 @@ pub(crate) struct Tally {
     kinds: BTreeMap<Kind, Histogram<u64>>,
     empty: Histogram<u64>,
     failures: BTreeMap<String, u64>,
-    pub(crate) requests: u64,
-    pub(crate) bytes: u64,
+    requests: u64,
+    bytes: u64,
+    /// By the clients, until their last response.
+    pub(crate) packets_sent: u64,
     pub(super) elapsed: Duration,
     pub(super) server_time: Option<Duration>,
 }
@@ -49,14 +52,15 @@ impl Tally {
             failures: BTreeMap::new(),
             requests: 0,
             bytes: 0,
+            packets_sent: 0,
             elapsed: Duration::ZERO,
             server_time: None,
         })
     }
 
-    pub(super) fn add(&mut self, outcome: &anyhow::Result<Visit>) {
+    pub(super) fn add(&mut self, outcome: &anyhow::Result<Fetched>) {
         match outcome {
-            Ok(Visit { first_byte, handshake, requests, bytes }) => {
+            Ok(Fetched { first_byte, handshake, requests, bytes, packets_sent }) => {
                 let kind = Kind {
                     handshake: handshake.kind.as_str(),
                     hqrt: handshake.hqrt.map(|mode| mode.as_str()),
@@ -67,12 +71,13 @@ impl Tally {
                 times.saturating_record(first_byte.as_micros() as u64);
                 self.requests += requests;
                 self.bytes += bytes;
+                self.packets_sent += packets_sent;
             }
             Err(error) => {
                 // It can hold the server's words.
                 let mut cause: String =
-                    format!("{error:#}").escape_debug().take(LONGEST_CAUSE).collect();
-                if self.failures.len() >= MOST_CAUSES && !self.failures.contains_key(&cause) {
+                    format!("{error:#}").escape_debug().take(MAX_CAUSE_LENGTH).collect();
+                if self.failures.len() >= MAX_CAUSES && !self.failures.contains_key(&cause) {
                     cause = "other causes".into();
                 }
                 *self.failures.entry(cause).or_default() += 1;
@@ -81,22 +86,34 @@ impl Tally {
     }
 
     /// Those that succeeded.
-    pub(crate) fn visits(&self) -> u64 {
+    pub(crate) fn connections(&self) -> u64 {
         self.kinds.values().map(Histogram::len).sum()
     }
 
-    pub(crate) fn early_visits(&self) -> u64 {
+    fn early_connections(&self) -> u64 {
         let early =
             self.kinds.iter().filter(|(kind, _)| kind.early_data == EarlyData::Accepted.as_str());
         early.map(|(_, times)| times.len()).sum()
+    }
+
+    /// The share of connections that failed or were not 0-RTT.
+    pub(crate) fn missed_share(&self) -> f64 {
+        1.0 - self.early_connections() as f64 / (self.connections() + self.failures()) as f64
+    }
+
+    /// Keeps a load that was not 0-RTT, or had no connection at all, from giving a figure.
+    pub(crate) fn require_early(&self, max_missed_share: f64) -> anyhow::Result<()> {
+        let is_early = self.missed_share() <= max_missed_share;
+        anyhow::ensure!(is_early, "connections failed, or were not 0-RTT: {self}");
+        Ok(())
     }
 
     pub(crate) fn failures(&self) -> u64 {
         self.failures.values().sum()
     }
 
-    pub(crate) fn visits_per_second(&self) -> f64 {
-        self.per_second(self.visits())
+    pub(crate) fn connections_per_second(&self) -> f64 {
+        self.per_second(self.connections())
     }
 
     fn per_second(&self, count: u64) -> f64 {
@@ -127,10 +144,10 @@ impl Tally {
         });
         json!({
             "seconds": self.elapsed.as_secs_f64(),
-            "visits": self.visits(),
+            "visits": self.connections(),
             "requests": self.requests,
             "bytes": self.bytes,
-            "visits_per_second": self.visits_per_second(),
+            "visits_per_second": self.connections_per_second(),
             "server_cpu_seconds": self.server_time.map(|time| time.as_secs_f64()),
             "kinds": kinds.collect::<Vec<_>>(),
             "failed": self.failures(),
@@ -147,11 +164,11 @@ impl fmt::Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             out,
-            "{} visits in {:.1} s, and {} failed. Each second: {:.0} visits, {:.0} requests, {:.1} MB.",
-            self.visits(),
+            "{} connections in {:.1} s, and {} failed. Each second: {:.0} connections, {:.0} requests, {:.1} MB.",
+            self.connections(),
             self.elapsed.as_secs_f64(),
             self.failures(),
-            self.visits_per_second(),
+            self.connections_per_second(),
             self.per_second(self.requests),
             self.per_second(self.bytes) / 1e6,
         )?;
@@ -165,14 +182,14 @@ impl fmt::Display for Tally {
         }
         write!(
             out,
-            "\nhandshake  hqrt     group               early data     visits  first byte P50, P90, P99"
+            "\nhandshake  hqrt     group               early data      count  first byte P50, P90, P99"
         )?;
         for (Kind { handshake, hqrt, group, early_data }, times) in &self.kinds {
-            let (hqrt, visits, [p50, p90, p99]) =
+            let (hqrt, connections, [p50, p90, p99]) =
                 (hqrt.unwrap_or("-"), times.len(), milliseconds(times));
             write!(
                 out,
-                "\n{handshake:<10} {hqrt:<8} {group:<19} {early_data:<12} {visits:>8}  {p50:.1}, {p90:.1}, {p99:.1} ms"
+                "\n{handshake:<10} {hqrt:<8} {group:<19} {early_data:<12} {connections:>8}  {p50:.1}, {p90:.1}, {p99:.1} ms"
             )?;
         }
         self.failures.iter().try_for_each(|(cause, count)| write!(out, "\n{count} failed: {cause}"))

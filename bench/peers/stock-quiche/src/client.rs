@@ -1,4 +1,4 @@
-//! Makes a visit for each line of input, with the last visit's ticket.
+//! Makes a connection for each line of input, with the last connection's ticket.
 //!
 //! It prints the milliseconds to the first byte, or `inf`, and once it has closed, `early` or `late`.
 
@@ -9,7 +9,7 @@ use anyhow::Result;
 use quiche::h3::{self, Header};
 
 const DEADLINE: Duration = Duration::from_secs(30);
-const TICKET_PATIENCE: Duration = Duration::from_secs(1);
+const TICKET_TIMEOUT: Duration = Duration::from_secs(1);
 /// BoringSSL's `ssl_early_data_accepted`.
 const ACCEPTED: u32 = 2;
 
@@ -31,7 +31,7 @@ pub(crate) fn run(server: SocketAddr, host: &str, path: &str) -> Result<()> {
             if is_answered { 1e3 * start.elapsed().as_secs_f64() } else { f64::INFINITY }
         );
 
-        let deadline = Instant::now() + TICKET_PATIENCE;
+        let deadline = Instant::now() + TICKET_TIMEOUT;
         let is_stale = |quic: &quiche::Connection| {
             quic.session().is_none_or(|new| Some(new) == session.as_deref())
         };
@@ -92,7 +92,7 @@ fn wait(quic: &mut quiche::Connection, socket: &UdpSocket, deadline: Instant) ->
     if crate::is_readable(socket, Some(until))? {
         let (length, from) = socket.recv_from(&mut datagram)?;
         let info = quiche::RecvInfo { from, to: socket.local_addr()? };
-        // An earlier visit's datagram is an error too.
+        // An earlier connection's datagram is an error too.
         let _ = quic.recv(&mut datagram[..length], info);
     }
     quic.on_timeout();

@@ -1,4 +1,4 @@
-//! HTTP/3 on unpatched quiche, with hybrid 0-RTT. It reads cert.pem, key.pem, ca.pem and files/.
+//! HTTP/3 on unpatched quiche, with hybrid 0-RTT. The client reads ca.pem.
 
 mod client;
 mod server;
@@ -16,13 +16,13 @@ const DATAGRAM: usize = 1452;
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["serve", address] => server::run(address.parse()?),
-        ["visit", address, host, path] => client::run(address.parse()?, host, path),
+        [address, certificate, key] => server::run(address.parse()?, certificate, key),
+        ["fetch", address, host, path] => client::run(address.parse()?, host, path),
         ["--version"] => {
             println!("quiche 0.30.0");
             Ok(())
         }
-        _ => bail!("usage: stock-quiche serve ADDR:PORT | visit ADDR:PORT HOST PATH"),
+        _ => bail!("usage: stock-quiche ADDRESS CERT KEY | fetch ADDRESS HOST PATH"),
     }
 }
 
@@ -50,6 +50,6 @@ fn new_id() -> Result<quiche::ConnectionId<'static>> {
 }
 
 fn is_readable(socket: &UdpSocket, until: Option<Instant>) -> Result<bool> {
-    let patience = until.map(|until| until.saturating_duration_since(Instant::now()).try_into());
-    Ok(poll(&mut [PollFd::new(socket, PollFlags::IN)], patience.transpose()?.as_ref())? > 0)
+    let timeout = until.map(|until| until.saturating_duration_since(Instant::now()).try_into());
+    Ok(poll(&mut [PollFd::new(socket, PollFlags::IN)], timeout.transpose()?.as_ref())? > 0)
 }

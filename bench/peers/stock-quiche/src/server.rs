@@ -1,4 +1,4 @@
-//! Serves files from memory on one thread, with GSO and batched receive.
+//! Serves 1,000 bytes at `/` and 100 MB at `/big` from memory, on one thread, with GSO and batched receive.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::IoSliceMut;
@@ -37,18 +37,12 @@ struct Server {
     timers: BTreeSet<(Instant, Vec<u8>)>,
 }
 
-pub(crate) fn run(address: SocketAddr) -> Result<()> {
-    let mut files = Files::new();
-    for entry in std::fs::read_dir("files")? {
-        let entry = entry?;
-        files.insert(
-            [b"/", entry.file_name().as_encoded_bytes()].concat(),
-            std::fs::read(entry.path())?.leak(),
-        );
-    }
+pub(crate) fn run(address: SocketAddr, certificate: &str, key: &str) -> Result<()> {
+    let big = &*vec![b'x'; 100_000_000].leak();
+    let files = Files::from([(b"/".into(), &big[..1000]), (b"/big".into(), big)]);
     let mut config = crate::config()?;
-    config.load_cert_chain_from_pem_file("cert.pem")?;
-    config.load_priv_key_from_pem_file("key.pem")?;
+    config.load_cert_chain_from_pem_file(certificate)?;
+    config.load_priv_key_from_pem_file(key)?;
     let socket = UdpSocket::bind(address)?;
     socket2::SockRef::from(&socket).set_recv_buffer_size(4 << 20)?;
     socket2::SockRef::from(&socket).set_send_buffer_size(4 << 20)?;
