@@ -20,7 +20,9 @@ FIND_CARGO_DENY := tools/find-program cargo-deny 0.19 target/tools/cargo-deny
 IN_WOLFSSL := cd interop/wolfssl-dtls && CARGO_TARGET_DIR=../../target/tools/wolfssl
 QUINN := --manifest-path interop/peers/quinn/Cargo.toml
 BENCH_QUINN := --manifest-path bench/peers/quinn/Cargo.toml
-PLAN ?= bench/plans/paper.toml
+BENCH_GO := bench/peers/quic-go
+FULL_PLAN := bench/plans/paper.toml
+PLAN ?= $(FULL_PLAN)
 SHELL_SCRIPTS = $(shell grep -lsE '^.!.*(/| )(ba)?sh$$' .ci/* tools/* packaging/debian/* \
     interop/endpoint/* interop/peers/*/* assurance/*/*)
 # Tests that need IPv6 or a raw socket are ignored by default. These name those that can run here.
@@ -32,7 +34,7 @@ FUZZ_SECONDS ?= 300
 
 .PHONY: demo check test quick-lint lint audit interop bench deb build wolfssl-peer python-environment
 .PHONY: assure assure-libssl assure-fuzz assure-model assure-guards assure-soak
-.PHONY: build-tools python-tools check-tools interop-tools test-tools assure-tools
+.PHONY: build-tools python-tools check-tools interop-tools test-tools assure-tools bench-tools
 .NOTPARALLEL:
 
 demo: build
@@ -99,6 +101,8 @@ lint: test-tools quick-lint
 	cargo clippy --locked $(QUINN) --target-dir target/tools/quinn -- -D warnings
 	cargo fmt --check $(BENCH_QUINN)
 	cargo clippy --locked $(BENCH_QUINN) --target-dir target/tools/quinn -- -D warnings
+	! gofmt -d $(BENCH_GO) 2>&1 | grep .
+	go vet -C $(BENCH_GO)
 
 # Not part of `lint`, since it fetches the advisory database.
 audit: build-tools
@@ -108,13 +112,15 @@ audit: build-tools
 interop: interop-tools build $(VENV)/requirements.txt
 	$(PROGRAMS) PYTHONPATH=interop $(VENV)/bin/python -m runner $(ARGS)
 
-bench: build-tools
-	cargo build --release --locked -p hqrt -p hqrt-bench -p stock-quiche
+# To measure one part again, `make bench ARGS="--only peer-tail"`. Only the full plan writes the page.
+bench: bench-tools
+	cargo build --release --locked -p hqrt -p hqrt-bench -p library-server -p stock-quiche
 	cargo build --release --locked $(BENCH_QUINN) --target-dir target/tools/quinn
-	"$(TARGET)/release/hqrt-bench"
+	go build -C $(BENCH_GO) -buildvcs=false -o "$(CURDIR)/target/tools/quic-go-load"
 	CADDY=$$(tools/find-program caddy 2.11 target/tools/caddy) && \
 	    CADDY="$$CADDY" QUINN_SERVER=target/tools/quinn/release/quinn-server \
-	    "$(TARGET)/release/hqrt-bench" run "$(PLAN)" --out target/lab
+	    QUIC_GO_LOAD=target/tools/quic-go-load "$(TARGET)/release/hqrt-bench" run "$(PLAN)" \
+	    $(if $(filter $(FULL_PLAN),$(PLAN)),--page docs/results.md) $(ARGS)
 
 deb: build-tools
 	cargo build --release --locked -p hqrt
@@ -126,7 +132,7 @@ build: build-tools
 wolfssl-peer: test-tools
 	$(IN_WOLFSSL) cargo build --locked
 
-build-tools python-tools check-tools interop-tools test-tools assure-tools:
+build-tools python-tools check-tools interop-tools test-tools assure-tools bench-tools:
 	@tools/dependencies $(@:-tools=)
 
 python-environment: $(VENV)/requirements.txt

@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,8 +13,8 @@ from program import HQRT, hqrt, run
 
 BENCH = Path(os.environ.get("HQRT_BENCH", HQRT.with_name("hqrt-bench"))).resolve()
 
-RETURNS = ["classical-0rtt", "mlkem-0rtt", "hqrt-0rtt", "hqrt-rekey"]
-FIRST_VISITS = ["classical-full", "hqrt-full", "pqc-full", "hybrid-full"]
+RESUMED = ["classical-0rtt", "mlkem-0rtt", "hqrt-0rtt", "hqrt-rekey"]
+FULL = ["classical-full", "hqrt-full", "pqc-full", "hybrid-full"]
 
 # So long that CPU time on a busy machine cannot pass for a round trip.
 RTT = 2000
@@ -38,13 +40,13 @@ def round_trips(sample):
     return round(float(sample["ttfb_ms"]) / RTT)
 
 
-def test_return_visits_take_one_round_trip_and_first_visits_two(lab):
-    samples = lab(schemes=RETURNS + FIRST_VISITS, rtt_ms=[RTT])
+def test_resumed_connections_take_one_round_trip_and_full_handshakes_two(lab):
+    samples = lab(schemes=RESUMED + FULL, rtt_ms=[RTT])
     assert {row["scheme"]: (round_trips(row), row["early_data"]) for row in samples} == {
-        **dict.fromkeys(RETURNS, (1, "accepted")),
-        **dict.fromkeys(FIRST_VISITS[:2], (2, "not-offered")),
+        **dict.fromkeys(RESUMED, (1, "accepted")),
+        **dict.fromkeys(FULL[:2], (2, "not-offered")),
         # Their chains are past the amplification limit.
-        **dict.fromkeys(FIRST_VISITS[2:], (3, "not-offered")),
+        **dict.fromkeys(FULL[2:], (3, "not-offered")),
     }
 
 
@@ -88,19 +90,84 @@ def test_a_server_refuses_the_benchmarks_group(root, certificates, tmp_path):
     assert "X25519HQC128" in refused.stderr
 
 
+def test_a_part_that_fails_loses_no_other_and_can_be_repeated_alone(tmp_path, monkeypatch):
+    plan, page = tmp_path / "plan.toml", tmp_path / "results.md"
+    plan.write_text('version = 1\nstudies = ["idle", "messages"]\n')
+    command = [BENCH, "run", plan, "--quick", "--out", tmp_path / "out", "--page", page]
+    monkeypatch.setenv("HQRT", shutil.which("false"))
+    result = run(*command)
+    assert result.returncode == 1
+    assert "--only idle" in result.stderr
+    assert "Not measured: `idle`" in page.read_text()
+    sizes = page.read_text().split("### Message sizes")[1]
+
+    monkeypatch.setenv("HQRT", str(HQRT))
+    result = run(*command, "--only", "idle")
+    assert result.returncode == 0, result.stderr
+    assert "Message sizes" not in result.stdout
+    assert "### Idle connections" in page.read_text()
+    assert page.read_text().endswith(sizes)
+
+
+@pytest.fixture(scope="module")
+def quic_go_load(tmp_path_factory):
+    if not shutil.which("go"):
+        pytest.skip("Go is not installed")
+    program, source = (
+        tmp_path_factory.mktemp("go") / "load",
+        Path(__file__).parent / "peers/quic-go",
+    )
+    subprocess.run(["go", "build", "-buildvcs=false", "-o", program], cwd=source, check=True)
+    return program
+
+
+@pytest.mark.parametrize(
+    ("flags", "path", "size", "complaint"),
+    [
+        ([], "page", 1000, ""),
+        (["--no-early-data"], "page", 1000, "not 0-RTT"),
+        (["--groups", "X25519", "--policy", "off"], "page", 1000, "key exchange was X25519"),
+        ([], "missing", 1000, "status was 404"),
+        ([], "page", 999, "1000 bytes, not 999"),
+    ],
+)
+def test_the_outside_client_counts_only_hybrid_0rtt(
+    quic_go_load, serve, root, flags, path, size, complaint
+):
+    (root / "page").write_bytes(b"x" * 1000)
+    server = serve(*flags)
+    target = ["-address", f"127.0.0.1:{server.port}", "-url", server.url + path]
+    result = run(
+        quic_go_load, *target, f"-cacert={server.ca}", f"-size={size}", "-resume", "-requests=5"
+    )
+    if complaint:
+        assert (result.returncode, result.stdout) == (1, "")
+        assert complaint in result.stderr
+    else:
+        assert json.loads(result.stdout)["requests"] == 5, result.stderr
+
+
 def load(server, *flags, path=""):
     result = run(BENCH, "load", server.url + path, "--cacert", server.ca, "--json", *flags)
     return result, json.loads(result.stdout or "{}")
 
 
-def test_load_makes_the_share_of_resumed_visits_that_is_asked_for(serve):
+def test_load_makes_the_share_of_resumed_connections_that_is_asked_for(serve):
     server = serve()
     result, tally = load(server, "-c", "4", "-n", "40", "--resumed", "75", "--requests", "2")
     assert (result.returncode, tally["requests"], tally["failed"]) == (0, 80, 0)
-    visits = {(kind["handshake"], kind["early_data"]): kind["visits"] for kind in tally["kinds"]}
-    assert visits == {("full", "not-offered"): 10, ("resumed", "accepted"): 30}
-    # Each client's first visit fetches its tickets, and is not counted.
+    counts = {(kind["handshake"], kind["early_data"]): kind["visits"] for kind in tally["kinds"]}
+    assert counts == {("full", "not-offered"): 10, ("resumed", "accepted"): 30}
+    # Each client's first connection fetches its tickets, and is not counted.
     assert len(server.logged(84)) == 84
+
+
+def test_load_does_not_count_its_warm_up(serve):
+    server = serve()
+    result, tally = load(server, "-c", "1", "--warm-up", "500ms", "-d", "1ms")
+    assert (result.returncode, tally["seconds"]) == (0, 0.001)
+    # The first connection only fetches tickets, so at least one more was left out.
+    assert len(server.logged(tally["visits"] + 2)) >= tally["visits"] + 2
 
 
 def test_load_names_a_wrong_url_before_it_begins(serve):

@@ -29,7 +29,7 @@ pub(super) fn measure(size: Size) -> anyhow::Result<Table> {
          files into a serde_json value. Memory is the peak of hqrt qlog explain --json.",
         ["Input", "Size, MB", "Analysis, s", "Against a JSON parse", "Peak memory, MB"],
     );
-    // A server's log has about 40 % of the size of what it sent.
+    // A server's log has nearly half the size of what it sent.
     for megabytes in size.pick([250, 2500], [1, 10]) {
         let directory = record(1, megabytes * 1_000_000, false)?;
         table.add(

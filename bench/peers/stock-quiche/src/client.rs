@@ -8,13 +8,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use quiche::h3::{self, Header};
 
+use crate::common::{self, DATAGRAM};
+
 const DEADLINE: Duration = Duration::from_secs(30);
 const TICKET_TIMEOUT: Duration = Duration::from_secs(1);
 /// BoringSSL's `ssl_early_data_accepted`.
 const ACCEPTED: u32 = 2;
 
 pub(crate) fn run(server: SocketAddr, host: &str, path: &str) -> Result<()> {
-    let mut config = crate::config()?;
+    let mut config = common::config()?;
     config.load_verify_locations_from_file("ca.pem")?;
     config.verify_peer(true);
     let socket = UdpSocket::bind((server.ip(), 0))?;
@@ -22,7 +24,7 @@ pub(crate) fn run(server: SocketAddr, host: &str, path: &str) -> Result<()> {
         .map(|(name, value)| Header::new(name.as_bytes(), value.as_bytes()));
     let mut session: Option<Vec<u8>> = None;
     for _ in std::io::stdin().lines() {
-        let (start, id) = (Instant::now(), crate::new_id()?);
+        let (start, id) = (Instant::now(), common::new_id()?);
         let mut quic = quiche::connect(Some(host), &id, socket.local_addr()?, server, &mut config)?;
         session.iter().try_for_each(|session| quic.set_session(session))?;
         let is_answered = fetch(&mut quic, &socket, &request, start + DEADLINE).unwrap_or(false);
@@ -57,7 +59,7 @@ fn fetch(
     let mut http = None;
     loop {
         // The first packet starts TLS, and the request can then share the second's datagram.
-        let mut datagram = [0; crate::DATAGRAM];
+        let mut datagram = [0; DATAGRAM];
         if let Ok((length, route)) = quic.send(&mut datagram) {
             socket.send_to(&datagram[..length], route.to)?;
         }
@@ -78,7 +80,7 @@ fn fetch(
 }
 
 fn flush(quic: &mut quiche::Connection, socket: &UdpSocket) -> Result<()> {
-    let mut datagram = [0; crate::DATAGRAM];
+    let mut datagram = [0; DATAGRAM];
     while let Ok((length, route)) = quic.send(&mut datagram) {
         socket.send_to(&datagram[..length], route.to)?;
     }
@@ -89,7 +91,7 @@ fn flush(quic: &mut quiche::Connection, socket: &UdpSocket) -> Result<()> {
 fn wait(quic: &mut quiche::Connection, socket: &UdpSocket, deadline: Instant) -> Result<bool> {
     let until = quic.timeout_instant().map_or(deadline, |timer| timer.min(deadline));
     let mut datagram = [0; 1 << 16];
-    if crate::is_readable(socket, Some(until))? {
+    if common::is_readable(socket, Some(until))? {
         let (length, from) = socket.recv_from(&mut datagram)?;
         let info = quiche::RecvInfo { from, to: socket.local_addr()? };
         // An earlier connection's datagram is an error too.

@@ -10,7 +10,7 @@ use quiche::h3::{self, Header, NameValue};
 use quiche::{ConnectionId, RecvInfo};
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 
-use crate::DATAGRAM;
+use crate::common::{self, DATAGRAM};
 
 const BATCH: usize = 16;
 const SEGMENTS: usize = 44;
@@ -40,7 +40,7 @@ struct Server {
 pub(crate) fn run(address: SocketAddr, certificate: &str, key: &str) -> Result<()> {
     let big = &*vec![b'x'; 100_000_000].leak();
     let files = Files::from([(b"/".into(), &big[..1000]), (b"/big".into(), big)]);
-    let mut config = crate::config()?;
+    let mut config = common::config()?;
     config.load_cert_chain_from_pem_file(certificate)?;
     config.load_priv_key_from_pem_file(key)?;
     let socket = UdpSocket::bind(address)?;
@@ -59,7 +59,7 @@ pub(crate) fn run(address: SocketAddr, certificate: &str, key: &str) -> Result<(
     let mut batch = vec![0; DATAGRAM * SEGMENTS.min(offload.max_gso_segments())];
     let (mut metadata, mut touched) = ([RecvMeta::default(); BATCH], Vec::new());
     loop {
-        if crate::is_readable(&socket, server.timers.first().map(|timer| timer.0))? {
+        if common::is_readable(&socket, server.timers.first().map(|timer| timer.0))? {
             let mut buffers: Vec<_> = slots.iter_mut().map(|slot| IoSliceMut::new(slot)).collect();
             let count = offload.recv((&socket).into(), &mut buffers, &mut metadata).unwrap_or(0);
             for (buffer, meta) in buffers.iter_mut().zip(&metadata).take(count) {
@@ -99,7 +99,7 @@ impl Server {
         let named = header.dcid.into_owned();
         let mut id = self.first_ids.get(&named).unwrap_or(&named).clone();
         if header.ty == quiche::Type::Initial && !self.clients.contains_key(&id) {
-            id = crate::new_id().ok()?;
+            id = common::new_id().ok()?;
             let quic =
                 Box::new(quiche::accept(&id, None, self.address, from, &mut self.config).ok()?);
             self.first_ids.insert(named.clone(), id.clone());
