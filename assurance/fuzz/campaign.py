@@ -50,7 +50,7 @@ TARGETS = {
         ["tickets_file", "fleet_key_file", "own_key_file", "node_file", "pem", "store_address"],
     ),
     "dtls": Target("quic-hqrt", 4096, ["dtls_records", "dtls_hellos", "dtls_session"]),
-    "http3": Target("quic-hqrt", 1024, ["frame_guard", "header_section"]),
+    "http3": Target("quic-hqrt", 1024, ["http3_frames", "header_section"]),
     "quic": Target(
         "quiche-patches",
         1024,

@@ -249,7 +249,7 @@ REPLAY = [
     Removal(
         "unsafe-method-client",
         "H17: the client sends only safe methods early",
-        (STACK + "http3/client.rs",),
+        (STACK + "http3/client/handle.rs",),
         "is_safe && body.is_in_memory()",
         "(is_safe || REMOVED) && body.is_in_memory()",
         ("stack::early_requests::h17_the_client_sends_only_safe_requests_early",),
@@ -257,9 +257,9 @@ REPLAY = [
     Removal(
         "unsafe-method-server",
         "H17: the server runs no unsafe method before the handshake ends",
-        (STACK + "http3/request.rs",),
-        "method.is_safe() && (self.early.allow)",
-        "(method.is_safe() || REMOVED) && (self.early.allow)",
+        (STACK + "http/early.rs",),
+        "request.method().is_safe() && (self.allow)",
+        "(request.method().is_safe() || REMOVED) && (self.allow)",
         (
             "stack::early_requests::h17_an_unsafe_request_runs_once_even_if_a_copy_of_its_flight_wins",
         ),
@@ -336,7 +336,7 @@ DOWNGRADE = [
     Removal(
         "downgrade-version",
         "H13: so does the attempt after a Version Negotiation packet",
-        (STACK + "transport/client_side.rs",),
+        (STACK + "quic/connection/client.rs",),
         "matches!(self.offered_origin, Some(Origin::Pq | Origin::Hqrt))",
         "!REMOVED && matches!(self.offered_origin, Some(Origin::Pq | Origin::Hqrt))",
         ("stack::versions::h13_version_negotiation_does_not_lead_early_data_to_classical_keys",),

@@ -84,20 +84,23 @@ impl Account {
         }
     }
 
-    /// Runs a request for which there is [room](Self::room_for_request).
-    pub(crate) async fn run_request<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
+    /// Runs a request for which there is [room](Self::room_for_request). It counts from this call on.
+    pub(crate) fn run_request<F: Future + Unpin>(
+        &self,
+        mut request: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
         let starting = Unsent::nominal(self);
-        // Boxed, so that a request that waits is small.
-        let mut request = Box::pin(start());
-        if let Ok(outcome) = timeout(STARTING, &mut request).await {
-            return outcome;
+        async move {
+            if let Ok(outcome) = timeout(STARTING, &mut request).await {
+                return outcome;
+            }
+            drop(starting);
+            request.await
         }
-        drop(starting);
-        request.await
     }
 
     /// A paced connection goes on with requests for as long as their responses leave.
-    fn may_start(&self) -> bool {
+    pub(crate) fn may_start(&self) -> bool {
         let (Some(open), has_room) = (&self.0, self.may_send_more()) else { return true };
         let mut held = lock(&open.held);
         let unsent = held.unsent();
@@ -129,7 +132,7 @@ impl Turn {
         Poll::Ready(())
     }
 
-    /// The body has given a piece of `size` bytes.
+    /// The body has given a chunk of `size` bytes.
     pub(crate) fn took(&mut self, size: usize) -> Unsent {
         self.has_begun = false;
         Unsent(self.account.hold(Kind::Unsent, size.min(LARGEST_PIECE)))

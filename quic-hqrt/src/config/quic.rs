@@ -14,6 +14,9 @@ use crate::{QuicVersion, SetupError};
 const REMEMBERED_RTT: (Duration, Duration) =
     (Duration::from_millis(10), Duration::from_millis(500));
 
+/// How long a lone ACK waits for data to travel with. It is well within the 25 ms that we advertise.
+const ACK_DELAY: Duration = Duration::from_millis(10);
+
 pub(crate) struct QuicSettings {
     pub(crate) quiche: quiche::Config,
     pub(crate) qlog_dir: Option<QlogFolder>,
@@ -37,6 +40,7 @@ impl QuicSettings {
         if let Some(rtt) = last_rtt {
             quic.remember_rtt(rtt.clamp(REMEMBERED_RTT.0, REMEMBERED_RTT.1));
         }
+        quic.delay_acks(ACK_DELAY);
         if self.ecn {
             quic.enable_ecn();
         }

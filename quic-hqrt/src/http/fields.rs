@@ -5,13 +5,17 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use http::header::{CONTENT_LENGTH, DATE, HeaderMap, TE};
 use http::response::Parts;
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 
 use crate::clock;
 
 /// Fields that describe one HTTP/1.1 connection. Passing them on is how requests get smuggled.
-pub(crate) const CONNECTION_SPECIFIC: [&str; 5] =
-    ["connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"];
+pub(crate) fn is_connection_specific(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection" | "keep-alive" | "proxy-connection" | "transfer-encoding" | "upgrade"
+    )
+}
 
 pub(crate) fn parse_length(value: &[u8]) -> Option<u64> {
     value.iter().all(u8::is_ascii_digit).then(|| str::from_utf8(value).ok()?.parse().ok())?
@@ -23,7 +27,7 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
 
 /// Services written for HTTP/1.1 set these, and an HTTP/3 peer must reject them.
 pub(crate) fn remove_connection_specific(headers: &mut HeaderMap) {
-    for name in CONNECTION_SPECIFIC {
+    while let Some(name) = headers.keys().find(|name| is_connection_specific(name)).cloned() {
         headers.remove(name);
     }
 }

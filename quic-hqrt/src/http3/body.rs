@@ -6,117 +6,120 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
-use h3::error::{Code, StreamError as H3Error};
+use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
+use tokio::sync::oneshot;
 
 use super::Error;
-use super::adapter::Receiver;
-use super::pool::Session;
-use crate::Connection;
+use super::codec::code::{H3_MESSAGE_ERROR, stream_error};
+use super::codec::{Part, fields};
+use super::reader::Reader;
 use crate::http::Expectation;
 
 /// A request's or a response's body as it arrives. It is read only as fast as it is consumed, and a
 /// body that was cut off ends in an error.
 pub struct Body {
-    source: Box<Source>,
-    connection: Connection,
+    /// `None` for a request that is known to have no body.
+    source: Option<Box<Source>>,
     /// What Content-Length still promises.
     remaining: Option<u64>,
     phase: Phase,
 }
 
-pub(super) enum Source {
-    /// The flag is raised if the body fails.
-    Request(super::unread::Lent, Arc<AtomicBool>, Expectation),
-    /// `h3` closes the connection when the session goes.
-    Response(h3::client::RequestStream<Receiver, Bytes>, #[expect(dead_code)] Arc<Session>),
+struct Source {
+    reader: Reader,
+    owner: Owner,
+    /// They are given only once the stream has ended.
+    trailers: Option<HeaderMap>,
+}
+
+pub(super) enum Owner {
+    Server {
+        has_failed: Arc<AtomicBool>,
+        expectation: Expectation,
+        /// Takes the stream back when the body is dropped.
+        on_drop: Option<oneshot::Sender<Reader>>,
+    },
+    /// Keeps the connection open.
+    Client { _connection: Arc<dyn Send + Sync> },
 }
 
 #[derive(PartialEq)]
 enum Phase {
-    Data,
-    Trailers,
+    Reading,
     Done,
     Failed,
 }
 
 impl Body {
-    pub(super) fn new(source: Source, connection: Connection, content_length: Option<u64>) -> Self {
-        Self { source: Box::new(source), connection, remaining: content_length, phase: Phase::Data }
+    pub(super) fn new(reader: Reader, owner: Owner, content_length: Option<u64>) -> Self {
+        let source = Some(Box::new(Source { reader, owner, trailers: None }));
+        Self { source, remaining: content_length, phase: Phase::Reading }
     }
 
-    /// The next piece, or `None` at the end. Trailers are skipped.
+    pub(super) fn empty() -> Self {
+        Self { source: None, remaining: Some(0), phase: Phase::Done }
+    }
+
+    /// The next chunk, or `None` at the end. Trailers are skipped.
+    ///
+    /// # Errors
+    /// If the body is cut off, breaks a rule of HTTP/3 or does not have its Content-Length.
+    ///
+    /// # Cancel safety
+    /// Safe: no data is lost.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         Ok(self.frame().await.transpose()?.and_then(|frame| frame.into_data().ok()))
     }
 
     /// The whole body, if it has at most `limit` bytes.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`], or as for [`chunk`](Self::chunk).
+    ///
+    /// # Cancel safety
+    /// Cancelling drops the body, which tells the peer to stop.
     pub async fn bytes(mut self, limit: usize) -> Result<Bytes, Error> {
         let mut all = BytesMut::new();
-        while let Some(piece) = self.chunk().await? {
-            if piece.len() > limit - all.len() {
+        while let Some(chunk) = self.chunk().await? {
+            if chunk.len() > limit - all.len() {
                 return Err(Error::TooLarge { what: "body", limit: limit as u64 });
             }
-            all.extend_from_slice(&piece);
+            all.extend_from_slice(&chunk);
         }
         Ok(all.freeze())
-    }
-
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
-        let from_h3 = |error| Error::from_h3(error, &self.connection);
-        if self.phase == Phase::Data {
-            // RFC 9114 §4.1.2.
-            match (ready!(self.source.poll_data(cx)).map_err(from_h3)?, &mut self.remaining) {
-                (Some(data), Some(remaining)) if data.len() as u64 > *remaining => {
-                    self.source.stop(Code::H3_MESSAGE_ERROR);
-                    return Poll::Ready(Err(Error::PeerMisbehaved(
-                        "a body longer than its Content-Length".into(),
-                    )));
-                }
-                (Some(data), remaining) => {
-                    *remaining = remaining.map(|bytes| bytes - data.len() as u64);
-                    return Poll::Ready(Ok(Some(Frame::data(data))));
-                }
-                (None, Some(missing @ 1..)) => {
-                    return Poll::Ready(Err(Error::Incomplete(*missing)));
-                }
-                (None, _) => self.phase = Phase::Trailers,
-            }
-        }
-        let trailers = ready!(self.source.poll_trailers(cx)).map_err(from_h3)?;
-        self.phase = Phase::Done;
-        Poll::Ready(Ok(trailers.map(Frame::trailers)))
     }
 }
 
 impl Source {
-    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, H3Error>> {
-        fn whole(data: Option<impl Buf>) -> Option<Bytes> {
-            data.map(|mut data| data.copy_to_bytes(data.remaining()))
+    fn poll_frame(
+        &mut self,
+        remaining: &mut Option<u64>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        if let Owner::Server { expectation, .. } = &mut self.owner {
+            expectation.meet();
         }
-        match self {
-            Self::Request(stream, _, expectation) => {
-                expectation.meet();
-                stream.poll_recv_data(cx).map_ok(whole)
-            }
-            Self::Response(stream, _) => stream.poll_recv_data(cx).map_ok(whole),
-        }
-    }
-
-    fn poll_trailers(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<HeaderMap>, H3Error>> {
-        match self {
-            Self::Request(stream, ..) => stream.poll_recv_trailers(cx),
-            Self::Response(stream, _) => stream.poll_recv_trailers(cx),
-        }
-    }
-
-    fn stop(&mut self, code: Code) {
-        match self {
-            Self::Request(stream, ..) => stream.stop_sending(code),
-            Self::Response(stream, _) => stream.stop_sending(code),
+        // RFC 9114 §4.1.2.
+        loop {
+            return Poll::Ready(match (ready!(self.reader.poll_part(cx))?, *remaining) {
+                (Some(Part::Data(data)), Some(left)) if data.len() as u64 > left => {
+                    let what = "a body longer than its Content-Length";
+                    Err(self.reader.refuse(stream_error(H3_MESSAGE_ERROR, what)))
+                }
+                (Some(Part::Data(data)), left) => {
+                    *remaining = left.map(|left| left - data.len() as u64);
+                    Ok(Some(Frame::data(data)))
+                }
+                (_, Some(missing @ 1..)) => Err(Error::Incomplete(missing)),
+                (Some(Part::Section(section)), _) => {
+                    self.trailers = Some(self.reader.decode(&section, fields::decode_trailers)?);
+                    continue;
+                }
+                (None, _) => Ok(self.trailers.take().map(Frame::trailers)),
+            });
         }
     }
 }
@@ -126,22 +129,25 @@ impl http_body::Body for Body {
     type Error = Error;
 
     fn poll_frame(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        match self.phase {
-            Phase::Done => return Poll::Ready(None),
-            Phase::Failed => {
+        let Self { source, remaining, phase } = self.get_mut();
+        let source = match (&*phase, source) {
+            (Phase::Reading, Some(source)) => source,
+            (Phase::Failed, _) => {
                 return Poll::Ready(Some(Err(Error::Body("it failed earlier".into()))));
             }
-            Phase::Data | Phase::Trailers => (),
-        }
-        let next = ready!(self.poll_next(cx));
-        if next.is_err() {
-            self.phase = Phase::Failed;
-            if let Source::Request(_, has_failed, _) = &*self.source {
-                has_failed.store(true, Ordering::Relaxed);
-            }
+            _ => return Poll::Ready(None),
+        };
+        let next = ready!(source.poll_frame(remaining, cx));
+        *phase = match &next {
+            Ok(Some(frame)) if frame.is_data() => Phase::Reading,
+            Ok(_) => Phase::Done,
+            Err(_) => Phase::Failed,
+        };
+        if let (Err(_), Owner::Server { has_failed, .. }) = (&next, &source.owner) {
+            has_failed.store(true, Ordering::Relaxed);
         }
         Poll::Ready(next.transpose())
     }
@@ -152,6 +158,16 @@ impl http_body::Body for Body {
 
     fn size_hint(&self) -> SizeHint {
         self.remaining.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}
+
+impl Drop for Body {
+    fn drop(&mut self) {
+        if let Some(source) = self.source.take().filter(|_| self.phase == Phase::Reading)
+            && let Source { reader, owner: Owner::Server { on_drop: Some(back), .. }, .. } = *source
+        {
+            let _ = back.send(reader);
+        }
     }
 }
 

@@ -1,9 +1,8 @@
 //! Why a request failed.
 
-use h3::error::{Code, ConnectionError as H3ConnectionError, LocalError, StreamError as H3Error};
-
-use super::BoxError;
-use crate::{Connection, ConnectionError, StreamError};
+use super::codec::{Violation, code};
+use crate::ConnectionError;
+use crate::http::BoxError;
 
 /// Why a request, a response or a body failed.
 #[derive(Debug, thiserror::Error)]
@@ -19,7 +18,7 @@ pub enum Error {
     #[error("the server turned the request away without processing it")]
     Rejected,
     /// The peer abandoned the message, with this HTTP/3 code.
-    #[error("the peer abandoned the message ({})", Code::from(*.0))]
+    #[error("the peer abandoned the message ({})", code::name(*.0))]
     Abandoned(u64),
     /// The body ended before its Content-Length.
     #[error("the body ended {0} bytes short of its Content-Length")]
@@ -44,36 +43,11 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn from_h3(error: H3Error, connection: &Connection) -> Self {
-        let misbehaved = |text: &str| Self::PeerMisbehaved(text.escape_debug().take(200).collect());
-        match error {
-            H3Error::RemoteClosing => Self::Rejected,
-            H3Error::RemoteTerminate { code } if code == Code::H3_REQUEST_REJECTED => {
-                Self::Rejected
-            }
-            H3Error::RemoteTerminate { code } => Self::Abandoned(code.value()),
-            H3Error::HeaderTooBig { max_size, .. } => {
-                Self::TooLarge { what: "header section", limit: max_size }
-            }
-            H3Error::StreamError { reason, .. } => misbehaved(&reason),
-            H3Error::ConnectionError(H3ConnectionError::Local {
-                error: LocalError::Application { code, reason, .. },
-            }) if code != Code::H3_NO_ERROR => misbehaved(&reason),
-            H3Error::Undefined(ours) => match ours.downcast::<Self>() {
-                Ok(ours) => *ours,
-                Err(other) => misbehaved(&other.to_string()),
-            },
-            _ => Self::Connection(
-                connection.close_reason().unwrap_or(ConnectionError::LocallyClosed),
-            ),
-        }
+    pub(super) fn misbehaved(violation: Violation) -> Self {
+        Self::PeerMisbehaved(violation.what.into())
     }
 
-    pub(super) fn from_stream(error: StreamError) -> Self {
-        match error {
-            StreamError::Connection(error) => Self::Connection(error),
-            StreamError::Reset(code) | StreamError::Stopped(code) => Self::Abandoned(code),
-            other => Self::InvalidRequest(other.to_string()),
-        }
+    pub(super) fn section_too_large(limit: u64) -> Self {
+        Self::TooLarge { what: "header section", limit }
     }
 }

@@ -74,7 +74,7 @@ impl Dialing {
             return Ok(MaybeReplayed::new(channel, &association, is_early));
         }
         let endpoint = Endpoint::client_on_shared(socket);
-        let connecting = Connecting::dial(&config, &host, port).through(&endpoint, server);
+        let connecting = endpoint.route(Connecting::dial(&config, &host, port), server);
         let (connection, is_early) = connecting.open(send_early).await?;
         Ok(MaybeReplayed::new(Channel(Over::Quic(connection.clone())), &connection, is_early))
     }

@@ -4,6 +4,7 @@ mod address;
 pub mod clock;
 mod dial;
 mod socket;
+mod timer;
 mod udp;
 #[cfg(target_os = "linux")]
 mod udp_send;
@@ -12,4 +13,5 @@ pub(crate) use address::{any_address_for, as_seen_from, canonical, octets};
 pub(crate) use dial::Dialer;
 pub(crate) use socket::{CORK_TIME, MAX_DATAGRAM_SIZE, MIN_DATAGRAM_SIZE};
 pub use socket::{Datagram, Ecn, Socket, Transmit};
+pub(crate) use timer::Timer;
 pub(crate) use udp::{Udp, bind};

@@ -15,7 +15,8 @@ use tokio::io::Interest;
 use super::{Datagram, Ecn, Socket, Transmit, any_address_for};
 use crate::SetupError;
 
-const BATCH: usize = 16;
+/// Only some systems read several datagrams in one call.
+const BATCH: usize = if quinn_udp::BATCH_SIZE < 16 { quinn_udp::BATCH_SIZE } else { 16 };
 
 /// What GRO can deliver in one piece.
 const SLOT_SIZE: usize = 1 << 16;
@@ -98,15 +99,22 @@ impl Udp {
     ) -> Poll<io::Result<()>> {
         loop {
             ready!(self.io.poll_recv_ready(cx))?;
-            match self.io.try_io(Interest::READABLE, || self.read_batch(received)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => (),
-                Ok(()) if received.is_empty() => (),
-                result => return Poll::Ready(result),
+            // A batch that is not full has emptied the socket, which saves the call that would say so.
+            let read = || match self.read_batch(received)? {
+                BATCH => Ok(()),
+                _ => Err(io::ErrorKind::WouldBlock.into()),
+            };
+            match self.io.try_io(Interest::READABLE, read) {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                    return Poll::Ready(Err(error));
+                }
+                _ if received.is_empty() => (),
+                _ => return Poll::Ready(Ok(())),
             }
         }
     }
 
-    fn read_batch(&self, received: &mut Vec<Datagram>) -> io::Result<()> {
+    fn read_batch(&self, received: &mut Vec<Datagram>) -> io::Result<usize> {
         SLOTS.with_borrow_mut(|slots| {
             let mut chunks = slots.chunks_mut(SLOT_SIZE);
             let mut buffers: [_; BATCH] =
@@ -127,7 +135,7 @@ impl Udp {
                     Datagram { to: meta.dst_ip, ecn, ..Datagram::new(meta.addr, payload) }
                 }));
             }
-            Ok(())
+            Ok(count)
         })
     }
 }
@@ -163,7 +171,7 @@ impl Socket for Udp {
             },
             contents,
             segment_size: (contents.len() > segment_size).then_some(segment_size),
-            src_ip: from,
+            src_ip: from.filter(|_| self.local.ip().is_unspecified()),
         };
         #[cfg(target_os = "linux")]
         let send = || super::udp_send::send(&*self.io, &transmit);

@@ -1,24 +1,25 @@
 //! How an application starts a client's connection.
 
-use std::future::{Future, IntoFuture};
+use std::fmt;
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use quiche::Addresses;
 
-use super::client_side::ClientSide;
-use super::driver::{Driver, Side};
-use super::registration::Registration;
-use super::state::State;
-use super::{Connection, ConnectionError, Endpoint, MaybeReplayed};
-use crate::config::ClientConfig;
-use crate::net::Dialer;
-use crate::net::as_seen_from;
+use super::connection::{Client, ConnectionRef, Driver, State};
+use super::handle::Connection;
+use super::routing::{BoundSocket, Registration};
+use crate::budget::Account;
+use crate::net::{Dialer, as_seen_from};
 use crate::tls::canonical_host;
+use crate::{ClientConfig, ConnectionError, MaybeReplayed};
 
 /// A connection that is yet to start. Await it for an ordinary handshake, or call
 /// [`early`](Self::early) to write before the handshake.
-#[derive(Debug)]
+///
+/// Awaiting it fails if the name has no address or the handshake fails. Dropping that future closes
+/// the connection, and a ticket that it has offered stays spent.
 #[must_use = "nothing is sent until this is awaited"]
 pub struct Connecting {
     config: ClientConfig,
@@ -27,9 +28,8 @@ pub struct Connecting {
     route: Route,
 }
 
-#[derive(Debug)]
 enum Route {
-    Endpoint(Endpoint, SocketAddr),
+    Socket(Arc<BoundSocket>, SocketAddr),
     Addresses(Vec<SocketAddr>),
     Resolve,
 }
@@ -45,10 +45,10 @@ impl Connecting {
         Self { route: Route::Addresses(addresses.into_iter().collect()), ..self }
     }
 
-    /// Uses `endpoint`'s socket, and `address` whatever the host and port.
-    pub(crate) fn through(self, endpoint: &Endpoint, address: SocketAddr) -> Self {
-        let address = as_seen_from(endpoint.local_address(), address);
-        Self { route: Route::Endpoint(endpoint.clone(), address), ..self }
+    /// Uses `socket`, and `address` whatever the host and port.
+    pub(super) fn through(self, socket: &Arc<BoundSocket>, address: SocketAddr) -> Self {
+        let address = as_seen_from(socket.socket.local_address(), address);
+        Self { route: Route::Socket(socket.clone(), address), ..self }
     }
 
     /// Returns at once if a ticket allows early data, and after the handshake otherwise.
@@ -57,6 +57,12 @@ impl Connecting {
     /// waits up to a millisecond for it, or until the caller waits for an answer. If the server
     /// refuses, streams are sent again and DATAGRAM frames are
     /// [reported](Connection::lost_early_datagrams).
+    ///
+    /// # Errors
+    /// If the name has no address, or a handshake that it waits for fails.
+    ///
+    /// # Cancel safety
+    /// Cancelling closes the connection. A ticket that it has offered stays spent.
     pub async fn early(self) -> Result<MaybeReplayed<Connection>, ConnectionError> {
         let (connection, is_early) = self.open(true).await?;
         Ok(MaybeReplayed::new(connection.clone(), &connection, is_early))
@@ -76,28 +82,36 @@ impl Connecting {
 
     async fn start(self, send_early: bool) -> Result<(Connection, bool), ConnectionError> {
         let Self { config, host, port, route } = self;
-        let is_dialled = !matches!(route, Route::Endpoint(..));
-        let (endpoint, peer) = route.open(&host, port).await?;
-        let (client, offer) = ClientSide::new(&config, host, port, is_dialled).await;
-        let early_data_withheld = config.0.tls.early_data && !send_early && offer.ticket.is_some();
+        let is_dialled = !matches!(route, Route::Socket(..));
+        let (bound, peer) = route.open(&host, port).await?;
+        let (client, offer) = Client::new(&config, host, port, is_dialled, send_early).await;
 
-        let mut registration = Registration::new(&endpoint.hub, (peer, Vec::new()));
-        if config.0.short_ids {
+        let (settings, mut registration) =
+            (&config.0, Registration::new(&bound, (peer, Vec::new())));
+        if settings.short_ids {
             registration.use_short_ids();
         }
-        let addresses = Addresses { local: endpoint.hub.local, peer };
+        let addresses = Addresses { local: bound.local, peer };
         let (quic, qlog) = client.first_flight(&mut registration, addresses, &offer, send_early)?;
-        let mut state = State::new(quic, addresses, &config.0.limits, registration.inbox.clone());
-        state.early_data_withheld = early_data_withheld;
+        let mut state = State::new(quic, addresses, &settings.limits, Account::default());
         let is_early = state.quic.is_in_early_data();
         if is_early {
             state.begin_early_data();
         }
-        let connection = Connection::new(state, &registration);
-        tokio::spawn(
-            Driver::new(connection.state().clone(), registration, Side::Client(client), qlog).run(),
-        );
-        Ok((connection, is_early))
+        let handle =
+            ConnectionRef::new(state, settings.limits.clone(), qlog.is_some(), &bound.socket);
+        let repeats_first = settings.spare_first_datagram;
+        tokio::spawn(Driver::new(handle.shared(), client, registration, qlog, repeats_first).run());
+        Ok((Connection(handle), is_early))
+    }
+}
+
+impl fmt::Debug for Connecting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connecting")
+            .field("host", &self.host)
+            .field("port", &self.port)
+            .finish_non_exhaustive()
     }
 }
 
@@ -111,13 +125,17 @@ impl IntoFuture for Connecting {
 }
 
 impl Route {
-    async fn open(self, host: &str, port: u16) -> Result<(Endpoint, SocketAddr), ConnectionError> {
+    async fn open(
+        self,
+        host: &str,
+        port: u16,
+    ) -> Result<(Arc<BoundSocket>, SocketAddr), ConnectionError> {
         let addresses = match self {
-            Self::Endpoint(endpoint, address) => return Ok((endpoint, address)),
+            Self::Socket(socket, address) => return Ok((socket, address)),
             Self::Addresses(addresses) => Some(addresses),
             Self::Resolve => None,
         };
         let (socket, address) = Dialer::open(host, port, addresses).await?;
-        Ok((Endpoint::client_on_shared(socket), address))
+        Ok((BoundSocket::for_client(socket), address))
     }
 }

@@ -46,7 +46,7 @@ impl StreamExecutor {
                 () = stream.cancelled() => return,
             }
             let stream =
-                account.run_request(|| STREAM.scope(since.clone(), start(stream)).map(drop));
+                account.run_request(Box::pin(STREAM.scope(since.clone(), start(stream)).map(drop)));
             let stalled = async {
                 let Some(timeout) = timeout else { return std::future::pending().await };
                 until(timeout, || lock(&since).map(|(since, _)| since + timeout)).await

@@ -1,6 +1,7 @@
 //! What an event loop needs to run connections on TLS objects of its own.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use boring::ssl::Ssl;
 use foreign_types_shared::ForeignType;
@@ -12,13 +13,26 @@ use crate::{
     WireErrorCode,
 };
 
-/// The two ends of a connection's first path.
+/// The two ends of a path.
 #[derive(Clone, Copy, Debug)]
 pub struct Addresses {
     /// Ours.
     pub local: SocketAddr,
     /// The peer's.
     pub peer: SocketAddr,
+}
+
+/// What an event loop asks for each packet. [`Connection::path_stats`] has the rest.
+#[derive(Clone, Copy, Debug)]
+pub struct ActivePath {
+    /// Its ends.
+    pub addresses: Addresses,
+    /// The smoothed round-trip time.
+    pub rtt: Duration,
+    /// The congestion window in bytes.
+    pub cwnd: usize,
+    /// Whether any packet has been lost on it.
+    pub has_lost: bool,
 }
 
 fn adopt(ssl: Ssl) -> Result<tls::Handshake> {
@@ -68,6 +82,26 @@ impl Connection {
     /// Whether the handshake is confirmed (RFC 9001 §4.1.2).
     pub fn is_confirmed(&self) -> bool {
         self.handshake_confirmed
+    }
+
+    /// The path in use, or the oldest while none is.
+    pub fn active_path(&self) -> ActivePath {
+        let oldest = || self.paths.iter().next().map(|(_, path)| path);
+        let path = self.paths.get_active().ok().or_else(oldest).expect("the last path is kept");
+        ActivePath {
+            addresses: Addresses { local: path.local_addr(), peer: path.peer_addr() },
+            rtt: path.recovery.rtt(),
+            cwnd: path.recovery.cwnd(),
+            has_lost: path.recovery.lost_count() > 0,
+        }
+    }
+
+    /// How many streams of this kind the peer has allowed so far.
+    pub fn peer_max_streams(&self, bidi: bool) -> u64 {
+        match bidi {
+            true => self.streams.peer_max_streams_bidi(),
+            false => self.streams.peer_max_streams_uni(),
+        }
     }
 
     /// Whether the server sent a Retry.

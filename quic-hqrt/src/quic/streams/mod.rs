@@ -1,0 +1,9 @@
+//! The application's handles on a stream.
+
+mod recv;
+mod send;
+mod stream_ref;
+
+pub use recv::RecvStream;
+pub use send::SendStream;
+pub(super) use stream_ref::StreamRef;
