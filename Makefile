@@ -118,8 +118,9 @@ bench: bench-tools
 	cargo build --release --locked $(BENCH_QUINN) --target-dir target/tools/quinn
 	go build -C $(BENCH_GO) -buildvcs=false -o "$(CURDIR)/target/tools/quic-go-load"
 	CADDY=$$(tools/find-program caddy 2.11 target/tools/caddy) && \
-	    CADDY="$$CADDY" QUINN_SERVER=target/tools/quinn/release/quinn-server \
-	    QUIC_GO_LOAD=target/tools/quic-go-load "$(TARGET)/release/hqrt-bench" run "$(PLAN)" \
+	    CADDY="$$CADDY" HQRT="$(TARGET)/release/hqrt" QUIC_GO_LOAD=target/tools/quic-go-load \
+	    QUINN_SERVER=target/tools/quinn/release/quinn-server \
+	    "$(TARGET)/release/hqrt-bench" run "$(PLAN)" \
 	    $(if $(filter $(FULL_PLAN),$(PLAN)),--page docs/results.md) $(ARGS)
 
 deb: build-tools

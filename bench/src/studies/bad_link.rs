@@ -20,7 +20,8 @@ pub(super) async fn measure(size: Size) -> anyhow::Result<Table> {
     let trials = size.pick(5, 1);
     let method = format!(
         "Round trips to the last byte of an HQRT 0-RTT connection, over loopback and a relay with a round trip of \
-         {ROUND_TRIP:?}: the median of {trials} trials. The response has 1,000 bytes unless its size is given."
+         {} ms: the median of {trials} trials. The response has 1,000 bytes unless its size is given.",
+        ROUND_TRIP.as_millis()
     );
     let mut table = Table::new("On a bad link", method, ["Case", "Round trips"]);
     let clean = Path::with_round_trip(ROUND_TRIP);

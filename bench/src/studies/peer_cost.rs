@@ -98,7 +98,8 @@ impl Load {
         ensure!(requests == count, "only {requests} of {count} requests were answered");
         // quic-go has checked that every connection accepted early data. On loopback its request can
         // still lose the race with the handshake.
-        ensure!(self != Self::Hybrid || sent_early > 0, "no request was sent as early data");
+        let is_early = self != Self::Hybrid || 4 * sent_early > count;
+        ensure!(is_early, "only {sent_early} of {count} requests were sent as early data");
         Ok(())
     }
 }

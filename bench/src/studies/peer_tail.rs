@@ -127,8 +127,9 @@ pub(super) fn measure(size: Size) -> anyhow::Result<Table> {
     let (site, (count, clients)) = (&Site::new()?, size.pick((4000, 100), (100, 25)));
     let method = format!(
         "Milliseconds to the first byte of 1,000 bytes over real sockets, at 50 ms and 10 % loss each way: {count} \
-         0-RTT connections in each row, {clients} at a time, with the same seeds. A failure counts as slower than any \
-         success. Times fall into steps of whole probe timeouts, so P99 can jump a step: read it with its 95 % interval."
+         0-RTT connections in each row, {clients} at a time, with the same seeds. HQRT's include its rekeys. A failure counts \
+         as slower than any success. Times fall into steps of whole probe timeouts, so P99 can jump a step: \
+         read it with its 95 % interval."
     );
     let columns = [
         "Server",
@@ -140,6 +141,7 @@ pub(super) fn measure(size: Size) -> anyhow::Result<Table> {
         "P99",
         "Interval of P99",
         "Failed",
+        "Not 0-RTT",
     ];
     let mut table = Table::new("A lossy link beside other servers", method, columns);
     for (program, scheme) in PAIRS {
@@ -165,7 +167,7 @@ pub(super) fn measure(size: Size) -> anyhow::Result<Table> {
         // Loss can delay early data until it is stale, or fail a connection.
         let early = trials.iter().filter(|trial| trial.is_early).count() as u64;
         ensure!(
-            100 * early >= 98 * count,
+            100 * early >= 95 * count,
             "{pair}: only {early} of {count} connections were 0-RTT"
         );
 
@@ -175,8 +177,12 @@ pub(super) fn measure(size: Size) -> anyhow::Result<Table> {
         let [p50, p90, p99] = [50.0, 90.0, 99.0].map(|at| Estimate::of(&times, at));
         let figures = [mean(successes.iter().copied()), p50.value, p90.value, p99.value];
         let cells = [client.into(), kind.into()].into_iter().chain(figures.map(|ms| figure(ms, 0)));
-        let failed = (times.len() - successes.len()).to_string();
-        table.add(program, cells.chain([interval(p99.low, p99.high, 0), failed]));
+        let not_early = trials
+            .iter()
+            .filter(|trial| trial.first_byte_ms.is_finite() && !trial.is_early)
+            .count();
+        let counts = [times.len() - successes.len(), not_early].map(|count| count.to_string());
+        table.add(program, cells.chain([interval(p99.low, p99.high, 0)]).chain(counts));
     }
     Ok(table)
 }

@@ -35,9 +35,10 @@ pub(super) fn measure(size: Size) -> anyhow::Result<Vec<Table>> {
     }
 
     let method = format!(
-        "The sum over {wake_ups} wake-ups after a first connection, on a lossless {ROUND_TRIP:?} link in memory, with \
+        "The sum over {wake_ups} wake-ups after a first connection, on a lossless {} ms link in memory, with \
          {IPV4_AND_UDP_HEADERS} bytes of IPv4 and UDP for each datagram. HQRT's include its rekeys. A full handshake uses \
-         X25519MLKEM768 and one ECDSA certificate. QUIC pads each client datagram that holds an Initial packet to 1,200 bytes."
+         X25519MLKEM768 and one ECDSA certificate. QUIC pads each client datagram that holds an Initial packet to 1,200 bytes.",
+        ROUND_TRIP.as_millis()
     );
     let columns = ["Transport", "Scheme", "Bytes both ways", "From the client", "Datagrams"];
     let mut wire = Table::new("Wake-ups on the wire", method, columns);
