@@ -59,7 +59,7 @@ test: lint build wolfssl-peer
 	assurance/guards/run --quick
 	assurance/model/run --quick
 
-# The evidence behind docs/security.md. Its quick parts are in `test`.
+# The evidence behind docs/reference/security.md. Its quick parts are in `test`.
 assure: test assure-libssl assure-fuzz assure-model assure-guards assure-soak
 
 assure-libssl: assure-tools build

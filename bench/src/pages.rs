@@ -42,10 +42,10 @@ const SECTIONS: [(&str, &str, &[&str]); 6] = [
     ),
     (
         "Memory",
-        "Resident memory, over loopback. `hqrt serve` has its default [budget](budget.md).",
+        "Resident memory, over loopback. `hqrt serve` has its default [budget](reference/limits.md#the-budget).",
         &["memory", "idle", "flood", "unread"],
     ),
-    ("Logs", "The cost of [the qlog analyser](qlog.md).", &["qlog"]),
+    ("Logs", "The cost of [the qlog analyser](reference/qlog.md).", &["qlog"]),
     (
         "The paper's other tables",
         "The paper is Abdul and Ramana's. It measured TLS over TCP on other machines.",

@@ -8,7 +8,7 @@
 //! analysis.problems.iter().for_each(|problem| eprintln!("{problem}"));
 //! ```
 //!
-//! docs/qlog.md has the method, the dialects and the output formats. Strings in the results may come
+//! docs/reference/qlog.md has the method and the formats. Strings in the results may come
 //! from the logs, so escape them before they reach a terminal or a page.
 
 mod analysis;

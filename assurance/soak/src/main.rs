@@ -1,5 +1,5 @@
 //! `hqrt-soak`: mixed visits and faults against two `hqrt serve` nodes and their replay store, all on
-//! loopback. docs/security.md has the method.
+//! loopback. docs/reference/security.md has the method.
 
 mod attacker;
 mod audit;

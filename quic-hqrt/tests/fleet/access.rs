@@ -3,7 +3,7 @@
 use crate::harness::*;
 use crate::valkey::free_port;
 
-/// As in docs/fleet.md.
+/// As in docs/guides/fleet.md.
 pub(crate) const RIGHTS: &str =
     "~hqrt:replay:* +script|load +evalsha +info +time +zadd +zrange +zrem +select";
 

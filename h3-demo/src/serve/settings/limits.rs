@@ -13,7 +13,7 @@ const NAMES: &str = "connections, handshakes, memory, descriptors, streams, head
     body_timeout, write_timeout, origin_connect_timeout, origin_timeout, replay_store_timeout, \
     drain_timeout";
 
-/// docs/configuration.md explains each.
+/// docs/reference/limits.md explains each.
 #[derive(Clone)]
 pub(crate) struct ServerLimits {
     pub(crate) transport: Limits,
