@@ -48,13 +48,13 @@ impl Attacker {
 
     /// Most copies are fresh by H16. Some come at about its 10 s, and some long after.
     pub(crate) fn replay_later(self: &Arc<Self>, flight: Flight, random: &mut Rng) {
-        let longest = match random.u8(..10) {
+        let maximum = match random.u8(..10) {
             0..5 => 20,
             5..9 => 12_000,
             _ => 30_000,
         };
         // A short run should not have to wait for its copies.
-        let delay = random.u64(..longest.min(self.ledger.visits() - self.ledger.begun() + 20));
+        let delay = random.u64(..maximum.min(self.ledger.connections() - self.ledger.begun() + 20));
         let (attacker, route) = (self.clone(), self.choose_route(random));
         self.copies_waiting.fetch_add(1, Ordering::Relaxed);
         tokio::spawn(async move {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::Soak;
-use crate::report::{AUDITED, SECRET_KEPT};
+use crate::events::{AUDITED, SECRET_KEPT};
+use crate::soak::Soak;
 
 /// In a shard, tombstones are scored from 0, and secrets from here.
 const SECRETS: u64 = 1 << 42;
@@ -27,9 +27,9 @@ const REVIVE: &str = "\
 
 async fn on_each_shard(soak: &Soak, script: &str, arguments: &str) -> anyhow::Result<Vec<String>> {
     let (store, mut ids) = (&soak.fleet.store, Vec::new());
-    let keys = store.tell("KEYS hqrt:replay:v2:*").await?;
+    let keys = store.execute("KEYS hqrt:replay:v2:*").await?;
     for key in keys.lines().filter(|line| line.starts_with("hqrt:")) {
-        let answer = store.tell(&format!("EVAL \"{script}\" 1 {key} {arguments}")).await?;
+        let answer = store.execute(&format!("EVAL \"{script}\" 1 {key} {arguments}")).await?;
         ids.extend(answer.lines().filter(|line| line.starts_with("id ")).map(String::from));
     }
     Ok(ids)
@@ -40,14 +40,14 @@ pub(crate) async fn spent(soak: &Soak) -> anyhow::Result<HashSet<String>> {
     Ok(on_each_shard(soak, IDS, &format!("0 ({SECRETS}")).await?.into_iter().collect())
 }
 
-/// Complains of each ticket of `spent` that has a secret, once a node has reached the store.
+/// Records a failure for each ticket of `spent` that has a secret, once a node has reached the store.
 pub(crate) async fn check(soak: &Soak, spent: &HashSet<String>) -> anyhow::Result<()> {
     while soak.fleet.nodes[0].metric("hqrt_replay_store_up", "").await? == 0 {
         sleep(Duration::from_millis(50)).await;
     }
     let unspent = on_each_shard(soak, IDS, &format!("{SECRETS} +inf")).await?;
     for id in unspent.into_iter().filter(|id| spent.contains(id)) {
-        soak.ledger.complain(SECRET_KEPT, id);
+        soak.ledger.record_failure(SECRET_KEPT, id);
     }
     spent.iter().for_each(|_| soak.ledger.count(AUDITED));
     Ok(())

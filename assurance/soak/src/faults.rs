@@ -1,25 +1,23 @@
-//! What goes wrong in operation, in rounds that are spread evenly over the visits.
+//! What goes wrong in operation, in rounds that are spread evenly over the connections.
 
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tokio::time::sleep;
 
+use crate::audit;
+use crate::events::{CRASH, KILLED_NODE, KILLED_STORE};
 use crate::fleet::Process;
-use crate::report::CRASH;
-use crate::{Soak, audit};
+use crate::soak::Soak;
 
-const VISITS_A_ROUND: u64 = 40_000;
+const CONNECTIONS_PER_ROUND: u64 = 40_000;
 
 /// The key file holds 64 keys, and a revocation empties it.
-const ROUNDS_TO_A_REVOCATION: u64 = 5;
+const ROUNDS_PER_REVOCATION: u64 = 5;
 
 const DOWNTIME: Duration = Duration::from_millis(200);
 const KEY_DELAY: Duration = Duration::from_secs(1);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
-
-pub(crate) const KILLED_NODE: &str = "fault: node killed";
-pub(crate) const KILLED_STORE: &str = "fault: store killed";
 
 #[derive(Clone, Copy)]
 enum Fault {
@@ -34,10 +32,10 @@ enum Fault {
 const ROUND: [Fault; 5] =
     [Fault::NewKey, Fault::Reload, Fault::KillNode, Fault::Snapshot, Fault::KillStore];
 
-pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
+pub(crate) async fn inject(soak: &Soak) -> anyhow::Result<()> {
     let Soak { fleet, ledger, .. } = soak;
-    let rounds = ledger.visits().div_ceil(VISITS_A_ROUND);
-    let gap = ledger.visits() / (rounds * ROUND.len() as u64 + 1);
+    let rounds = ledger.connections().div_ceil(CONNECTIONS_PER_ROUND);
+    let gap = ledger.connections() / (rounds * ROUND.len() as u64 + 1);
     let faults = (1..=rounds).flat_map(|round| ROUND.map(|fault| (round, fault)));
     for (position, (round, fault)) in (1..).zip(faults) {
         while ledger.begun() < position * gap {
@@ -47,7 +45,7 @@ pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
             sleep(POLL_PERIOD).await;
         }
         match fault {
-            Fault::NewKey if round % ROUNDS_TO_A_REVOCATION == 0 => {
+            Fault::NewKey if round % ROUNDS_PER_REVOCATION == 0 => {
                 fleet.keys.revoke()?;
                 ledger.count("fault: keys revoked");
             }
@@ -59,7 +57,7 @@ pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
                 fleet.nodes.iter().try_for_each(|node| node.signal(Signal::HUP))?;
                 ledger.count("fault: nodes reloaded");
             }
-            Fault::Snapshot => drop(fleet.store.tell("SAVE").await?),
+            Fault::Snapshot => drop(fleet.store.execute("SAVE").await?),
             Fault::KillNode => {
                 if soak.is_sabotaged {
                     // A signal that it does not handle passes for a crash.
@@ -81,7 +79,7 @@ pub(crate) async fn inflict(soak: &Soak) -> anyhow::Result<()> {
 
 async fn restart(soak: &Soak, process: &Process, event: &str) -> anyhow::Result<()> {
     if process.has_crashed() {
-        soak.ledger.complain(CRASH, format!("{} had ended by itself", process.address));
+        soak.ledger.record_failure(CRASH, format!("{} had ended by itself", process.address));
     }
     process.kill();
     soak.ledger.count(event);

@@ -15,11 +15,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use crate::{lock, origin};
+use crate::origin;
+use crate::sync::lock;
 
 pub(crate) const HOST: &str = "soak.test";
 
-/// The name of the static file, and the visit whose page it holds.
+/// The name of the static file, and the connection whose page it holds.
 pub(crate) const FILE: u64 = 1;
 
 const START_ATTEMPTS: u32 = 600;
@@ -83,7 +84,7 @@ impl Fleet {
             let node = Process::new(command, address, metrics, path.join(format!("{name}.log")));
             node.start().await.map(|()| node)
         };
-        let nodes = [start_node("steady").await?, start_node("unlucky").await?];
+        let nodes = [start_node("steady").await?, start_node("restarted").await?];
         Ok(Self { nodes, store, keys, certificates, _folder: folder })
     }
 
@@ -126,8 +127,8 @@ impl Process {
         bail!("nothing listens on {}: {}", self.status_address, self.log()?.trim())
     }
 
-    /// The process ID, which tells one life from the next. `None` after a kill.
-    pub(crate) fn life(&self) -> Option<u32> {
+    /// The process ID, which changes at each restart. `None` after a kill.
+    pub(crate) fn pid(&self) -> Option<u32> {
         lock(&self.child).as_ref().map(Child::id)
     }
 
@@ -152,19 +153,19 @@ impl Process {
     }
 
     /// Has the store run a command, and gives its answer.
-    pub(crate) async fn tell(&self, command: &str) -> anyhow::Result<String> {
-        self.ask(&format!("{command}\r\nQUIT\r\n")).await
+    pub(crate) async fn execute(&self, command: &str) -> anyhow::Result<String> {
+        self.query(&format!("{command}\r\nQUIT\r\n")).await
     }
 
     /// The sum of a node's series that have this name and this text among their labels.
     pub(crate) async fn metric(&self, name: &str, label: &str) -> anyhow::Result<u64> {
-        let page = self.ask("GET /metrics HTTP/1.0\r\n\r\n").await?;
+        let page = self.query("GET /metrics HTTP/1.0\r\n\r\n").await?;
         let series = page.lines().filter(|line| line.starts_with(name) && line.contains(label));
         Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum::<f64>()
             as u64)
     }
 
-    async fn ask(&self, request: &str) -> anyhow::Result<String> {
+    async fn query(&self, request: &str) -> anyhow::Result<String> {
         let (mut stream, mut answer) =
             (TcpStream::connect(self.status_address).await?, String::new());
         stream.write_all(request.as_bytes()).await?;

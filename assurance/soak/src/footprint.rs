@@ -6,19 +6,19 @@ use anyhow::Context;
 use serde::Serialize;
 use tokio::time::sleep;
 
-use crate::Soak;
+use crate::soak::Soak;
 
 /// A shorter run ends while tables and pools are still filling.
-const FEWEST_VISITS: u64 = 200_000;
+const MIN_CONNECTIONS: u64 = 200_000;
 
 /// The last quarter of the run may need this many times what the second quarter did.
 const MAX_GROWTH: f64 = 1.2;
 
 /// Longer than the idle timeouts of QUIC and of connections to the origin.
-const REST_SECONDS: u32 = 90;
+const IDLE_SECONDS: u32 = 90;
 
 pub(crate) struct Sample {
-    visits: u64,
+    connections: u64,
     node: Usage,
     clients: Usage,
 }
@@ -39,14 +39,15 @@ pub(crate) struct Footprint {
 #[derive(Serialize)]
 pub(crate) struct Trend {
     pub(crate) what: &'static str,
-    /// The median in each quarter of the visits.
+    /// The median in each quarter of the connections.
     pub(crate) quarters: [f64; 4],
 }
 
 impl Trend {
-    fn of(what: &'static str, points: &[(u64, f64)], visits: u64) -> Self {
+    fn of(what: &'static str, points: &[(u64, f64)], connections: u64) -> Self {
         let quarters = [0, 1, 2, 3].map(|quarter| {
-            let within = points.iter().filter(|(visit, _)| visit * 4 / visits == quarter);
+            let within =
+                points.iter().filter(|(connection, _)| connection * 4 / connections == quarter);
             let mut values: Vec<f64> = within.map(|(_, value)| *value).collect();
             values.sort_by(f64::total_cmp);
             values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
@@ -72,21 +73,21 @@ impl Usage {
     }
 }
 
-/// Takes a sample each second until the last visit has begun. The first is from before any load.
+/// Takes a sample each second until the last connection has begun. The first is from before any load.
 pub(crate) async fn watch(soak: &Soak) -> anyhow::Result<Vec<Sample>> {
-    let (mut samples, all) = (Vec::<Sample>::new(), soak.ledger.visits());
-    while all >= FEWEST_VISITS && soak.ledger.begun() < all {
-        let node = Usage::of(soak.fleet.nodes[0].life()).with_context(|| {
+    let (mut samples, all) = (Vec::<Sample>::new(), soak.ledger.connections());
+    while all >= MIN_CONNECTIONS && soak.ledger.begun() < all {
+        let node = Usage::of(soak.fleet.nodes[0].pid()).with_context(|| {
             format!("cannot measure the node: {}", soak.fleet.nodes[0].log().unwrap_or_default())
         })?;
-        let (visits, clients) = (soak.ledger.begun(), Usage::of(Some(std::process::id()))?);
-        if samples.last().is_none_or(|last| last.visits * 20 / all < visits * 20 / all) {
+        let (connections, clients) = (soak.ledger.begun(), Usage::of(Some(std::process::id()))?);
+        if samples.last().is_none_or(|last| last.connections * 20 / all < connections * 20 / all) {
             let Usage { megabytes, descriptors } = node;
             eprintln!(
-                "{visits} visits; the node has {megabytes:.0} MB and {descriptors} descriptors"
+                "{connections} connections; the node has {megabytes:.0} MB and {descriptors} descriptors"
             );
         }
-        samples.push(Sample { visits, node, clients });
+        samples.push(Sample { connections, node, clients });
         sleep(Duration::from_secs(1)).await;
     }
     Ok(samples)
@@ -96,8 +97,9 @@ pub(crate) async fn watch(soak: &Soak) -> anyhow::Result<Vec<Sample>> {
 pub(crate) async fn judge(soak: &Soak, samples: &[Sample]) -> anyhow::Result<Option<Footprint>> {
     let Some(before) = samples.first() else { return Ok(None) };
     let trend = |what, value: fn(&Sample) -> f64| {
-        let points: Vec<_> = samples.iter().map(|sample| (sample.visits, value(sample))).collect();
-        Trend::of(what, &points, soak.ledger.visits())
+        let points: Vec<_> =
+            samples.iter().map(|sample| (sample.connections, value(sample))).collect();
+        Trend::of(what, &points, soak.ledger.connections())
     };
     let trends = vec![
         trend("the node's MB", |sample| sample.node.megabytes),
@@ -106,8 +108,8 @@ pub(crate) async fn judge(soak: &Soak, samples: &[Sample]) -> anyhow::Result<Opt
         trend("the clients' descriptors", |sample| sample.clients.descriptors),
     ];
     let (node, mut left) = (&soak.fleet.nodes[0], (0, 0));
-    for _ in 0..REST_SECONDS {
-        let descriptors = Usage::of(node.life())?.descriptors - before.node.descriptors;
+    for _ in 0..IDLE_SECONDS {
+        let descriptors = Usage::of(node.pid())?.descriptors - before.node.descriptors;
         left = (node.metric("hqrt_connections", "").await?, descriptors as u64);
         if left == (0, 0) {
             break;
@@ -127,10 +129,10 @@ mod tests {
     }
 
     #[test]
-    fn a_warm_up_and_spikes_are_flat_and_a_leak_of_32_bytes_a_visit_is_not() {
-        assert!(is_flat(|visits| 10.0 + visits.min(200_000.0) * 200e-6));
-        assert!(is_flat(|visits| if visits > 950_000.0 { 500.0 } else { 50.0 }));
-        assert!(!is_flat(|visits| 50.0 + visits * 32e-6));
+    fn a_warm_up_and_spikes_are_flat_and_a_leak_of_32_bytes_a_connection_is_not() {
+        assert!(is_flat(|connections| 10.0 + connections.min(200_000.0) * 200e-6));
+        assert!(is_flat(|connections| if connections > 950_000.0 { 500.0 } else { 50.0 }));
+        assert!(!is_flat(|connections| 50.0 + connections * 32e-6));
         assert!(!Trend::of("", &[], 1_000_000).is_flat(), "nothing was measured");
     }
 }

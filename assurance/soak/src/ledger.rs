@@ -1,23 +1,23 @@
-//! What became of each visit, as its client and the origin saw it. The servers have no say in it.
+//! What became of each connection, as its client and the origin saw it. Nothing here comes from the servers.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::lock;
+use crate::sync::lock;
 
-/// Further complaints are only counted.
-const MAX_COMPLAINTS: usize = 20;
+/// Further failures are only counted.
+const MAX_FAILURES: usize = 20;
 
 pub(crate) struct Ledger {
-    visits: u64,
+    connections: u64,
     begun: AtomicU64,
     entries: Mutex<Vec<Entry>>,
     events: Mutex<BTreeMap<String, u64>>,
-    complaints: Mutex<Vec<String>>,
+    failures: Mutex<Vec<String>>,
 }
 
-/// A visit has one first flight, and one request that carries its number.
+/// A connection has one first flight, and one request that carries its number.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Entry {
     /// The client was told that its early data was accepted.
@@ -37,34 +37,35 @@ impl Entry {
 }
 
 impl Ledger {
-    pub(crate) fn new(visits: u64) -> Self {
+    pub(crate) fn new(connections: u64) -> Self {
         Self {
-            visits,
+            connections,
             begun: AtomicU64::new(0),
-            entries: Mutex::new(vec![Entry::default(); visits as usize]),
+            entries: Mutex::new(vec![Entry::default(); connections as usize]),
             events: Mutex::default(),
-            complaints: Mutex::default(),
+            failures: Mutex::default(),
         }
     }
 
-    pub(crate) fn visits(&self) -> u64 {
-        self.visits
+    pub(crate) fn connections(&self) -> u64 {
+        self.connections
     }
 
     pub(crate) fn begun(&self) -> u64 {
-        self.begun.load(Ordering::Relaxed).min(self.visits)
+        self.begun.load(Ordering::Relaxed).min(self.connections)
     }
 
-    /// The next visit's number, until all have begun.
+    /// The next connection's number, until all have begun.
     pub(crate) fn begin(&self) -> Option<u64> {
-        Some(self.begun.fetch_add(1, Ordering::Relaxed)).filter(|visit| *visit < self.visits)
+        Some(self.begun.fetch_add(1, Ordering::Relaxed))
+            .filter(|connection| *connection < self.connections)
     }
 
-    pub(crate) fn update(&self, visit: u64, change: impl FnOnce(&mut Entry)) {
-        lock(&self.entries).get_mut(visit as usize).map(change);
+    pub(crate) fn update(&self, connection: u64, change: impl FnOnce(&mut Entry)) {
+        lock(&self.entries).get_mut(connection as usize).map(change);
     }
 
-    pub(crate) fn visits_where(&self, is_counted: impl Fn(Entry) -> bool) -> u64 {
+    pub(crate) fn connections_where(&self, is_counted: impl Fn(Entry) -> bool) -> u64 {
         lock(&self.entries).iter().filter(|entry| is_counted(**entry)).count() as u64
     }
 
@@ -72,12 +73,12 @@ impl Ledger {
         *lock(&self.events).entry(event.into()).or_default() += 1;
     }
 
-    pub(crate) fn complain(&self, event: &str, detail: String) {
+    pub(crate) fn record_failure(&self, event: &str, detail: String) {
         self.count(event);
-        let mut complaints = lock(&self.complaints);
-        if complaints.len() < MAX_COMPLAINTS {
+        let mut failures = lock(&self.failures);
+        if failures.len() < MAX_FAILURES {
             eprintln!("{event}: {detail}");
-            complaints.push(format!("{event}: {detail}"));
+            failures.push(format!("{event}: {detail}"));
         }
     }
 
@@ -85,7 +86,7 @@ impl Ledger {
         lock(&self.events).clone()
     }
 
-    pub(crate) fn complaints(&self) -> Vec<String> {
-        lock(&self.complaints).clone()
+    pub(crate) fn failures(&self) -> Vec<String> {
+        lock(&self.failures).clone()
     }
 }

@@ -1,21 +1,24 @@
-//! `hqrt-soak`: mixed visits and faults against two `hqrt serve` nodes and their replay store, all on
-//! loopback. docs/reference/security.md has the method.
+//! `hqrt-soak`: mixed connections and faults against two `hqrt serve` nodes and their replay store,
+//! all on loopback. docs/reference/security.md has the method.
 
 mod attacker;
 mod audit;
+mod client;
+mod events;
 mod faults;
 mod fleet;
 mod footprint;
 mod ledger;
 mod origin;
 mod report;
+mod soak;
+mod sync;
 mod tap;
-mod visitor;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -24,26 +27,27 @@ use futures_util::future::try_join_all;
 use tokio::time::timeout;
 
 use crate::attacker::Attacker;
+use crate::client::Worker;
 use crate::fleet::Fleet;
 use crate::ledger::Ledger;
 use crate::report::Report;
-use crate::visitor::Visitor;
+use crate::soak::Soak;
 
-const VISITORS: u64 = 64;
+const WORKERS: u64 = 64;
 
 static OWN_PANICS: AtomicU64 = AtomicU64::new(0);
 
-/// Visits a fleet of two nodes on loopback, with loss, replays, junk, key rotation, reloads and kills.
+/// Loads a fleet of two nodes on loopback, with loss, replays, junk, key rotation, reloads and kills.
 #[derive(Parser)]
 #[command(name = "hqrt-soak", version)]
 struct Options {
-    /// How many visits to make
-    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1_000..=10_000_000))]
-    visits: u64,
+    /// How many connections to make
+    #[arg(long = "visits", value_name = "COUNT", default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1_000..=10_000_000))]
+    connections: u64,
     /// Give up after this many minutes
     #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..=1440))]
     minutes: u64,
-    /// Chooses the visits and the losses; timing still differs from run to run
+    /// Chooses the connections and the losses; timing still differs from run to run
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// The server under test, if it is not the `hqrt` beside this program
@@ -52,20 +56,12 @@ struct Options {
     /// Valkey's or Redis's server
     #[arg(long, value_name = "PROGRAM", default_value = "valkey-server")]
     store: PathBuf,
-    /// The control: break each promise on purpose, so that the run must fail
+    /// The control: break each guarantee on purpose, so that the run must fail
     #[arg(long)]
     sabotage: bool,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
-}
-
-/// What every task of a run shares.
-struct Soak {
-    fleet: Fleet,
-    ledger: Arc<Ledger>,
-    attacker: Arc<Attacker>,
-    is_sabotaged: bool,
 }
 
 fn main() -> ExitCode {
@@ -93,7 +89,7 @@ fn main() -> ExitCode {
 }
 
 async fn run(options: &Options) -> anyhow::Result<Report> {
-    let ledger = Arc::new(Ledger::new(options.visits));
+    let ledger = Arc::new(Ledger::new(options.connections));
     let origin = origin::start(ledger.clone(), options.sabotage).await?;
     let beside = std::env::current_exe()?.with_file_name("hqrt");
     let fleet =
@@ -102,16 +98,14 @@ async fn run(options: &Options) -> anyhow::Result<Report> {
     let soak = Arc::new(Soak { fleet, ledger, attacker, is_sabotaged: options.sabotage });
 
     let mut seeds = fastrand::Rng::with_seed(options.seed);
-    let visitors: Vec<_> = (0..VISITORS)
-        .map(|_| Visitor::new(soak.clone(), seeds.fork()))
-        .collect::<Result<_, _>>()?;
+    let workers: Vec<_> =
+        (0..WORKERS).map(|_| Worker::new(soak.clone(), seeds.fork())).collect::<Result<_, _>>()?;
     let start = Instant::now();
     let work = async {
-        let visits =
-            try_join_all(visitors.into_iter().map(|one| tokio::spawn(one.keep_visiting())));
+        let connections = try_join_all(workers.into_iter().map(|one| tokio::spawn(one.run())));
         let (_, (), samples) = tokio::try_join!(
-            async { Ok(visits.await?) },
-            faults::inflict(&soak),
+            async { Ok(connections.await?) },
+            faults::inject(&soak),
             footprint::watch(&soak)
         )?;
         soak.attacker.finish().await;
@@ -120,13 +114,9 @@ async fn run(options: &Options) -> anyhow::Result<Report> {
     };
     let samples =
         timeout(Duration::from_secs(options.minutes * 60), work).await.with_context(|| {
-            format!("only {} visits began in {} minutes", soak.ledger.begun(), options.minutes)
+            format!("only {} connections began in {} minutes", soak.ledger.begun(), options.minutes)
         })??;
     let elapsed = start.elapsed();
     let footprint = footprint::judge(&soak, &samples).await?;
     Report::new(&soak, footprint, elapsed, OWN_PANICS.load(Ordering::Relaxed)).await
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! The application behind the proxy. It enters every request that it runs in the ledger.
+//! The application behind the proxy. It records every request that it runs in the ledger.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -13,20 +13,20 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 
 use crate::attacker;
+use crate::events::{UNSAFE_AND_EARLY, WRONG_RESPONSE};
 use crate::ledger::Ledger;
-use crate::report::{UNSAFE_AND_EARLY, WRONG_RESPONSE};
 
-/// Bytes that belong to one visit alone, so that a response meant for another shows.
-pub(crate) fn page(visit: u64) -> Vec<u8> {
-    let mut random = fastrand::Rng::with_seed(visit);
-    let longest = if random.u8(..100) == 0 { 100_000 } else { 2_000 };
-    let mut page = vec![0; random.usize(16..longest)];
+/// Bytes that belong to one connection alone, so that a response meant for another shows.
+pub(crate) fn page(connection: u64) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(connection);
+    let maximum = if random.u8(..100) == 0 { 100_000 } else { 2_000 };
+    let mut page = vec![0; random.usize(16..maximum)];
     random.fill(&mut page);
     page
 }
 
-pub(crate) fn upload(visit: u64) -> Vec<u8> {
-    let mut upload = page(!visit);
+pub(crate) fn upload(connection: u64) -> Vec<u8> {
+    let mut upload = page(!connection);
     upload.truncate(5_000);
     upload
 }
@@ -51,23 +51,26 @@ async fn answer(
     is_sabotaged: bool,
 ) -> anyhow::Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
-    let visit: u64 = head.uri.path().trim_start_matches("/visit/").parse()?;
+    let connection: u64 = head.uri.path().trim_start_matches("/page/").parse()?;
     let is_early = head.headers.contains_key("early-data");
     let client = head.headers.get("x-forwarded-for");
     let is_copy = client.is_some_and(|client| *client == attacker::ADDRESS.to_string());
     let is_unsafe = !head.method.is_safe();
-    ledger.update(visit, |entry| {
+    ledger.update(connection, |entry| {
         entry.early_runs = entry.early_runs.saturating_add((is_early && !is_copy).into());
         entry.copy_runs = entry.copy_runs.saturating_add(is_copy.into());
         entry.unsafe_runs = entry.unsafe_runs.saturating_add(is_unsafe.into());
     });
     if is_unsafe && (is_early || is_copy) {
-        ledger.complain(UNSAFE_AND_EARLY, format!("visit {visit}"));
+        ledger.record_failure(UNSAFE_AND_EARLY, format!("connection {connection}"));
     }
     // An upload that was cut off is an error here, and never looks whole.
-    if is_unsafe && body.collect().await?.to_bytes() != upload(visit) {
-        ledger.complain(WRONG_RESPONSE, format!("the origin got another upload for visit {visit}"));
+    if is_unsafe && body.collect().await?.to_bytes() != upload(connection) {
+        ledger.record_failure(
+            WRONG_RESPONSE,
+            format!("the origin got another upload for connection {connection}"),
+        );
     }
-    let is_mixed_up = is_sabotaged && visit.is_multiple_of(100);
-    Ok(Response::new(page(visit + u64::from(is_mixed_up)).into()))
+    let is_mixed_up = is_sabotaged && connection.is_multiple_of(100);
+    Ok(Response::new(page(connection + u64::from(is_mixed_up)).into()))
 }

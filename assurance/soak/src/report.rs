@@ -6,20 +6,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::Soak;
-use crate::faults::{KILLED_NODE, KILLED_STORE};
+use crate::events::{
+    AUDITED, CLASSICAL_EARLY_DATA, CLASSICAL_HANDSHAKE, CRASH, EARLY_POST, FAILED_CONNECTION,
+    KILLED_NODE, KILLED_STORE, SECRET_KEPT, UNSAFE_AND_EARLY, WRONG_RESPONSE,
+};
 use crate::footprint::Footprint;
-use crate::visitor::EARLY_POST;
+use crate::soak::Soak;
 
-pub(crate) const WRONG_RESPONSE: &str = "wrong responses";
-pub(crate) const FAILED_VISIT: &str = "visits that failed without a kill";
-pub(crate) const UNSAFE_AND_EARLY: &str = "unsafe requests run before the handshake";
-pub(crate) const CLASSICAL_EARLY_DATA: &str = "early data on a classical ticket";
-pub(crate) const CLASSICAL_HANDSHAKE: &str = "classical handshakes of post-quantum clients";
-pub(crate) const SECRET_KEPT: &str = "spent secrets left in the store";
-pub(crate) const CRASH: &str = "panics and crashes";
-
-pub(crate) const AUDITED: &str = "audit: spent secrets looked for in the store";
 const FIRST_COPY: &str = "attack: copies that came first, and ran";
 const REFUSED_COPY: &str = "attack: hellos that the steady node refused as replays";
 
@@ -36,13 +29,15 @@ const NEEDED: [&str; 7] = [
 
 #[derive(Serialize)]
 pub(crate) struct Report {
-    visits: u64,
+    #[serde(rename = "visits")]
+    connections: u64,
     seconds: u64,
     events: BTreeMap<String, u64>,
     /// Each must be zero.
     broken: BTreeMap<&'static str, u64>,
     footprint: Option<Footprint>,
-    complaints: Vec<String>,
+    #[serde(rename = "complaints")]
+    failures: Vec<String>,
 }
 
 impl Report {
@@ -56,27 +51,27 @@ impl Report {
         for node in &fleet.nodes {
             let log = node.log()?;
             let panics = log.lines().filter(|line| line.contains("panicked"));
-            panics.for_each(|line| ledger.complain(CRASH, line.into()));
+            panics.for_each(|line| ledger.record_failure(CRASH, line.into()));
             if node.has_crashed() {
-                ledger.complain(CRASH, format!("{} has ended by itself", node.address));
+                ledger.record_failure(CRASH, format!("{} has ended by itself", node.address));
             }
         }
         let steady = &fleet.nodes[0];
         let mut events = ledger.events();
-        events.insert(FIRST_COPY.into(), ledger.visits_where(|entry| entry.copy_runs > 0));
+        events.insert(FIRST_COPY.into(), ledger.connections_where(|entry| entry.copy_runs > 0));
         events.insert(
             REFUSED_COPY.into(),
             steady.metric("hqrt_handshakes_total", "\"replay\"").await?,
         );
 
         let mut broken = BTreeMap::from([
-            ("flights accepted twice", ledger.visits_where(|entry| entry.acceptances() > 1)),
-            ("unsafe requests run twice", ledger.visits_where(|entry| entry.unsafe_runs > 1)),
+            ("flights accepted twice", ledger.connections_where(|entry| entry.acceptances() > 1)),
+            ("unsafe requests run twice", ledger.connections_where(|entry| entry.unsafe_runs > 1)),
             ("reloads that failed", steady.metric("hqrt_reloads_total", "failed").await?),
         ]);
         for event in [
             WRONG_RESPONSE,
-            FAILED_VISIT,
+            FAILED_CONNECTION,
             UNSAFE_AND_EARLY,
             CLASSICAL_EARLY_DATA,
             CLASSICAL_HANDSHAKE,
@@ -94,9 +89,9 @@ impl Report {
             broken.insert("connections left at rest", *connections_left);
             broken.insert("descriptors left at rest", *descriptors_left);
         }
-        let (visits, seconds, complaints) =
-            (ledger.visits(), elapsed.as_secs(), ledger.complaints());
-        Ok(Self { visits, seconds, events, broken, footprint, complaints })
+        let (connections, seconds, failures) =
+            (ledger.connections(), elapsed.as_secs(), ledger.failures());
+        Ok(Self { connections, seconds, events, broken, footprint, failures })
     }
 
     pub(crate) fn has_passed(&self) -> bool {
@@ -106,7 +101,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{} visits in {} s\n", self.visits, self.seconds)?;
+        writeln!(out, "{} connections in {} s\n", self.connections, self.seconds)?;
         self.events.iter().try_for_each(|(event, count)| writeln!(out, "{count:>9}  {event}"))?;
         match &self.footprint {
             None => writeln!(out, "\nMemory and descriptors are not judged in so short a run.")?,

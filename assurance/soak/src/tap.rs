@@ -1,4 +1,4 @@
-//! A visitor's socket. It stands in for a load balancer, a lossy link and a wiretap.
+//! A client's socket. It stands in for a load balancer, a lossy link and a wiretap.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
@@ -12,7 +12,7 @@ use tokio::net::UdpSocket;
 
 use crate::attacker::{Attacker, Flight, Route};
 use crate::ledger::Ledger;
-use crate::lock;
+use crate::sync::lock;
 
 /// The fleet's one address, as clients know it. Nothing is sent to it.
 pub(crate) const FLEET: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 443));
@@ -25,11 +25,11 @@ pub(crate) struct Tap {
     socket: Arc<UdpSocket>,
     attacker: Arc<Attacker>,
     ledger: Arc<Ledger>,
-    visit: Arc<Mutex<Option<Visit>>>,
+    connection: Arc<Mutex<Option<Connection>>>,
 }
 
-/// What happens to one visit's datagrams.
-pub(crate) struct Fate {
+/// What happens to one connection's datagrams.
+pub(crate) struct Conditions {
     pub(crate) node: SocketAddr,
     /// How many may be lost, in both directions together.
     pub(crate) losses: u8,
@@ -38,8 +38,8 @@ pub(crate) struct Fate {
     pub(crate) random: Rng,
 }
 
-struct Visit {
-    fate: Fate,
+struct Connection {
+    conditions: Conditions,
     flight: Flight,
     is_answered: bool,
 }
@@ -49,32 +49,33 @@ impl Tap {
         let socket = std::net::UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         socket.set_nonblocking(true)?;
         let socket = Arc::new(UdpSocket::from_std(socket)?);
-        Ok(Self { socket, attacker, ledger, visit: Arc::default() })
+        Ok(Self { socket, attacker, ledger, connection: Arc::default() })
     }
 
-    pub(crate) fn begin(&self, fate: Fate) {
-        *lock(&self.visit) = Some(Visit { fate, flight: Vec::new(), is_answered: false });
+    pub(crate) fn begin(&self, conditions: Conditions) {
+        *lock(&self.connection) =
+            Some(Connection { conditions, flight: Vec::new(), is_answered: false });
     }
 
     /// All that the client sent before it had an answer, lost or not.
     pub(crate) fn first_flight(&self) -> Flight {
-        lock(&self.visit)
+        lock(&self.connection)
             .as_mut()
-            .map(|visit| std::mem::take(&mut visit.flight))
+            .map(|connection| std::mem::take(&mut connection.flight))
             .unwrap_or_default()
     }
 
-    fn loses(&self, fate: &mut Fate) -> bool {
-        let is_lost = fate.losses > 0 && fate.random.f64() < LOSS;
+    fn loses(&self, conditions: &mut Conditions) -> bool {
+        let is_lost = conditions.losses > 0 && conditions.random.f64() < LOSS;
         if is_lost {
-            fate.losses -= 1;
+            conditions.losses -= 1;
             self.ledger.count("attack: datagrams lost");
         }
         is_lost
     }
 }
 
-/// Short headers may be left over from the visit before.
+/// Short headers may be left over from the connection before.
 fn has_long_header(datagram: &[u8]) -> bool {
     datagram.first().is_some_and(|first| first & 0x80 != 0)
 }
@@ -93,10 +94,10 @@ impl Socket for Tap {
         loop {
             let mut buffer = ReadBuf::new(&mut space);
             ready!(self.socket.poll_recv_from(cx, &mut buffer))?;
-            let mut visit = lock(&self.visit);
-            let Some(visit) = visit.as_mut() else { continue };
-            if !self.loses(&mut visit.fate) {
-                visit.is_answered |= has_long_header(buffer.filled());
+            let mut connection = lock(&self.connection);
+            let Some(connection) = connection.as_mut() else { continue };
+            if !self.loses(&mut connection.conditions) {
+                connection.is_answered |= has_long_header(buffer.filled());
                 received.push(Datagram::new(FLEET, buffer.filled()));
                 return Poll::Ready(Ok(()));
             }
@@ -104,16 +105,18 @@ impl Socket for Tap {
     }
 
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
-        let mut visit = lock(&self.visit);
-        let Some(Visit { fate, flight, is_answered }) = visit.as_mut() else { return Ok(()) };
+        let mut connection = lock(&self.connection);
+        let Some(Connection { conditions, flight, is_answered }) = connection.as_mut() else {
+            return Ok(());
+        };
         for datagram in transmit.datagrams() {
             if !*is_answered && has_long_header(datagram) && flight.len() < MAX_FLIGHT_DATAGRAMS {
                 flight.push(datagram.into());
-                fate.overtaken.inspect(|route| self.attacker.send(*route, datagram));
+                conditions.overtaken.inspect(|route| self.attacker.send(*route, datagram));
             }
-            if !self.loses(fate) {
+            if !self.loses(conditions) {
                 // A node that is down is one more loss.
-                let _ = self.socket.try_send_to(datagram, fate.node);
+                let _ = self.socket.try_send_to(datagram, conditions.node);
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! A client that makes one visit after another, each of a kind chosen at random.
+//! A client that makes one connection after another, each of a kind chosen at random.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,38 +12,38 @@ use quic_hqrt::{
 };
 use tokio::time::timeout;
 
-use crate::Soak;
 use crate::attacker::COPY;
+use crate::events::{
+    CLASSICAL_EARLY_DATA, CLASSICAL_HANDSHAKE, EARLY_POST, FAILED_CONNECTION, WRONG_RESPONSE,
+};
 use crate::fleet::{FILE, HOST};
 use crate::origin::{page, upload};
-use crate::report::{CLASSICAL_EARLY_DATA, CLASSICAL_HANDSHAKE, FAILED_VISIT, WRONG_RESPONSE};
-use crate::tap::{FLEET, Fate, Tap};
+use crate::soak::Soak;
+use crate::tap::{Conditions, FLEET, Tap};
 
 /// Longer than any timeout of the stack's own.
-const PATIENCE: Duration = Duration::from_secs(60);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// With so few, no timeout is reached, so a visit that fails is a fault.
+/// With so few, no timeout is reached, so a connection that fails is a fault.
 const MAX_LOSSES: u8 = 3;
 
 const H3_NO_ERROR: u64 = 0x100;
 
-pub(crate) const EARLY_POST: &str = "request: POST in accepted early data";
-
-pub(crate) struct Visitor {
+pub(crate) struct Worker {
     soak: Arc<Soak>,
     random: Rng,
     tap: Tap,
     endpoint: Endpoint,
-    returning: Client,
-    like_a_browser: Client,
+    resuming: Client,
+    browser: Client,
     classical: Client,
-    forgetful: Client,
+    without_tickets: Client,
     /// For POSTs in early data, which `Client` refuses to send.
-    reckless: ClientConfig,
+    early_post_config: ClientConfig,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Errand {
+enum RequestKind {
     Get,
     File,
     Post,
@@ -52,7 +52,7 @@ enum Errand {
     Abandoned(u64),
 }
 
-impl Visitor {
+impl Worker {
     pub(crate) fn new(soak: Arc<Soak>, random: Rng) -> anyhow::Result<Self> {
         let tap = Tap::new(soak.attacker.clone(), soak.ledger.clone())?;
         let (endpoint, trust) = (Endpoint::client_on(tap.clone()), soak.fleet.trust()?);
@@ -63,13 +63,13 @@ impl Visitor {
         // It would send early data if the server let it.
         let classical = client(Policy::Off, TicketCache::in_memory())
             .quic(|config| config.groups("X25519").classical_early_data(true));
-        let reckless = ClientConfig::builder().alpn(["h3"]).trust(trust.clone());
+        let early_post_config = ClientConfig::builder().alpn(["h3"]).trust(trust.clone());
         Ok(Self {
-            returning: client(Policy::Require, TicketCache::in_memory()).build()?,
-            like_a_browser: client(Policy::Off, TicketCache::in_memory()).build()?,
+            resuming: client(Policy::Require, TicketCache::in_memory()).build()?,
+            browser: client(Policy::Off, TicketCache::in_memory()).build()?,
             classical: classical.build()?,
-            forgetful: client(Policy::Prefer, TicketCache::disabled()).build()?,
-            reckless: reckless.tickets(TicketCache::in_memory()).build()?,
+            without_tickets: client(Policy::Prefer, TicketCache::disabled()).build()?,
+            early_post_config: early_post_config.tickets(TicketCache::in_memory()).build()?,
             soak,
             random,
             tap,
@@ -77,44 +77,45 @@ impl Visitor {
         })
     }
 
-    pub(crate) async fn keep_visiting(mut self) {
-        while let Some(visit) = self.soak.ledger.begin() {
-            self.visit(visit).await;
+    pub(crate) async fn run(mut self) {
+        while let Some(number) = self.soak.ledger.begin() {
+            self.connect(number).await;
         }
     }
 
-    async fn visit(&mut self, visit: u64) {
+    async fn connect(&mut self, number: u64) {
         let (Soak { fleet, ledger, attacker, .. }, random) =
             (&*self.soak.clone(), &mut self.random);
         let node = &fleet.nodes[random.usize(..2)];
         let losses = if random.u8(..100) < 20 { MAX_LOSSES } else { 0 };
         let overtaken = (random.u8(..100) < 2).then(|| attacker.choose_route(random));
         overtaken.inspect(|_| ledger.count(COPY));
-        let errand = match random.u8(..100) {
-            0..60 => Errand::Get,
-            60..80 => Errand::File,
-            80..89 => Errand::Post,
-            89..99 => Errand::EarlyPost,
-            _ => Errand::Abandoned(random.u64(..50)),
+        let kind = match random.u8(..100) {
+            0..60 => RequestKind::Get,
+            60..80 => RequestKind::File,
+            80..89 => RequestKind::Post,
+            89..99 => RequestKind::EarlyPost,
+            _ => RequestKind::Abandoned(random.u64(..50)),
         };
         let client = match random.u8(..100) {
-            0..75 => &self.returning,
-            75..90 => &self.like_a_browser,
+            0..75 => &self.resuming,
+            75..90 => &self.browser,
             90..95 => &self.classical,
-            _ => &self.forgetful,
+            _ => &self.without_tickets,
         };
-        self.tap.begin(Fate { node: node.address, losses, overtaken, random: random.fork() });
+        self.tap.begin(Conditions { node: node.address, losses, overtaken, random: random.fork() });
 
-        let life = node.life();
-        let outcome = timeout(PATIENCE, self.run(errand, client, visit)).await;
+        let pid = node.pid();
+        let outcome = timeout(CONNECTION_TIMEOUT, self.request(kind, client, number)).await;
         match outcome.context("no timeout ended it").flatten() {
-            Ok(()) => ledger.count("visits: finished"),
-            Err(_) if life.is_none() || life != node.life() => {
-                ledger.count("visits: cut off by a kill");
+            Ok(()) => ledger.count("connections: finished"),
+            Err(_) if pid.is_none() || pid != node.pid() => {
+                ledger.count("connections: cut off by a kill");
             }
             Err(error) => {
-                let detail = format!("visit {visit}, {errand:?}, up to {losses} losses: {error:#}");
-                ledger.complain(FAILED_VISIT, detail);
+                let detail =
+                    format!("connection {number}, {kind:?}, up to {losses} losses: {error:#}");
+                ledger.record_failure(FAILED_CONNECTION, detail);
             }
         }
         client.close_now().await;
@@ -129,55 +130,56 @@ impl Visitor {
         }
     }
 
-    async fn run(&self, errand: Errand, client: &Client, visit: u64) -> anyhow::Result<()> {
-        let url = format!("https://{HOST}/visit/{visit}");
-        let post = || Request::post(&url).body(upload(visit));
-        let (response, expected) = match errand {
-            Errand::Get => (client.get(&url).await?, page(visit)),
-            Errand::File => (client.get(format!("https://{HOST}/{FILE}")).await?, page(FILE)),
-            Errand::Post => {
+    async fn request(&self, kind: RequestKind, client: &Client, number: u64) -> anyhow::Result<()> {
+        let url = format!("https://{HOST}/page/{number}");
+        let post = || Request::post(&url).body(upload(number));
+        let (response, expected) = match kind {
+            RequestKind::Get => (client.get(&url).await?, page(number)),
+            RequestKind::File => (client.get(format!("https://{HOST}/{FILE}")).await?, page(FILE)),
+            RequestKind::Post => {
                 if self.soak.is_sabotaged {
                     client.send(post()?).await?.bytes().await?;
                 }
-                (client.send(post()?).await?, page(visit))
+                (client.send(post()?).await?, page(number))
             }
-            Errand::EarlyPost => return self.post_early(visit).await,
-            Errand::Abandoned(after) => {
+            RequestKind::EarlyPost => return self.post_early(number).await,
+            RequestKind::Abandoned(after) => {
                 drop(timeout(Duration::from_millis(after), client.get(&url)).await);
                 self.soak.ledger.count("request: abandoned");
                 return Ok(());
             }
         };
-        self.enter(visit, response.handshake(), !std::ptr::eq(client, &self.classical));
+        self.record(number, response.handshake(), !std::ptr::eq(client, &self.classical));
         let status = response.status();
         if response.bytes().await? != expected || status != 200 {
             self.soak
                 .ledger
-                .complain(WRONG_RESPONSE, format!("visit {visit}, {errand:?}, {status}"));
+                .record_failure(WRONG_RESPONSE, format!("connection {number}, {kind:?}, {status}"));
         }
         client.close().await;
         Ok(())
     }
 
-    async fn post_early(&self, visit: u64) -> anyhow::Result<()> {
-        let connecting = self.endpoint.connect(&self.reckless, FLEET, HOST);
+    async fn post_early(&self, number: u64) -> anyhow::Result<()> {
+        let connecting = self.endpoint.connect(&self.early_post_config, FLEET, HOST);
         let connection = connecting.early().await?.assume_replay_safe();
         let mut control = connection.open_uni().await?;
         // The stream's type, and an empty SETTINGS.
         control.write_chunk(vec![0x00, 0x04, 0x00]).await?;
         let (mut request, mut response) = connection.open_bi().await?;
-        request.write_chunk(post_frames(visit)?).await?;
+        request.write_chunk(post_frames(number)?).await?;
         request.finish()?;
         let frames = response.read_to_end(1 << 20).await?;
         let handshake = connection.established().await?;
-        self.enter(visit, &handshake, true);
+        self.record(number, &handshake, true);
         if handshake.early_data == EarlyData::Accepted {
             self.soak.ledger.count(EARLY_POST);
         }
-        if data_in(&frames) != Some(page(visit)) {
-            self.soak
-                .ledger
-                .complain(WRONG_RESPONSE, format!("visit {visit}, a POST in early data"));
+        if data_in(&frames) != Some(page(number)) {
+            self.soak.ledger.record_failure(
+                WRONG_RESPONSE,
+                format!("connection {number}, a POST in early data"),
+            );
         }
         connection.wait_for_tickets().await;
         connection.close(H3_NO_ERROR, b"");
@@ -185,18 +187,18 @@ impl Visitor {
         Ok(())
     }
 
-    fn enter(&self, visit: u64, handshake: &Handshake, is_post_quantum_client: bool) {
+    fn record(&self, number: u64, handshake: &Handshake, is_post_quantum_client: bool) {
         let ledger = &self.soak.ledger;
         let was_accepted = handshake.early_data == EarlyData::Accepted;
-        ledger.update(visit, |entry| entry.was_accepted = was_accepted);
+        ledger.update(number, |entry| entry.was_accepted = was_accepted);
         if was_accepted && !handshake.has_post_quantum_early_data() {
-            ledger.complain(CLASSICAL_EARLY_DATA, format!("visit {visit}"));
+            ledger.record_failure(CLASSICAL_EARLY_DATA, format!("connection {number}"));
         }
         // A ticket whose secret has gone must not leave its client with X25519 alone.
         let has_kem = handshake.hqrt == Some(Mode::Kem) || handshake.group.contains("MLKEM");
         let inherits = handshake.hqrt.is_some() && handshake.kind == HandshakeKind::Resumed;
         if is_post_quantum_client && !has_kem && !inherits {
-            ledger.complain(CLASSICAL_HANDSHAKE, format!("visit {visit}"));
+            ledger.record_failure(CLASSICAL_HANDSHAKE, format!("connection {number}"));
         }
         let mode = handshake.hqrt.map_or("no HQRT", |mode| mode.as_str());
         ledger.count(format!(
@@ -210,15 +212,15 @@ impl Visitor {
 }
 
 /// HEADERS, from QPACK's static table, and DATA.
-fn post_frames(visit: u64) -> anyhow::Result<Vec<u8>> {
+fn post_frames(number: u64) -> anyhow::Result<Vec<u8>> {
     const POST_AND_HTTPS: [u8; 4] = [0, 0, 0xc0 | 20, 0xc0 | 23];
     let mut fields = POST_AND_HTTPS.to_vec();
-    for (name, value) in [(0, HOST), (1, &format!("/visit/{visit}"))] {
+    for (name, value) in [(0, HOST), (1, &format!("/page/{number}"))] {
         fields.extend([0x50 | name, value.len() as u8]);
         fields.extend(value.bytes());
     }
     let mut frames = Vec::new();
-    for (kind, payload) in [(0x01, fields), (0x00, upload(visit))] {
+    for (kind, payload) in [(0x01, fields), (0x00, upload(number))] {
         ensure!(payload.len() < 1 << 14, "a length must fit in two bytes");
         frames.push(kind);
         frames.extend((0x4000 | payload.len() as u16).to_be_bytes());
