@@ -20,13 +20,14 @@ from variants import (
     untouched,
 )
 
-# The search takes too long if the attacker may change the messages of several visits. So each model
-# lets it change those of one. It reads the earlier visits, and the later ones are left out.
+# The search takes too long if the attacker may change the messages of several connections. So each
+# model lets it change those of one. It reads the earlier connections, and the later ones are left
+# out.
 FIRST = part("full_handshake") + part("tickets")
 SECOND = part("compact_hello") + part("compact")
-VISIT_1 = FIRST + untouched(part("compact_hello"))
-VISIT_2 = untouched(FIRST) + SECOND
-VISIT_3 = untouched(FIRST + SECOND) + part("rekeying")
+CONNECTION_1 = FIRST + untouched(part("compact_hello"))
+CONNECTION_2 = untouched(FIRST) + SECOND
+CONNECTION_3 = untouched(FIRST + SECOND) + part("rekeying")
 
 CHOICE_OF_SERVER = part("full_handshake") + part("classical_server")
 FIRST_CONTACT = CHOICE_OF_SERVER + part("tickets") + untouched(part("compact_hello"))
@@ -49,52 +50,58 @@ class Case:
         return model
 
 
-# Tickets a and b come from visit 1, c from the compact visit 2, and d from the rekeying visit 3.
-OF_VISIT_1 = "psk_a psk_b early_data_2"
-OF_VISIT_2 = "early_data_2 late_data_2 psk_c"
-OF_VISIT_3 = "early_data_3 late_data_3 psk_d"
+# Tickets a and b come from connection 1, c from the compact connection 2, and d from the rekeying
+# connection 3.
+OF_CONNECTION_1 = "psk_a psk_b early_data_2"
+OF_CONNECTION_2 = "early_data_2 late_data_2 psk_c"
+OF_CONNECTION_3 = "early_data_3 late_data_3 psk_d"
 
-# Breaks X25519 while the visits go on, and the certificate's key afterwards.
+# Breaks X25519 while the connections go on, and the certificate's key afterwards.
 QUANTUM = [X25519_BROKEN, signatures_broken_later]
 
 SECRECY = [
-    Case("x25519-broken-1", VISIT_1, QUANTUM, secret=OF_VISIT_1),
-    Case("x25519-broken-2", VISIT_2, QUANTUM, secret=OF_VISIT_2),
-    Case("x25519-broken-3", VISIT_3, QUANTUM, secret=OF_VISIT_3),
-    Case("ml-kem-broken-1", VISIT_1, [ML_KEM_BROKEN], secret=OF_VISIT_1),
-    Case("ml-kem-broken-2", VISIT_2, [ML_KEM_BROKEN], secret=OF_VISIT_2),
-    Case("ml-kem-broken-3", VISIT_3, [ML_KEM_BROKEN], secret=OF_VISIT_3),
+    Case("x25519-broken-1", CONNECTION_1, QUANTUM, secret=OF_CONNECTION_1),
+    Case("x25519-broken-2", CONNECTION_2, QUANTUM, secret=OF_CONNECTION_2),
+    Case("x25519-broken-3", CONNECTION_3, QUANTUM, secret=OF_CONNECTION_3),
+    Case("ml-kem-broken-1", CONNECTION_1, [ML_KEM_BROKEN], secret=OF_CONNECTION_1),
+    Case("ml-kem-broken-2", CONNECTION_2, [ML_KEM_BROKEN], secret=OF_CONNECTION_2),
+    Case("ml-kem-broken-3", CONNECTION_3, [ML_KEM_BROKEN], secret=OF_CONNECTION_3),
     Case(
         "both-broken",
-        VISIT_3,
+        CONNECTION_3,
         [X25519_BROKEN, ML_KEM_BROKEN],
-        revealed=f"psk_a psk_b {OF_VISIT_2} {OF_VISIT_3}",
+        revealed=f"psk_a psk_b {OF_CONNECTION_2} {OF_CONNECTION_3}",
     ),
     # Classical TLS falls to the quantum attacker, and not to a mistake in its model.
-    Case("classical", VISIT_2, [NO_SS_Q, NO_SS_T], secret=OF_VISIT_2),
-    Case("classical-x25519-broken", VISIT_2, [NO_SS_Q, NO_SS_T, *QUANTUM], revealed=OF_VISIT_2),
+    Case("classical", CONNECTION_2, [NO_SS_Q, NO_SS_T], secret=OF_CONNECTION_2),
+    Case(
+        "classical-x25519-broken",
+        CONNECTION_2,
+        [NO_SS_Q, NO_SS_T, *QUANTUM],
+        revealed=OF_CONNECTION_2,
+    ),
     # HQRT does not change authentication.
-    Case("signatures-broken-at-once", VISIT_1, [SIGNATURES_BROKEN], revealed=OF_VISIT_1),
+    Case("signatures-broken-at-once", CONNECTION_1, [SIGNATURES_BROKEN], revealed=OF_CONNECTION_1),
 ]
 
 INDEPENDENCE = [
     Case(
         "sibling",
-        VISIT_1,
+        CONNECTION_1,
         [X25519_BROKEN, stolen_at_once("psk_a")],
         secret="psk_b",
         revealed="early_data_2",
     ),
     Case(
         "earlier-tickets",
-        VISIT_2,
+        CONNECTION_2,
         [X25519_BROKEN, stolen_later("psk_c")],
         secret="psk_a psk_b early_data_2 late_data_2",
         revealed="psk_c",
     ),
     Case(
         "later-tickets",
-        VISIT_2,
+        CONNECTION_2,
         [stolen_later("psk_a")],
         secret="psk_b late_data_2 psk_c",
         revealed="early_data_2",
@@ -102,86 +109,94 @@ INDEPENDENCE = [
     # The documented cost: with X25519 broken too, the chain is readable until it rekeys.
     Case(
         "cost-of-a-stolen-psk",
-        VISIT_3,
+        CONNECTION_3,
         [X25519_BROKEN, stolen_later("psk_a")],
         secret="psk_b late_data_3 psk_d",
-        revealed=f"{OF_VISIT_2} early_data_3",
+        revealed=f"{OF_CONNECTION_2} early_data_3",
     ),
     # As in any TLS 1.3 resumption, whoever has the PSK in time can pose as the server.
-    Case("impostor-compact", VISIT_2, [stolen_at_once("psk_a")], revealed=OF_VISIT_2),
-    Case("impostor-rekeying", VISIT_3, [stolen_at_once("psk_c")], revealed=OF_VISIT_3),
+    Case("impostor-compact", CONNECTION_2, [stolen_at_once("psk_a")], revealed=OF_CONNECTION_2),
+    Case("impostor-rekeying", CONNECTION_3, [stolen_at_once("psk_c")], revealed=OF_CONNECTION_3),
 ]
 
-# All that is left after a visit: the server's keys, the store's contents and the client's tickets.
+# All that is left after a connection: the server's keys, the store's contents and the client's
+# tickets.
 LEFT_AFTER_2 = "signing_key ticket_key secret_b secret_c psk_b psk_c"
 LEFT_AFTER_3 = "signing_key ticket_key secret_b secret_d psk_b psk_d"
 
 FORWARD_SECRECY = [
     Case(
         "used-ticket-compact",
-        VISIT_2,
+        CONNECTION_2,
         [X25519_BROKEN, stolen_later(LEFT_AFTER_2)],
         secret="psk_a early_data_2 late_data_2",
         revealed="psk_b psk_c",
     ),
     Case(
         "used-ticket-rekeying",
-        VISIT_3,
+        CONNECTION_3,
         [X25519_BROKEN, stolen_later(LEFT_AFTER_3)],
-        secret=f"psk_a {OF_VISIT_2} early_data_3 late_data_3",
+        secret=f"psk_a {OF_CONNECTION_2} early_data_3 late_data_3",
         revealed="psk_b psk_d",
     ),
     # The same goes for the early data of a hello that never reached the store.
     Case(
         "no-erasure",
-        VISIT_2,
+        CONNECTION_2,
         [X25519_BROKEN, stolen_later(f"{LEFT_AFTER_2} secret_a")],
         revealed="psk_a early_data_2 late_data_2",
     ),
     Case(
         "no-ticket-secrets",
-        VISIT_2,
+        CONNECTION_2,
         [X25519_BROKEN, NO_TICKET_SECRETS, stolen_later("ticket_key")],
-        revealed=OF_VISIT_2,
+        revealed=OF_CONNECTION_2,
     ),
     Case(
         "ticket-key-alone",
-        VISIT_2,
+        CONNECTION_2,
         [X25519_BROKEN, stolen_at_once("ticket_key")],
-        secret=f"psk_b {OF_VISIT_2}",
+        secret=f"psk_b {OF_CONNECTION_2}",
     ),
     Case(
         "store-alone",
-        VISIT_2,
+        CONNECTION_2,
         [X25519_BROKEN, stolen_at_once("secret_a secret_b secret_c")],
-        secret=f"psk_b {OF_VISIT_2}",
+        secret=f"psk_b {OF_CONNECTION_2}",
     ),
-    # What remains. A thief who copied the key and the store after visit 1, and only listens, reads
-    # the chain until it rekeys. One who is on the path can also pose as the server.
+    # What remains. A thief who copied the key and the store after connection 1, and only listens,
+    # reads the chain until it rekeys. One who is on the path can also pose as the server.
     Case(
         "cost-of-a-stolen-store",
-        VISIT_3,
+        CONNECTION_3,
         [X25519_BROKEN, stolen_later("ticket_key secret_a secret_b")],
         secret="late_data_3 psk_d",
-        revealed=f"psk_b {OF_VISIT_2} early_data_3",
+        revealed=f"psk_b {OF_CONNECTION_2} early_data_3",
     ),
     Case(
         "impostor-with-the-store",
-        VISIT_2,
+        CONNECTION_2,
         [stolen_at_once("ticket_key secret_a")],
-        revealed=OF_VISIT_2,
+        revealed=OF_CONNECTION_2,
     ),
 ]
 
 RMS_STOLEN = [X25519_BROKEN, stolen_at_once("rms_1")]
 
 CIPHERTEXT = [
-    Case("rms-stolen", VISIT_1, RMS_STOLEN, secret=OF_VISIT_1),
-    Case("rms-stolen-no-ciphertext", VISIT_1, [NO_SS_T, *RMS_STOLEN], revealed=OF_VISIT_1),
-    Case("rms-and-dk-stolen", VISIT_1, [ML_KEM_BROKEN, *RMS_STOLEN], revealed=OF_VISIT_1),
-    Case("hs-stolen-later", VISIT_1, [X25519_BROKEN, stolen_later("hs_1")], secret=OF_VISIT_1),
+    Case("rms-stolen", CONNECTION_1, RMS_STOLEN, secret=OF_CONNECTION_1),
+    Case(
+        "rms-stolen-no-ciphertext", CONNECTION_1, [NO_SS_T, *RMS_STOLEN], revealed=OF_CONNECTION_1
+    ),
+    Case("rms-and-dk-stolen", CONNECTION_1, [ML_KEM_BROKEN, *RMS_STOLEN], revealed=OF_CONNECTION_1),
+    Case(
+        "hs-stolen-later",
+        CONNECTION_1,
+        [X25519_BROKEN, stolen_later("hs_1")],
+        secret=OF_CONNECTION_1,
+    ),
     # With the traffic keys in time, the attacker sends a ciphertext of its own.
-    Case("hs-stolen-at-once", VISIT_1, [stolen_at_once("hs_1")], revealed=OF_VISIT_1),
+    Case("hs-stolen-at-once", CONNECTION_1, [stolen_at_once("hs_1")], revealed=OF_CONNECTION_1),
 ]
 
 DOWNGRADE = [

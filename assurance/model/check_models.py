@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from cases import CASES, VISIT_1, Case
+from cases import CASES, CONNECTION_1, Case
 from variants import NO_SS_T_AT_THE_CLIENT, honest_run
 
 WORK = Path(__file__).resolve().parents[2] / "target/assure/model"
@@ -78,7 +78,9 @@ def passes(verifpal: Verifpal, case: Case) -> bool:
 
 def notices_a_broken_run(verifpal: Verifpal) -> bool:
     """The control for the honest runs: ends that derive different PSKs must be found out."""
-    surprises = verifpal.surprises("ends-disagree", *honest_run(NO_SS_T_AT_THE_CLIENT(VISIT_1)))
+    surprises = verifpal.surprises(
+        "ends-disagree", *honest_run(NO_SS_T_AT_THE_CLIENT(CONNECTION_1))
+    )
     return any("psk_a, psk_as` holds, but it fails" in surprise for surprise in surprises)
 
 

@@ -51,7 +51,7 @@ def stolen_at_once(secrets: str) -> Variant:
 
 
 def stolen_later(secrets: str) -> Variant:
-    """The attacker has them once all visits are over, even if an owner aborted in between."""
+    """The attacker has them once all connections are over, even if an owner aborted in between."""
     # An owner publishes each in a box, whose key comes out in phase 1.
     boxes = after_each(
         secrets,
@@ -63,7 +63,7 @@ def stolen_later(secrets: str) -> Variant:
 
 
 def signatures_broken_later(model: str) -> str:
-    """A classical certificate, and a quantum computer that comes after the visits."""
+    """A classical certificate, and a quantum computer that comes after the connections."""
     weaken = rewrite(r"PUBKEY\(signing_key", "PUBKEY[weak from phase 1](signing_key")
     return weaken(model) + "phase[1]\n"
 
@@ -88,14 +88,20 @@ def honest_run(model: str) -> tuple[str, list[str], list[str]]:
     Each principal ends by publishing a marker, so a secret marker means a run that did not finish.
     Each value must also equal the server's copy of it.
     """
-    visits, barrier, rest = rewrite(r"^attacker\[active]", "attacker[passive]")(model).partition(
-        "phase[1]"
-    )
+    connections, barrier, rest = rewrite(r"^attacker\[active]", "attacker[passive]")(
+        model
+    ).partition("phase[1]")
     markers = []
-    for principal in dict.fromkeys(re.findall(r"^principal (\w+)\[", visits, flags=re.MULTILINE)):
+    for principal in dict.fromkeys(
+        re.findall(r"^principal (\w+)\[", connections, flags=re.MULTILINE)
+    ):
         marker = f"end_of_{principal.lower()}"
-        visits += f"principal {principal}[\n    generates {marker}\n    leaks {marker}\n]\n"
+        connections += f"principal {principal}[\n    generates {marker}\n    leaks {marker}\n]\n"
         markers.append(f"confidentiality? {marker}")
-    copies = re.findall(r"^    ((?:hs|psk|early_data)_\w)s = ", visits, flags=re.MULTILINE)
-    agreed = [name for name in copies if re.search(rf"\b{name}\b", visits)]
-    return visits + barrier + rest, [f"equivalence? {name}, {name}s" for name in agreed], markers
+    copies = re.findall(r"^    ((?:hs|psk|early_data)_\w)s = ", connections, flags=re.MULTILINE)
+    agreed = [name for name in copies if re.search(rf"\b{name}\b", connections)]
+    return (
+        connections + barrier + rest,
+        [f"equivalence? {name}, {name}s" for name in agreed],
+        markers,
+    )

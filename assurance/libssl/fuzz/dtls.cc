@@ -45,7 +45,7 @@ const Bytes &Ticket() {
   static const Bytes ticket = [] {
     Peer client(Transport::kDTLS, Role::kClient);
     Peer server(Transport::kDTLS, Role::kServer);
-    Converse(&client, &server);
+    RunConnection(&client, &server);
     return Encode(client.tickets.at(0).get());
   }();
   return ticket;

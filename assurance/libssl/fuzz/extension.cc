@@ -67,7 +67,7 @@ const Bytes &ChooseTicket(Reader *input) {
     Peer client(Transport::kTLS, Role::kClient);
     Peer server(Transport::kTLS, Role::kServer, config);
     SSL_set1_groups_list(server.ssl(), groups);
-    Converse(&client, &server);
+    RunConnection(&client, &server);
     return Encode(client.tickets.at(0).get());
   };
   static const Bytes tickets[] = {
@@ -87,8 +87,8 @@ bool SharesOnlyX25519(const Message &hello) {
   });
 }
 
-struct Visit {
-  explicit Visit(Reader input)
+struct Connection {
+  explicit Connection(Reader input)
       : client_settings(&input),
         server_settings(&input),
         client(Transport::kTLS, Role::kClient, client_settings.config),
@@ -124,9 +124,9 @@ struct Visit {
     client.Step();
     AdvanceMilliseconds(1000 * hello_delay);
     for (int round = 0; round < 2 && !client.Finished(); round++) {
-      client.Tell(&server);
+      client.SendTo(&server);
       server.Step();
-      server.Tell(&client);
+      server.SendTo(&client);
       client.Step();
     }
     // After early data, tickets come with the server's Finished.
@@ -134,7 +134,7 @@ struct Visit {
       ticket_delay = 0;
     }
     AdvanceMilliseconds(1000 * ticket_delay);
-    Converse(&client, &server);
+    RunConnection(&client, &server);
   }
 
   // H7, H8, H9 and H12, which are alike on both sides.
@@ -274,13 +274,13 @@ std::vector<Bytes> Seeds() {
     for (uint8_t hops : {0, 2}) {
       const Bytes settings = {1, 0, 0, 0, 1, 0, hops, 0, ticket, 0, 0, 0};
       Reset();
-      Visit visit{Reader(settings)};
-      visit.Play();
-      REQUIRE(visit.client.Status().mode == (ticket == 1 && hops == 0
+      Connection connection{Reader(settings)};
+      connection.Play();
+      REQUIRE(connection.client.Status().mode == (ticket == 1 && hops == 0
                                                  ? ssl_hqrt_mode_inherit
                                                  : ssl_hqrt_mode_kem));
-      REQUIRE(!visit.client.tickets.empty());
-      for (const Peer *peer : {&visit.client, &visit.server}) {
+      REQUIRE(!connection.client.tickets.empty());
+      for (const Peer *peer : {&connection.client, &connection.server}) {
         for (const Bytes &edit : AsEdits(*peer)) {
           seeds.push_back(settings + edit);
         }
@@ -291,7 +291,7 @@ std::vector<Bytes> Seeds() {
 }
 
 void Run(Reader input) {
-  Visit visit(std::move(input));
-  visit.Play();
-  visit.Check();
+  Connection connection(std::move(input));
+  connection.Play();
+  connection.Check();
 }

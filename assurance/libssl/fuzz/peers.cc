@@ -284,16 +284,16 @@ std::vector<Bytes> Peer::Step() {
   return received;
 }
 
-void Peer::Tell(Peer *other) {
+void Peer::SendTo(Peer *other) {
   std::move(outbox.begin(), outbox.end(), std::back_inserter(other->inbox));
   outbox.clear();
 }
 
-void Converse(Peer *client, Peer *server) {
+void RunConnection(Peer *client, Peer *server) {
   do {
-    server->Tell(client);
+    server->SendTo(client);
     client->Step();
-    client->Tell(server);
+    client->SendTo(server);
     server->Step();
   } while (!server->outbox.empty());
 }

@@ -58,8 +58,8 @@ class Peer {
 
   // Step goes as far as `inbox` lets it, and returns the data that it read.
   std::vector<Bytes> Step();
-  // Tell moves `outbox` to `other`.
-  void Tell(Peer *other);
+  // SendTo moves `outbox` to `other`.
+  void SendTo(Peer *other);
 
   std::deque<Bytes> inbox, outbox;
   bool failed = false;
@@ -73,7 +73,7 @@ class Peer {
   bssl::UniquePtr<SSL> ssl_;
 };
 
-// Converse runs a TLS or DTLS connection to its end, the tickets included.
-void Converse(Peer *client, Peer *server);
+// RunConnection runs a TLS or DTLS connection to its end, the tickets included.
+void RunConnection(Peer *client, Peer *server);
 
 #endif  // HQRT_FUZZ_PEERS_H

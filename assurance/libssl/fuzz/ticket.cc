@@ -150,7 +150,7 @@ struct Pair {
 struct Honest {
   explicit Honest(uint8_t mode) : verify_mode(mode) {
     Pair pair(verify_mode, DefaultConfig());
-    Converse(&pair.client, &pair.server);
+    RunConnection(&pair.client, &pair.server);
     const uint8_t *bytes;
     size_t len;
     SSL_SESSION_get0_ticket(pair.client.tickets.at(0).get(), &bytes, &len);
@@ -199,7 +199,7 @@ bool OfferToServer(Pair *pair, const Honest &honest, const Bytes &ticket,
   pair->client.Step();
   Peer twin(Transport::kTLS, Role::kServer);
   twin.inbox = pair->client.outbox;
-  Converse(&pair->client, &pair->server);
+  RunConnection(&pair->client, &pair->server);
   const SSL *const server = pair->server.ssl();
   if (!pair->server.Sent(Message::kEncryptedExtensions) ||
       !SSL_session_reused(server)) {
@@ -260,7 +260,7 @@ bool LoadInClient(Pair *pair, const Bytes &stored) {
               Now() < label.deadline);
     }
   }
-  Converse(&pair->client, &pair->server);
+  RunConnection(&pair->client, &pair->server);
   return pair->client.Finished() && SSL_session_reused(pair->client.ssl());
 }
 

@@ -54,13 +54,13 @@ const (
 // comes before its hello is for libssl's caller to hold.
 func hqrtDatagramScenarios() []hqrtScenario {
 	var all []hqrtScenario
-	add := func(name string, visit hqrtVisit) {
-		visit.want = firstHop.with(earlyAccepted)
-		all = append(all, chain("EarlyRecord-"+name, getHQRTTicket, visit).playedBy(shimIsServer).over(dtls).withoutCookie())
+	add := func(name string, connection hqrtConnection) {
+		connection.want = firstHop.with(earlyAccepted)
+		all = append(all, chain("EarlyRecord-"+name, getHQRTTicket, connection).playedBy(shimIsServer).over(dtls).withoutCookie())
 	}
-	add("Copied", hqrtVisit{path: copyingEarlyRecords})
-	add("AfterFinished", hqrtVisit{path: delayingEarlyRecords, reply: replyAfterHandshake})
-	add("FourSecondsAfterFinished", hqrtVisit{path: delayingEarlyRecords, serverIdle: 4, reply: replyAfterHandshake})
-	add("SixSecondsAfterFinished", hqrtVisit{path: delayingEarlyRecords, serverIdle: 6, reply: replyNever})
+	add("Copied", hqrtConnection{path: copyingEarlyRecords})
+	add("AfterFinished", hqrtConnection{path: delayingEarlyRecords, reply: replyAfterHandshake})
+	add("FourSecondsAfterFinished", hqrtConnection{path: delayingEarlyRecords, serverIdle: 4, reply: replyAfterHandshake})
+	add("SixSecondsAfterFinished", hqrtConnection{path: delayingEarlyRecords, serverIdle: 6, reply: replyNever})
 	return all
 }

@@ -19,10 +19,10 @@ func hqrtScenarios() []hqrtScenario {
 const eightHours = 8 * 3600
 
 var (
-	// These first visits leave the client with a ticket of each origin.
-	getHQRTTicket      = hqrtVisit{want: fullKEM}
-	getPQTicket        = hqrtVisit{client: withPolicy(HQRTOff), want: fullPQ}
-	getClassicalTicket = hqrtVisit{server: withGroups(CurveX25519), want: fullClassical}
+	// These first connections leave the client with a ticket of each origin.
+	getHQRTTicket      = hqrtConnection{want: fullKEM}
+	getPQTicket        = hqrtConnection{client: withPolicy(HQRTOff), want: fullPQ}
+	getClassicalTicket = hqrtConnection{server: withGroups(CurveX25519), want: fullClassical}
 
 	firstHop = inherited(31, eightHours)
 
@@ -48,8 +48,8 @@ func hqrtGroupScenarios() []hqrtScenario {
 		foreign := hqrtParty{groups: party.groups, foreign: true}
 		// A peer without HQRT takes the halves in the group's own order.
 		all = append(all,
-			chain("H1-"+group.name+"-ForeignServer", hqrtVisit{client: party, server: foreign, want: fullPQ.on(group.id)}),
-			chain("H1-"+group.name+"-ForeignClient", hqrtVisit{client: foreign, server: party, want: fullPQ.on(group.id)}),
+			chain("H1-"+group.name+"-ForeignServer", hqrtConnection{client: party, server: foreign, want: fullPQ.on(group.id)}),
+			chain("H1-"+group.name+"-ForeignClient", hqrtConnection{client: foreign, server: party, want: fullPQ.on(group.id)}),
 		)
 
 		for _, damage := range []struct {
@@ -68,10 +68,10 @@ func hqrtGroupScenarios() []hqrtScenario {
 			buggy := hqrtParty{groups: party.groups, bugs: &damage.bugs}
 			name := "H1-" + group.name + "-" + damage.name
 			all = append(all, chain(name+"-ClientShare",
-				hqrtVisit{client: buggy, server: party, want: serverAborts(alertIllegalParameter, "")}))
+				hqrtConnection{client: buggy, server: party, want: serverAborts(alertIllegalParameter, "")}))
 			if !damage.clientOnly {
 				all = append(all, chain(name+"-ServerShare",
-					hqrtVisit{client: party, server: buggy, want: clientAborts(alertIllegalParameter, "")}))
+					hqrtConnection{client: party, server: buggy, want: clientAborts(alertIllegalParameter, "")}))
 			}
 		}
 	}
@@ -79,8 +79,8 @@ func hqrtGroupScenarios() []hqrtScenario {
 	pure := withGroups(CurveMLKEM1024)
 	return append(all,
 		chain("H1-PureMLKEMIsOnlyPQ",
-			hqrtVisit{client: withGroups(CurveMLKEM1024, CurveX25519MLKEM768), server: pure, want: fullPQ.on(CurveMLKEM1024)}),
-		chain("H1-KyberDraftIsNotSelected", hqrtVisit{
+			hqrtConnection{client: withGroups(CurveMLKEM1024, CurveX25519MLKEM768), server: pure, want: fullPQ.on(CurveMLKEM1024)}),
+		chain("H1-KyberDraftIsNotSelected", hqrtConnection{
 			client: hqrtParty{groups: []CurveID{0x6399, 0xfe32, CurveX25519}, foreign: true},
 			server: withGroups(0x6399, 0xfe32, CurveX25519),
 			want:   fullClassical,
@@ -94,27 +94,27 @@ func hqrtExtensionScenarios() []hqrtScenario {
 	adds := toggles
 	adds.policy = HQRTOff
 	return []hqrtScenario{
-		chain("H2-NotOfferedWhenOff", hqrtVisit{client: withPolicy(HQRTOff), want: fullPQ}),
-		chain("H2-NotOfferedWithoutHQRTGroup", hqrtVisit{client: withGroups(CurveX25519), want: fullClassical}),
-		chain("H2-NotOfferedInTLS12", hqrtVisit{client: hqrtParty{tls12: true}, want: fullTLS12}),
-		chain("H2-RepeatedAfterRetry", hqrtVisit{client: hqrtParty{shares: []CurveID{CurveX25519}}, want: fullKEM.afterRetry()}),
+		chain("H2-NotOfferedWhenOff", hqrtConnection{client: withPolicy(HQRTOff), want: fullPQ}),
+		chain("H2-NotOfferedWithoutHQRTGroup", hqrtConnection{client: withGroups(CurveX25519), want: fullClassical}),
+		chain("H2-NotOfferedInTLS12", hqrtConnection{client: hqrtParty{tls12: true}, want: fullTLS12}),
+		chain("H2-RepeatedAfterRetry", hqrtConnection{client: hqrtParty{shares: []CurveID{CurveX25519}}, want: fullKEM.afterRetry()}),
 		chain("H2-BodyIsSkipped",
-			hqrtVisit{client: withBugs(HQRTBugs{ClientHelloBody: []byte{2, 0, 7}}), want: fullKEM},
-			hqrtVisit{client: withBugs(HQRTBugs{ClientHelloBody: make([]byte, 300)}), want: firstHop}),
+			hqrtConnection{client: withBugs(HQRTBugs{ClientHelloBody: []byte{2, 0, 7}}), want: fullKEM},
+			hqrtConnection{client: withBugs(HQRTBugs{ClientHelloBody: make([]byte, 300)}), want: firstHop}),
 		chain("H2-OfferedWithoutHQRTGroup",
-			hqrtVisit{client: hqrtParty{groups: []CurveID{CurveX25519}, bugs: &HQRTBugs{AlwaysOffer: true}}, want: fullClassical}),
+			hqrtConnection{client: hqrtParty{groups: []CurveID{CurveX25519}, bugs: &HQRTBugs{AlwaysOffer: true}}, want: fullClassical}),
 		chain("H2-OfferedInTLS12",
-			hqrtVisit{client: hqrtParty{tls12: true, bugs: &HQRTBugs{AlwaysOffer: true}}, want: fullTLS12}),
+			hqrtConnection{client: hqrtParty{tls12: true, bugs: &HQRTBugs{AlwaysOffer: true}}, want: fullTLS12}),
 		// By H11 the first hello decides. Upstream's Go server refuses any change.
-		chain("H2-DroppedAfterRetry", hqrtVisit{client: toggles, want: fullKEM.afterRetry()}).playedBy(shimIsServer).withoutCookie(),
-		chain("H2-AddedAfterRetry", hqrtVisit{client: adds, want: fullPQ.afterRetry()}).playedBy(shimIsServer).withoutCookie(),
+		chain("H2-DroppedAfterRetry", hqrtConnection{client: toggles, want: fullKEM.afterRetry()}).playedBy(shimIsServer).withoutCookie(),
+		chain("H2-AddedAfterRetry", hqrtConnection{client: adds, want: fullPQ.afterRetry()}).playedBy(shimIsServer).withoutCookie(),
 
 		chain("H2-ECH-OnlyInInnerHello",
-			hqrtVisit{ech: echAccepted, client: withBugs(HQRTBugs{OmitFromOuterHello: true}), want: fullKEM}),
+			hqrtConnection{ech: echAccepted, client: withBugs(HQRTBugs{OmitFromOuterHello: true}), want: fullKEM}),
 		chain("H2-ECH-OnlyInOuterHello",
-			hqrtVisit{ech: echAccepted, client: withBugs(HQRTBugs{OmitFromInnerHello: true}), want: fullPQ}),
+			hqrtConnection{ech: echAccepted, client: withBugs(HQRTBugs{OmitFromInnerHello: true}), want: fullPQ}),
 		chain("H2-ECH-Rejected-OnlyInInnerHello",
-			hqrtVisit{ech: echRejected, client: withBugs(HQRTBugs{OmitFromOuterHello: true}), want: fullPQ}),
+			hqrtConnection{ech: echRejected, client: withBugs(HQRTBugs{OmitFromOuterHello: true}), want: fullPQ}),
 	}
 }
 
@@ -123,7 +123,7 @@ func hqrtTicketScenarios() []hqrtScenario {
 		return hqrtParty{tickets: &tickets, kemTickets: &kemTickets}
 	}
 	// A resumption shows that both sides derived the same PSK for that ticket.
-	resume := hqrtVisit{want: firstHop}
+	resume := hqrtConnection{want: firstHop}
 	fewer := fullKEM
 	fewer.awaitsTicket = true
 	expiring, afterExpired := sending(3, 2), fullKEM.issuing(3, 2)
@@ -131,40 +131,40 @@ func hqrtTicketScenarios() []hqrtScenario {
 	largest := sending(16, 4)
 	largest.groups = []CurveID{CurveP384MLKEM1024}
 	return []hqrtScenario{
-		chain("H3-SecondTicket", hqrtVisit{keepTicket: 1, want: fullKEM}, resume),
-		chain("H3-FourthCiphertext", hqrtVisit{server: sending(6, 4), keepTicket: 3, want: fullKEM.issuing(6, 4)}, resume),
-		chain("H3-TicketBeyondCiphertexts", hqrtVisit{server: sending(3, 1), keepTicket: 1, want: fullKEM.issuing(3, 1)}, resume),
-		chain("H3-NoCiphertexts", hqrtVisit{server: sending(2, 0), want: fullKEM.issuing(2, 0)}, resume),
-		chain("H3-NoTickets", hqrtVisit{server: sending(0, 2), want: fullKEM.issuing(0, 0)}),
+		chain("H3-SecondTicket", hqrtConnection{keepTicket: 1, want: fullKEM}, resume),
+		chain("H3-FourthCiphertext", hqrtConnection{server: sending(6, 4), keepTicket: 3, want: fullKEM.issuing(6, 4)}, resume),
+		chain("H3-TicketBeyondCiphertexts", hqrtConnection{server: sending(3, 1), keepTicket: 1, want: fullKEM.issuing(3, 1)}, resume),
+		chain("H3-NoCiphertexts", hqrtConnection{server: sending(2, 0), want: fullKEM.issuing(2, 0)}, resume),
+		chain("H3-NoTickets", hqrtConnection{server: sending(0, 2), want: fullKEM.issuing(0, 0)}),
 		chain("H3-SeveralWhenInheriting", getHQRTTicket,
-			hqrtVisit{server: sending(3, 2), keepTicket: 2, want: firstHop.issuing(3, 0)},
-			hqrtVisit{want: inherited(30, eightHours)}),
+			hqrtConnection{server: sending(3, 2), keepTicket: 2, want: firstHop.issuing(3, 0)},
+			hqrtConnection{want: inherited(30, eightHours)}),
 		chain("H3-MostAndLargest",
-			hqrtVisit{client: largest, server: largest, keepTicket: 15, want: fullKEM.on(CurveP384MLKEM1024).issuing(16, 4)},
-			hqrtVisit{client: largest, server: largest, want: firstHop.issuing(16, 0).with(earlyAccepted)}).over(tls, quic),
+			hqrtConnection{client: largest, server: largest, keepTicket: 15, want: fullKEM.on(CurveP384MLKEM1024).issuing(16, 4)},
+			hqrtConnection{client: largest, server: largest, want: firstHop.issuing(16, 0).with(earlyAccepted)}).over(tls, quic),
 		// libssl sends no more tickets than one flight holds.
 		chain("H3-MostAndLargest",
-			hqrtVisit{client: largest, server: largest, keepTicket: 6, want: fullKEM.on(CurveP384MLKEM1024).issuing(7, 4)},
-			hqrtVisit{client: largest, server: largest, want: firstHop.issuing(7, 0).with(earlyAccepted)}).over(dtls).playedBy(shimIsServer),
+			hqrtConnection{client: largest, server: largest, keepTicket: 6, want: fullKEM.on(CurveP384MLKEM1024).issuing(7, 4)},
+			hqrtConnection{client: largest, server: largest, want: firstHop.issuing(7, 0).with(earlyAccepted)}).over(dtls).playedBy(shimIsServer),
 		chain("H3-CountDoesNotWrap",
-			hqrtVisit{server: sending(258, 2), keepTicket: 257, want: fullKEM.issuing(258, 2)}, resume).playedBy(shimIsClient, goIsBoth).over(tls),
-		chain("H3-ExpiredTicketStillCounts", hqrtVisit{server: expiring, want: afterExpired}, resume),
+			hqrtConnection{server: sending(258, 2), keepTicket: 257, want: fullKEM.issuing(258, 2)}, resume).playedBy(shimIsClient, goIsBoth).over(tls),
+		chain("H3-ExpiredTicketStillCounts", hqrtConnection{server: expiring, want: afterExpired}, resume),
 		chain("H3-FewerThanAnnounced",
-			hqrtVisit{server: withBugs(HQRTBugs{AnnounceKEMTickets: new(uint8(4))}), want: fewer}, resume),
+			hqrtConnection{server: withBugs(HQRTBugs{AnnounceKEMTickets: new(uint8(4))}), want: fewer}, resume),
 		// ML-KEM rejects implicitly, so the damage shows only in the next binder.
 		chain("H3-DamagedCiphertext",
-			hqrtVisit{server: withBugs(HQRTBugs{EditTicket: func(_ int, e *hqrtTicketExtension) { e.ciphertext[0] ^= 1 }}), want: fullKEM},
-			hqrtVisit{want: serverAborts(alertDecryptError, "").fromCompact()}),
+			hqrtConnection{server: withBugs(HQRTBugs{EditTicket: func(_ int, e *hqrtTicketExtension) { e.ciphertext[0] ^= 1 }}), want: fullKEM},
+			hqrtConnection{want: serverAborts(alertDecryptError, "").fromCompact()}),
 	}
 }
 
 func hqrtAlertScenarios() []hqrtScenario {
 	var all []hqrtScenario
 	full := func(name string, bugs HQRTBugs, want hqrtOutcome) {
-		all = append(all, chain("H4-"+name, hqrtVisit{server: withBugs(bugs), want: want}))
+		all = append(all, chain("H4-"+name, hqrtConnection{server: withBugs(bugs), want: want}))
 	}
 	compact := func(name string, bugs HQRTBugs, want hqrtOutcome) {
-		all = append(all, chain("H4-Inherit-"+name, getHQRTTicket, hqrtVisit{server: withBugs(bugs), want: want.fromCompact().resuming()}))
+		all = append(all, chain("H4-Inherit-"+name, getHQRTTicket, hqrtConnection{server: withBugs(bugs), want: want.fromCompact().resuming()}))
 	}
 	undecodable, illegal := misbehaviour(alertDecodeError), misbehaviour(alertIllegalParameter)
 	missing, unsupported := misbehaviour(alertMissingExtension), clientAborts(alertUnsupportedExtension, "")
@@ -223,47 +223,47 @@ func hqrtAlertScenarios() []hqrtScenario {
 		return withBugs(HQRTBugs{ServerHelloBody: body, Choose: &hqrtChoice{group: CurveX25519}})
 	}
 	return append(all,
-		chain("H4-InRetryRequest", hqrtVisit{
+		chain("H4-InRetryRequest", hqrtConnection{
 			client: hqrtParty{shares: []CurveID{CurveX25519}},
 			server: withBugs(HQRTBugs{SendInRetryRequest: true}), want: unsupported}),
-		chain("H4-Unsolicited-Off", hqrtVisit{client: off, server: withBugs(body(1, 2)), want: unsupported}),
-		chain("H4-Unsolicited-NoHQRTGroup", hqrtVisit{client: classical, server: withBugs(body(1, 0)), want: unsupported}),
-		chain("H4-InTLS12ServerHello", hqrtVisit{
+		chain("H4-Unsolicited-Off", hqrtConnection{client: off, server: withBugs(body(1, 2)), want: unsupported}),
+		chain("H4-Unsolicited-NoHQRTGroup", hqrtConnection{client: classical, server: withBugs(body(1, 0)), want: unsupported}),
+		chain("H4-InTLS12ServerHello", hqrtConnection{
 			server: hqrtParty{tls12: true, bugs: &HQRTBugs{SendInTLS12ServerHello: true}}, want: unsupported}),
 		// RFC 8446 forbids a repeat but names no alert. This one is BoringSSL's.
-		chain("H4-ServerHello-Twice", hqrtVisit{
+		chain("H4-ServerHello-Twice", hqrtConnection{
 			server: withBugs(HQRTBugs{DuplicateInServerHello: true}),
 			want:   clientAborts(alertIllegalParameter, "")}).playedBy(shimIsClient),
-		chain("H4-Ticket-Twice", hqrtVisit{
+		chain("H4-Ticket-Twice", hqrtConnection{
 			server: withBugs(HQRTBugs{DuplicateInTicket: true}),
 			want:   clientAborts(alertIllegalParameter, "")}).playedBy(shimIsClient),
 
 		chain("H4-IgnoredInOtherTickets",
-			hqrtVisit{server: inTickets((&hqrtTicketExtension{32, eightHours, nil}).marshal()), want: fullPQ},
-			hqrtVisit{server: inTickets([]byte{1}), want: fullPQ.resuming()}),
+			hqrtConnection{server: inTickets((&hqrtTicketExtension{32, eightHours, nil}).marshal()), want: fullPQ},
+			hqrtConnection{server: inTickets([]byte{1}), want: fullPQ.resuming()}),
 
-		chain("H4-Order-H4BeforeH12", hqrtVisit{server: brokenChoice(1, 0, 0), want: undecodable}),
-		chain("H4-Order-H12BeforeH13", getHQRTTicket, hqrtVisit{server: brokenChoice(2, 0), want: illegal.fromCompact()}),
-		chain("H4-Order-H13BeforeH8", getHQRTTicket, hqrtVisit{
+		chain("H4-Order-H4BeforeH12", hqrtConnection{server: brokenChoice(1, 0, 0), want: undecodable}),
+		chain("H4-Order-H12BeforeH13", getHQRTTicket, hqrtConnection{server: brokenChoice(2, 0), want: illegal.fromCompact()}),
+		chain("H4-Order-H13BeforeH8", getHQRTTicket, hqrtConnection{
 			client: withPolicy(HQRTRequire), server: choosing(CurveX25519, hqrtModeNone, false),
 			want: downgraded.fromCompact()}),
-		chain("H4-Order-H12BeforeH8", hqrtVisit{client: withPolicy(HQRTRequirePQ), server: brokenChoice(1, 0), want: illegal}),
+		chain("H4-Order-H12BeforeH8", hqrtConnection{client: withPolicy(HQRTRequirePQ), server: brokenChoice(1, 0), want: illegal}),
 	)
 }
 
-// Every visit checks when the client holds dk_C. These add the clock.
+// Every connection checks when the client holds dk_C. These add the clock.
 func hqrtErasureScenarios() []hqrtScenario {
 	late := func(o hqrtOutcome) hqrtOutcome {
 		o.discarded = o.ciphertexts
 		return o
 	}
 	return []hqrtScenario{
-		chain("H5-JustInTime", hqrtVisit{idle: 9, want: fullKEM.keeping(32, eightHours-9)}),
-		chain("H5-TooLate", hqrtVisit{idle: 10, want: late(fullKEM)}),
+		chain("H5-JustInTime", hqrtConnection{idle: 9, want: fullKEM.keeping(32, eightHours-9)}),
+		chain("H5-TooLate", hqrtConnection{idle: 10, want: late(fullKEM)}),
 		chain("H5-TicketWithoutCiphertextIsNeverLate",
-			hqrtVisit{idle: 60, server: hqrtParty{tickets: new(3), kemTickets: new(2)}, want: late(fullKEM.issuing(3, 2).keeping(32, eightHours-60))},
-			hqrtVisit{want: inherited(31, eightHours-60)}),
-		chain("H5-LateTicketIsStillChecked", hqrtVisit{
+			hqrtConnection{idle: 60, server: hqrtParty{tickets: new(3), kemTickets: new(2)}, want: late(fullKEM.issuing(3, 2).keeping(32, eightHours-60))},
+			hqrtConnection{want: inherited(31, eightHours-60)}),
+		chain("H5-LateTicketIsStillChecked", hqrtConnection{
 			idle:   10,
 			server: withBugs(HQRTBugs{EditTicket: func(_ int, e *hqrtTicketExtension) { e.ciphertext = shortened(e.ciphertext) }}),
 			want:   misbehaviour(alertIllegalParameter),
@@ -279,14 +279,14 @@ func hqrtKeyScheduleScenarios() []hqrtScenario {
 			id   uint16
 		}{{"SHA256", TLS_AES_128_GCM_SHA256}, {"SHA384", TLS_AES_256_GCM_SHA384}} {
 			party := withGroups(group.id)
-			visit := func(wait int, want hqrtOutcome) hqrtVisit {
-				return hqrtVisit{client: party, server: party, suite: suite.id, wait: wait, want: want}
+			connection := func(wait int, want hqrtOutcome) hqrtConnection {
+				return hqrtConnection{client: party, server: party, suite: suite.id, wait: wait, want: want}
 			}
 			all = append(all, chain("H6-"+group.name+"-"+suite.name,
-				visit(0, fullKEM.on(group.id)),
-				visit(0, firstHop.with(earlyAccepted)),
-				visit(eightHours, rekeyed.on(group.id).with(earlyAccepted)),
-				visit(0, firstHop.with(earlyAccepted))))
+				connection(0, fullKEM.on(group.id)),
+				connection(0, firstHop.with(earlyAccepted)),
+				connection(eightHours, rekeyed.on(group.id).with(earlyAccepted)),
+				connection(0, firstHop.with(earlyAccepted))))
 		}
 	}
 
@@ -294,11 +294,11 @@ func hqrtKeyScheduleScenarios() []hqrtScenario {
 	wrongKeys := clientAborts(alertBadRecordMAC, "")
 	wrongPSK := serverAborts(alertDecryptError, "").fromCompact()
 	for _, side := range []string{"ByClient", "ByServer"} {
-		buggy := func(bugs HQRTBugs, want hqrtOutcome) hqrtVisit {
+		buggy := func(bugs HQRTBugs, want hqrtOutcome) hqrtConnection {
 			if side == "ByClient" {
-				return hqrtVisit{client: withBugs(bugs), want: want}
+				return hqrtConnection{client: withBugs(bugs), want: want}
 			}
-			return hqrtVisit{server: withBugs(bugs), want: want}
+			return hqrtConnection{server: withBugs(bugs), want: want}
 		}
 		all = append(all,
 			chain("H6-SwappedSecrets-"+side, buggy(HQRTBugs{SwapSharedSecrets: true}, wrongKeys)).over(tls),
@@ -306,10 +306,10 @@ func hqrtKeyScheduleScenarios() []hqrtScenario {
 			chain("H6-NoRandom-"+side, buggy(HQRTBugs{HIKMWithoutRandom: true}, wrongKeys)).over(tls),
 			chain("H6-HIKMWhenInheriting-"+side, getHQRTTicket,
 				buggy(HQRTBugs{HIKMWhenInheriting: true}, wrongKeys.fromCompact())).over(tls),
-			chain("H6-NoTicketSecret-"+side, buggy(HQRTBugs{OmitTicketSecret: true}, fullKEM), hqrtVisit{want: wrongPSK}),
-			chain("H6-NoHRMS-"+side, buggy(HQRTBugs{SkipHRMS: true}, fullKEM), hqrtVisit{want: wrongPSK}),
+			chain("H6-NoTicketSecret-"+side, buggy(HQRTBugs{OmitTicketSecret: true}, fullKEM), hqrtConnection{want: wrongPSK}),
+			chain("H6-NoHRMS-"+side, buggy(HQRTBugs{SkipHRMS: true}, fullKEM), hqrtConnection{want: wrongPSK}),
 			chain("H6-NoHRMSWhenInheriting-"+side, getHQRTTicket,
-				buggy(HQRTBugs{SkipHRMS: true}, firstHop), hqrtVisit{want: wrongPSK}),
+				buggy(HQRTBugs{SkipHRMS: true}, firstHop), hqrtConnection{want: wrongPSK}),
 		)
 	}
 
@@ -318,13 +318,13 @@ func hqrtKeyScheduleScenarios() []hqrtScenario {
 	retrying := hqrtParty{shares: []CurveID{CurveX25519}}
 	echRequired := clientAborts(alertECHRequired, "")
 	return append(all,
-		chain("H6-EmptyNonce", hqrtVisit{server: withBugs(HQRTBugs{TicketNonce: []byte{}}), want: fullKEM}, hqrtVisit{want: firstHop}),
+		chain("H6-EmptyNonce", hqrtConnection{server: withBugs(HQRTBugs{TicketNonce: []byte{}}), want: fullKEM}, hqrtConnection{want: firstHop}),
 		chain("H6-LongestNonce",
-			hqrtVisit{server: withBugs(HQRTBugs{TicketNonce: slices.Repeat([]byte{7}, 255)}), want: fullKEM}, hqrtVisit{want: firstHop}),
-		chain("H6-ECH-InnerRandom", hqrtVisit{ech: echAccepted, want: fullKEM}, hqrtVisit{want: firstHop}),
-		chain("H6-ECH-InnerRandom-Retry", hqrtVisit{ech: echAccepted, client: retrying, want: fullKEM.afterRetry()}),
-		chain("H6-ECH-OuterRandom", hqrtVisit{ech: echRejected, want: fullKEM}).playedBy(shimIsServer, goIsBoth),
-		chain("H6-ECH-OuterRandom", hqrtVisit{ech: echRejected, want: echRequired}).playedBy(shimIsClient),
-		chain("H6-ECH-OuterRandom-Retry", hqrtVisit{ech: echRejected, client: retrying, want: echRequired}).playedBy(shimIsClient),
+			hqrtConnection{server: withBugs(HQRTBugs{TicketNonce: slices.Repeat([]byte{7}, 255)}), want: fullKEM}, hqrtConnection{want: firstHop}),
+		chain("H6-ECH-InnerRandom", hqrtConnection{ech: echAccepted, want: fullKEM}, hqrtConnection{want: firstHop}),
+		chain("H6-ECH-InnerRandom-Retry", hqrtConnection{ech: echAccepted, client: retrying, want: fullKEM.afterRetry()}),
+		chain("H6-ECH-OuterRandom", hqrtConnection{ech: echRejected, want: fullKEM}).playedBy(shimIsServer, goIsBoth),
+		chain("H6-ECH-OuterRandom", hqrtConnection{ech: echRejected, want: echRequired}).playedBy(shimIsClient),
+		chain("H6-ECH-OuterRandom-Retry", hqrtConnection{ech: echRejected, client: retrying, want: echRequired}).playedBy(shimIsClient),
 	)
 }

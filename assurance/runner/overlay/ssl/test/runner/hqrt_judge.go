@@ -9,7 +9,7 @@ import (
 	"slices"
 )
 
-// hqrtVerdict collects the ways in which a visit differs from its outcome.
+// hqrtVerdict collects the ways in which a connection differs from its outcome.
 type hqrtVerdict struct{ faults []error }
 
 func (v *hqrtVerdict) equal(what string, got, want any) {
@@ -18,14 +18,14 @@ func (v *hqrtVerdict) equal(what string, got, want any) {
 	}
 }
 
-// judge holds the messages of visit i, whoever sent them, and the player's own
-// state to the visit's outcome.
+// judge holds the messages of connection i, whoever sent them, and the player's
+// own state to the connection's outcome.
 func (p *hqrtPlayer) judge(s hqrtScenario, i int) error {
 	if p.conn == nil {
 		return errors.New("there was no ClientHello")
 	}
 	var v hqrtVerdict
-	visit := s.visits[i]
+	connection := s.connections[i]
 	held, issued := s.labels(i)
 
 	var hellos []*clientHelloMsg
@@ -38,7 +38,7 @@ func (p *hqrtPlayer) judge(s hqrtScenario, i int) error {
 		case raw[0] == typeClientHello:
 			hellos = append(hellos, &clientHelloMsg{isDTLS: p.conn.isDTLS})
 			parsed = hellos[len(hellos)-1]
-		case visit.want.abort != nil || visit.want.group == 0:
+		case connection.want.abort != nil || connection.want.group == 0:
 			continue
 		case raw[0] == typeServerHello && !isRetryRequest(raw):
 			serverHello = &serverHelloMsg{isDTLS: p.conn.isDTLS}
@@ -56,26 +56,26 @@ func (p *hqrtPlayer) judge(s hqrtScenario, i int) error {
 		}
 	}
 
-	if visit.client.isHonest() && !visit.client.foreign {
-		v.judgeClientHellos(hellos, visit, held, i > 0)
+	if connection.client.isHonest() && !connection.client.foreign {
+		v.judgeClientHellos(hellos, connection, held, i > 0)
 	}
 	switch {
-	case visit.want.abort != nil:
-	case visit.want.group == 0:
+	case connection.want.abort != nil:
+	case connection.want.group == 0:
 		v.equal("the version", p.conn.vers.protocolVersion(), VersionTLS12)
 	case serverHello == nil:
 		return errors.New("there was no ServerHello")
 	default:
-		v.equal("HelloRetryRequest", len(hellos) > 1, visit.want.retry)
-		v.equal("the group", serverHello.keyShare.group, visit.want.group)
-		v.equal("resumption", serverHello.hasPSKIdentity, visit.want.resumed)
-		v.equal("early data accepted", encrypted.extensions.hasEarlyData, visit.want.early == earlyAccepted)
-		v.equal("ECH accepted", p.conn.echAccepted, visit.ech == echAccepted)
-		if visit.server.isHonest() && !visit.server.foreign {
-			v.judgeServerExtensions(serverHello, tickets, visit)
+		v.equal("HelloRetryRequest", len(hellos) > 1, connection.want.retry)
+		v.equal("the group", serverHello.keyShare.group, connection.want.group)
+		v.equal("resumption", serverHello.hasPSKIdentity, connection.want.resumed)
+		v.equal("early data accepted", encrypted.extensions.hasEarlyData, connection.want.early == earlyAccepted)
+		v.equal("ECH accepted", p.conn.echAccepted, connection.ech == echAccepted)
+		if connection.server.isHonest() && !connection.server.foreign {
+			v.judgeServerExtensions(serverHello, tickets, connection)
 		}
-		if p.isClient && !visit.client.foreign {
-			v.judgeKeptTickets(p, visit, issued)
+		if p.isClient && !connection.client.foreign {
+			v.judgeKeptTickets(p, connection, issued)
 		}
 	}
 	return errors.Join(v.faults...)
@@ -86,8 +86,8 @@ func isRetryRequest(raw []byte) bool {
 }
 
 // judgeClientHellos checks H2, H9 and H10. Under ECH, it sees the outer hello.
-func (v *hqrtVerdict) judgeClientHellos(hellos []*clientHelloMsg, visit hqrtVisit, held hqrtLabel, hasTicket bool) {
-	client, want, first := visit.client, visit.want, hellos[0]
+func (v *hqrtVerdict) judgeClientHellos(hellos []*clientHelloMsg, connection hqrtConnection, held hqrtLabel, hasTicket bool) {
+	client, want, first := connection.client, connection.want, hellos[0]
 	hybrids := slices.DeleteFunc(slices.Clone(client.groupList()), func(id CurveID) bool { return !isHQRTGroup(id) })
 	var extension *hqrtExtension
 	if len(hybrids) > 0 && client.policy != HQRTOff && !client.tls12 {
@@ -98,7 +98,7 @@ func (v *hqrtVerdict) judgeClientHellos(hellos []*clientHelloMsg, visit hqrtVisi
 	}
 
 	offersTicket := hasTicket && !want.noTicket
-	if visit.ech == echUnused {
+	if connection.ech == echUnused {
 		v.equal("a ticket in ClientHello", len(first.pskIdentities) > 0 || len(first.sessionTicket) > 0, offersTicket)
 	}
 	v.equal("early data offered", first.hasEarlyData, want.early.isSent())
@@ -118,8 +118,8 @@ func (v *hqrtVerdict) judgeClientHellos(hellos []*clientHelloMsg, visit hqrtVisi
 }
 
 // judgeServerExtensions checks H2, H3, H9 and H14.
-func (v *hqrtVerdict) judgeServerExtensions(hello *serverHelloMsg, tickets []*newSessionTicketMsg, visit hqrtVisit) {
-	want := visit.want
+func (v *hqrtVerdict) judgeServerExtensions(hello *serverHelloMsg, tickets []*newSessionTicketMsg, connection hqrtConnection) {
+	want := connection.want
 	var extension *hqrtExtension
 	if want.mode != hqrtModeNone {
 		extension = &hqrtExtension{body: []byte{byte(want.mode), byte(want.ciphertexts)}}
@@ -130,7 +130,7 @@ func (v *hqrtVerdict) judgeServerExtensions(hello *serverHelloMsg, tickets []*ne
 	seen := make(map[string]bool)
 	for i, ticket := range tickets {
 		v.equal("early_data in a ticket", ticket.maxEarlyDataSize > 0,
-			!visit.server.noStore && (want.origin != hqrtOriginClassical || visit.server.classicalEarlyData))
+			!connection.server.noStore && (want.origin != hqrtOriginClassical || connection.server.classicalEarlyData))
 		v.equal("the extension in a ticket", ticket.hqrt != nil, want.mode != hqrtModeNone)
 		if ticket.hqrt == nil {
 			continue
@@ -147,8 +147,8 @@ func (v *hqrtVerdict) judgeServerExtensions(hello *serverHelloMsg, tickets []*ne
 }
 
 // judgeKeptTickets checks H5, H7 and H14 on a Go client. The shim checks its own.
-func (v *hqrtVerdict) judgeKeptTickets(p *hqrtPlayer, visit hqrtVisit, issued hqrtLabel) {
-	want := visit.want
+func (v *hqrtVerdict) judgeKeptTickets(p *hqrtPlayer, connection hqrtConnection, issued hqrtLabel) {
+	want := connection.want
 	v.equal("dk_C held", p.conn.hqrt.kemKey != nil, want.awaitsTicket)
 	v.equal("tickets kept", len(p.tickets), want.tickets-want.discarded)
 	for _, ticket := range p.tickets {

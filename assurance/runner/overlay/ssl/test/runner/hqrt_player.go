@@ -20,7 +20,7 @@ var (
 	})
 )
 
-// hqrtPlayer is Go playing one side through the visits of a scenario.
+// hqrtPlayer is Go playing one side through the connections of a scenario.
 type hqrtPlayer struct {
 	isClient  bool
 	protocol  protocol
@@ -28,7 +28,7 @@ type hqrtPlayer struct {
 	ticketKey [32]byte
 	held      *ClientSessionState
 
-	// These describe the present visit.
+	// These describe the present connection.
 	conn     *Conn
 	messages []hqrtMessage
 	tickets  []*ClientSessionState
@@ -50,16 +50,16 @@ func (p *hqrtPlayer) Put(_ string, ticket *ClientSessionState) {
 	p.tickets = append(p.tickets, ticket)
 }
 
-// begin starts a visit, and returns base with the settings for it.
-func (p *hqrtPlayer) begin(visit hqrtVisit, base Config) *Config {
+// begin starts a connection, and returns base with the settings for it.
+func (p *hqrtPlayer) begin(connection hqrtConnection, base Config) *Config {
 	p.conn, p.messages, p.tickets = nil, nil, nil
-	p.now = p.now.Add(seconds(visit.wait))
-	party := visit.party(p.isClient)
+	p.now = p.now.Add(seconds(connection.wait))
+	party := connection.party(p.isClient)
 
 	config := &base
 	config.Time = func() time.Time {
 		if p.isClient && p.conn != nil && p.conn.handshakeComplete {
-			return p.now.Add(seconds(visit.idle))
+			return p.now.Add(seconds(connection.idle))
 		}
 		return p.now
 	}
@@ -67,22 +67,22 @@ func (p *hqrtPlayer) begin(visit hqrtVisit, base Config) *Config {
 		p.conn = c
 		p.messages = append(p.messages, hqrtMessage{sent == p.isClient, raw})
 	}
-	config.CipherSuites = []uint16{visit.suite, TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256}
+	config.CipherSuites = []uint16{connection.suite, TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256}
 	config.CurvePreferences, config.DefaultCurves = party.groupList(), party.shares
 	if party.tls12 {
 		config.MaxVersion = VersionTLS12
 	}
 	if !party.foreign {
 		config.HQRT = party.hqrtConfig()
-		config.HQRT.GREASE = visit.grease
+		config.HQRT.GREASE = connection.grease
 	}
 	if party.bugs != nil {
 		config.Bugs.HQRT = *party.bugs
 	}
 	if p.isClient {
-		p.configureClient(visit, config)
+		p.configureClient(connection, config)
 	} else {
-		p.configureServer(visit, config)
+		p.configureServer(connection, config)
 	}
 	if party.edit != nil {
 		party.edit(config)
@@ -90,16 +90,16 @@ func (p *hqrtPlayer) begin(visit hqrtVisit, base Config) *Config {
 	return config
 }
 
-func (p *hqrtPlayer) configureClient(visit hqrtVisit, config *Config) {
+func (p *hqrtPlayer) configureClient(connection hqrtConnection, config *Config) {
 	config.ServerName = hqrtHostName
 	config.InsecureSkipVerify = true
 	config.ClientSessionCache = p
 	config.Bugs.NoHalfRTTTickets = true
-	config.Bugs.ExpectEarlyDataAccepted = visit.want.early == earlyAccepted
-	if visit.want.early != earlyUnwanted {
+	config.Bugs.ExpectEarlyDataAccepted = connection.want.early == earlyAccepted
+	if connection.want.early != earlyUnwanted {
 		config.Bugs.SendEarlyData = [][]byte{hqrtEarlyData}
 	}
-	if visit.ech != echUnused {
+	if connection.ech != echUnused {
 		config.ClientECHConfig = hqrtECHConfig().ECHConfig
 	}
 	if p.protocol == dtls {
@@ -107,31 +107,31 @@ func (p *hqrtPlayer) configureClient(visit hqrtVisit, config *Config) {
 	}
 }
 
-func (p *hqrtPlayer) configureServer(visit hqrtVisit, config *Config) {
-	if visit.server.newTicketKey {
+func (p *hqrtPlayer) configureServer(connection hqrtConnection, config *Config) {
+	if connection.server.newTicketKey {
 		p.ticketKey[0]++
 	}
 	config.SessionTicketKey = new(p.ticketKey)
 	config.MaxEarlyDataSize = 16384
 	config.DTLSEarlyData = true
-	if visit.want.early == earlyAccepted {
+	if connection.want.early == earlyAccepted {
 		config.Bugs.ExpectEarlyData = [][]byte{hqrtEarlyData}
 	}
-	if visit.ech == echAccepted {
+	if connection.ech == echAccepted {
 		config.ServerECHConfigs = []ServerECHConfig{hqrtECHConfig()}
 	}
-	if visit.cookie {
+	if connection.cookie {
 		config.Bugs.SendHelloRetryRequestCookie = []byte("cookie")
 	}
 }
 
-// end leaves the player with the ticket and the time for the next visit.
-func (p *hqrtPlayer) end(visit hqrtVisit) {
-	p.now = p.now.Add(seconds(visit.idle))
-	if !visit.keepSpentTicket {
+// end leaves the player with the ticket and the time for the next connection.
+func (p *hqrtPlayer) end(connection hqrtConnection) {
+	p.now = p.now.Add(seconds(connection.idle))
+	if !connection.keepSpentTicket {
 		p.held = nil
-		if visit.keepTicket < len(p.tickets) {
-			p.held = p.tickets[visit.keepTicket]
+		if connection.keepTicket < len(p.tickets) {
+			p.held = p.tickets[connection.keepTicket]
 		}
 	}
 }

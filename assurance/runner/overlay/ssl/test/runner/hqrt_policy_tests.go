@@ -8,28 +8,28 @@ func hqrtOriginScenarios() []hqrtScenario {
 	both := []CurveID{CurveP256MLKEM768, CurveX25519MLKEM768}
 	stillClassical := fullClassical.on(CurveX25519MLKEM768).resuming()
 	return []hqrtScenario{
-		chain("H7-PQStaysPQ", getPQTicket, hqrtVisit{client: off, want: fullPQ.resuming().with(earlyAccepted)}),
-		chain("H7-PQBecomesHQRT", getPQTicket, hqrtVisit{want: rekeyed.with(earlyAccepted)}, hqrtVisit{want: firstHop}),
-		chain("H7-ClassicalStaysClassical", getClassicalTicket, hqrtVisit{server: classical, want: fullClassical.resuming()}),
-		chain("H7-PQResumedOnClassicalGroup-ByClient", getPQTicket, hqrtVisit{
+		chain("H7-PQStaysPQ", getPQTicket, hqrtConnection{client: off, want: fullPQ.resuming().with(earlyAccepted)}),
+		chain("H7-PQBecomesHQRT", getPQTicket, hqrtConnection{want: rekeyed.with(earlyAccepted)}, hqrtConnection{want: firstHop}),
+		chain("H7-ClassicalStaysClassical", getClassicalTicket, hqrtConnection{server: classical, want: fullClassical.resuming()}),
+		chain("H7-PQResumedOnClassicalGroup-ByClient", getPQTicket, hqrtConnection{
 			client: hqrtParty{groups: classical.groups, bugs: &HQRTBugs{OfferAnyTicket: true, KeepGroupsAndShares: true}},
 			want:   fullClassical.resuming(),
 		}),
 		// A server without HQRT resumes what ours would disregard.
 		chain("H7-ClassicalResumedOnPQGroup", getClassicalTicket,
-			hqrtVisit{server: hqrtParty{foreign: true}, want: stillClassical.issuing(2, 0)},
-			hqrtVisit{server: hqrtParty{foreign: true}, want: stillClassical.issuing(2, 0).with(earlyWithheld)}),
+			hqrtConnection{server: hqrtParty{foreign: true}, want: stillClassical.issuing(2, 0)},
+			hqrtConnection{server: hqrtParty{foreign: true}, want: stillClassical.issuing(2, 0).with(earlyWithheld)}),
 		chain("H7-RootGroupSurvivesInheriting",
-			hqrtVisit{client: withGroups(both...), server: withGroups(CurveP256MLKEM768), want: fullKEM.on(CurveP256MLKEM768)},
-			hqrtVisit{client: withGroups(both...), server: withGroups(both...), want: firstHop},
-			hqrtVisit{client: withGroups(both...), server: withGroups(CurveX25519MLKEM768), want: fullKEM.fromCompact().afterRetry()}),
+			hqrtConnection{client: withGroups(both...), server: withGroups(CurveP256MLKEM768), want: fullKEM.on(CurveP256MLKEM768)},
+			hqrtConnection{client: withGroups(both...), server: withGroups(both...), want: firstHop},
+			hqrtConnection{client: withGroups(both...), server: withGroups(CurveX25519MLKEM768), want: fullKEM.fromCompact().afterRetry()}),
 		chain("H7-RootGroupFollowsRekey",
-			hqrtVisit{client: withGroups(both...), server: withGroups(CurveP256MLKEM768), want: fullKEM.on(CurveP256MLKEM768)},
-			hqrtVisit{
+			hqrtConnection{client: withGroups(both...), server: withGroups(CurveP256MLKEM768), want: fullKEM.on(CurveP256MLKEM768)},
+			hqrtConnection{
 				client: hqrtParty{groups: both[1:], bugs: &HQRTBugs{OfferAnyTicket: true, KeepGroupsAndShares: true}},
 				server: withGroups(both...), want: rekeyed,
 			},
-			hqrtVisit{want: firstHop}),
+			hqrtConnection{want: firstHop}),
 	}
 }
 
@@ -46,8 +46,8 @@ func hqrtPolicyScenarios() []hqrtScenario {
 		{"TLS12", hqrtParty{foreign: true, tls12: true}, fullTLS12},
 	}
 	origins := []struct {
-		name  string
-		visit hqrtVisit
+		name       string
+		connection hqrtConnection
 	}{{"Classical", getClassicalTicket}, {"PQ", getPQTicket}, {"HQRT", getHQRTTicket}}
 
 	// This is H8's table. A zero alert accepts the peer.
@@ -81,8 +81,8 @@ func hqrtPolicyScenarios() []hqrtScenario {
 			}
 			name := "H8-" + row.name + "-Meets" + peer.name
 			all = append(all,
-				chain(name+"Server", hqrtVisit{client: row.party, server: peer.party, want: asClient}).playedBy(shimIsClient, goIsBoth),
-				chain(name+"Client", hqrtVisit{client: peer.party, server: row.party, want: asServer}).playedBy(shimIsServer, goIsBoth))
+				chain(name+"Server", hqrtConnection{client: row.party, server: peer.party, want: asClient}).playedBy(shimIsClient, goIsBoth),
+				chain(name+"Client", hqrtConnection{client: peer.party, server: row.party, want: asServer}).playedBy(shimIsServer, goIsBoth))
 		}
 
 		// The policy comes into force after the ticket was issued.
@@ -105,14 +105,14 @@ func hqrtPolicyScenarios() []hqrtScenario {
 			}
 			name := "H8-" + row.name + "-" + origin.name + "Ticket"
 			all = append(all,
-				chain(name+"AtClient", origin.visit, hqrtVisit{client: row.party, want: asClient}).playedBy(shimIsClient, goIsBoth),
-				chain(name+"AtServer", origin.visit, hqrtVisit{client: client, server: row.party, want: asServer}).playedBy(shimIsServer, goIsBoth))
+				chain(name+"AtClient", origin.connection, hqrtConnection{client: row.party, want: asClient}).playedBy(shimIsClient, goIsBoth),
+				chain(name+"AtServer", origin.connection, hqrtConnection{client: client, server: row.party, want: asServer}).playedBy(shimIsServer, goIsBoth))
 		}
 	}
 
 	const hybrid, pure = CurveX25519MLKEM768, CurveMLKEM1024
 	ranking := func(name string, groups []CurveID, share CurveID, policy HQRTPolicy, want hqrtOutcome) hqrtScenario {
-		return chain("H8-Ranking-"+name, hqrtVisit{
+		return chain("H8-Ranking-"+name, hqrtConnection{
 			client: hqrtParty{groups: groups, shares: []CurveID{share}, policy: policy},
 			server: withGroups(groups...),
 			want:   want,
@@ -126,25 +126,25 @@ func hqrtPolicyScenarios() []hqrtScenario {
 		ranking("ShareAmongHQRT", []CurveID{hybrid, CurveP256MLKEM768}, CurveP256MLKEM768, HQRTPrefer, fullKEM.on(CurveP256MLKEM768)),
 		ranking("ShareAmongClassical", []CurveID{CurveX25519, CurveP256}, CurveP256, HQRTPrefer, fullClassical.on(CurveP256)),
 
-		chain("H8-RequirePQ-PQTicketOnClassicalGroup-AtServer", getPQTicket, hqrtVisit{
+		chain("H8-RequirePQ-PQTicketOnClassicalGroup-AtServer", getPQTicket, hqrtConnection{
 			client: hqrtParty{groups: []CurveID{CurveX25519}, bugs: &HQRTBugs{OfferAnyTicket: true, KeepGroupsAndShares: true}},
 			server: withPolicy(HQRTRequirePQ),
 			want:   serverAborts(alertInsufficientSecurity, "peer-is-classical"),
 		}),
-		chain("H8-RequirePQ-PQTicketOnClassicalGroup-AtClient", getPQTicket, hqrtVisit{
+		chain("H8-RequirePQ-PQTicketOnClassicalGroup-AtClient", getPQTicket, hqrtConnection{
 			client: withPolicy(HQRTRequirePQ),
 			server: choosing(CurveX25519, hqrtModeNone, true),
 			want:   clientAborts(alertInsufficientSecurity, "peer-is-classical"),
 		}),
 		chain("H8-RequirePQ-TLS12Session-AtServer",
-			hqrtVisit{client: hqrtParty{tls12: true}, want: fullTLS12},
-			hqrtVisit{
+			hqrtConnection{client: hqrtParty{tls12: true}, want: fullTLS12},
+			hqrtConnection{
 				client: hqrtParty{tls12: true}, server: withPolicy(HQRTRequirePQ),
 				want: serverAborts(alertInsufficientSecurity, "peer-is-classical"),
 			}).playedBy(shimIsServer, goIsBoth),
 		chain("H8-RequirePQ-TLS12Session-AtClient",
-			hqrtVisit{server: hqrtParty{tls12: true}, want: fullTLS12},
-			hqrtVisit{client: withPolicy(HQRTRequirePQ), want: fullKEM.withoutTicket()}),
+			hqrtConnection{server: hqrtParty{tls12: true}, want: fullTLS12},
+			hqrtConnection{client: withPolicy(HQRTRequirePQ), want: fullKEM.withoutTicket()}),
 	)
 }
 
@@ -152,19 +152,19 @@ func hqrtEarlyDataScenarios() []hqrtScenario {
 	strict := withGroups(CurveX25519)
 	lax := hqrtParty{groups: strict.groups, classicalEarlyData: true}
 	resumed := fullClassical.resuming()
-	// The ticket of this visit says that it allows early data.
-	laxTicket := hqrtVisit{server: lax, want: fullClassical}
+	// The ticket of this connection says that it allows early data.
+	laxTicket := hqrtConnection{server: lax, want: fullClassical}
 	return []hqrtScenario{
-		chain("H9-BothAllowIt", laxTicket, hqrtVisit{client: lax, server: lax, want: resumed.with(earlyAccepted)}),
-		chain("H9-ClientWithholdsIt", laxTicket, hqrtVisit{server: lax, want: resumed.with(earlyWithheld)}),
-		chain("H9-ServerRefusesIt", laxTicket, hqrtVisit{client: lax, server: strict, want: resumed.refusing("classical-ticket")}),
-		chain("H9-ServerOffRefusesIt", laxTicket, hqrtVisit{
+		chain("H9-BothAllowIt", laxTicket, hqrtConnection{client: lax, server: lax, want: resumed.with(earlyAccepted)}),
+		chain("H9-ClientWithholdsIt", laxTicket, hqrtConnection{server: lax, want: resumed.with(earlyWithheld)}),
+		chain("H9-ServerRefusesIt", laxTicket, hqrtConnection{client: lax, server: strict, want: resumed.refusing("classical-ticket")}),
+		chain("H9-ServerOffRefusesIt", laxTicket, hqrtConnection{
 			client: lax, server: hqrtParty{groups: strict.groups, policy: HQRTOff}, want: resumed.refusing("classical-ticket")}),
 		chain("H9-ClientOffWithholdsIt", laxTicket,
-			hqrtVisit{client: withPolicy(HQRTOff), server: lax, want: resumed.with(earlyWithheld)}),
+			hqrtConnection{client: withPolicy(HQRTOff), server: lax, want: resumed.with(earlyWithheld)}),
 		// Go's client ignores what the ticket allows.
 		chain("H9-SentThoughTicketForbidsIt", getClassicalTicket,
-			hqrtVisit{client: lax, server: strict, want: resumed.with(earlyRefused)}).playedBy(shimIsServer, goIsBoth),
+			hqrtConnection{client: lax, server: strict, want: resumed.with(earlyRefused)}).playedBy(shimIsServer, goIsBoth),
 	}
 }
 
@@ -172,37 +172,37 @@ func hqrtEarlyDataScenarios() []hqrtScenario {
 func hqrtReplayScenarios() []hqrtScenario {
 	repeatable := hqrtParty{bugs: &HQRTBugs{OfferAnyTicket: true}, edit: func(c *Config) { c.Rand = new(deterministicRand) }}
 	again, noStore := withBugs(HQRTBugs{OfferAnyTicket: true}), hqrtParty{noStore: true}
-	stateless := hqrtVisit{server: noStore, want: fullKEM.budget(0, eightHours)}
+	stateless := hqrtConnection{server: noStore, want: fullKEM.budget(0, eightHours)}
 	claiming := func(age int) hqrtParty {
 		return hqrtParty{edit: func(c *Config) { c.Bugs.SendTicketAge = seconds(age) }}
 	}
 	later := inherited(31, eightHours-100)
 	all := []hqrtScenario{
 		chain("H16-Replay", getHQRTTicket,
-			hqrtVisit{client: repeatable, keepSpentTicket: true, want: firstHop.with(earlyAccepted)},
-			hqrtVisit{client: repeatable, want: refusedCompact.refusing("replay")}),
+			hqrtConnection{client: repeatable, keepSpentTicket: true, want: firstHop.with(earlyAccepted)},
+			hqrtConnection{client: repeatable, want: refusedCompact.refusing("replay")}),
 		chain("H16-Replay-PQTicket", getPQTicket,
-			hqrtVisit{client: repeatable, keepSpentTicket: true, want: rekeyed.with(earlyAccepted)},
-			hqrtVisit{client: repeatable, want: fullKEM.refusing("replay")}),
+			hqrtConnection{client: repeatable, keepSpentTicket: true, want: rekeyed.with(earlyAccepted)},
+			hqrtConnection{client: repeatable, want: fullKEM.refusing("replay")}),
 		chain("H16-SpentWithoutEarlyData", getHQRTTicket,
-			hqrtVisit{client: again, keepSpentTicket: true, want: firstHop},
-			hqrtVisit{client: again, want: refusedCompact.refusing("replay")}),
+			hqrtConnection{client: again, keepSpentTicket: true, want: firstHop},
+			hqrtConnection{client: again, want: refusedCompact.refusing("replay")}),
 		chain("H16-SpentByRetry", getHQRTTicket,
-			hqrtVisit{client: again, server: hqrtParty{hops: new(0)}, keepSpentTicket: true,
+			hqrtConnection{client: again, server: hqrtParty{hops: new(0)}, keepSpentTicket: true,
 				want: rekeyed.budget(0, eightHours).fromCompact().afterRetry().with(earlyRefused)},
-			hqrtVisit{client: again, want: refusedCompact.refusing("replay")}),
+			hqrtConnection{client: again, want: refusedCompact.refusing("replay")}),
 		chain("H16-StoreIsGone", getHQRTTicket,
-			hqrtVisit{server: noStore, want: refusedCompact.budget(0, eightHours).refusing("other-store")}),
+			hqrtConnection{server: noStore, want: refusedCompact.budget(0, eightHours).refusing("other-store")}),
 		// Go's client ignores what the ticket allows.
-		chain("H16-Stateless-NoEarlyData", stateless, hqrtVisit{want: rekeyed.with(earlyRefused)}),
-		chain("H16-Stateless-NoHops", stateless, hqrtVisit{client: alwaysCompact, want: rekeyed.afterRetry()}),
+		chain("H16-Stateless-NoEarlyData", stateless, hqrtConnection{want: rekeyed.with(earlyRefused)}),
+		chain("H16-Stateless-NoHops", stateless, hqrtConnection{client: alwaysCompact, want: rekeyed.afterRetry()}),
 		chain("H16-Stateless-ResumesTwice", stateless,
-			hqrtVisit{client: again, keepSpentTicket: true, want: rekeyed},
-			hqrtVisit{client: again, want: rekeyed}),
-		chain("H16-TenSecondsLate", getHQRTTicket, hqrtVisit{wait: 100, client: claiming(90), want: later.with(earlyAccepted)}),
-		chain("H16-ElevenSecondsLate", getHQRTTicket, hqrtVisit{wait: 100, client: claiming(89), want: later.refusing("stale")}),
-		chain("H16-TenSecondsEarly", getHQRTTicket, hqrtVisit{wait: 100, client: claiming(110), want: later.with(earlyAccepted)}),
-		chain("H16-ElevenSecondsEarly", getHQRTTicket, hqrtVisit{wait: 100, client: claiming(111), want: later.refusing("stale")}),
+			hqrtConnection{client: again, keepSpentTicket: true, want: rekeyed},
+			hqrtConnection{client: again, want: rekeyed}),
+		chain("H16-TenSecondsLate", getHQRTTicket, hqrtConnection{wait: 100, client: claiming(90), want: later.with(earlyAccepted)}),
+		chain("H16-ElevenSecondsLate", getHQRTTicket, hqrtConnection{wait: 100, client: claiming(89), want: later.refusing("stale")}),
+		chain("H16-TenSecondsEarly", getHQRTTicket, hqrtConnection{wait: 100, client: claiming(110), want: later.with(earlyAccepted)}),
+		chain("H16-ElevenSecondsEarly", getHQRTTicket, hqrtConnection{wait: 100, client: claiming(111), want: later.refusing("stale")}),
 	}
 	for i := range all {
 		all[i] = all[i].playedBy(shimIsServer)

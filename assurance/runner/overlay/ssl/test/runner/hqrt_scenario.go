@@ -8,12 +8,13 @@ import (
 	"slices"
 )
 
-// A scenario is a chain of visits, and says nothing of who plays which side. It
-// runs with the shim as the client, with the shim as the server, and with Go on
-// both sides, so that one table of outcomes holds both implementations.
+// A scenario is a chain of connections, and says nothing of who plays which
+// side. It runs with the shim as the client, with the shim as the server, and
+// with Go on both sides, so that one table of outcomes holds both
+// implementations.
 type hqrtScenario struct {
-	name   string
-	visits []hqrtVisit
+	name        string
+	connections []hqrtConnection
 	// only, if not empty, lists the pairings that can play the scenario.
 	only []hqrtPairing
 	// protocols, if not empty, lists the transports to which it applies.
@@ -30,15 +31,16 @@ const (
 	goIsBoth
 )
 
-// hqrtVisit is one connection. The client offers a ticket of the visit before.
-type hqrtVisit struct {
+// hqrtConnection describes one connection. The client offers a ticket of the
+// connection before.
+type hqrtConnection struct {
 	client, server hqrtParty
 	want           hqrtOutcome
-	// wait is the seconds that pass before the visit, and idle those that pass
-	// between the client's handshake and its reading of the tickets.
+	// wait is the seconds that pass before the connection, and idle those that
+	// pass between the client's handshake and its reading of the tickets.
 	wait, idle int
-	// keepTicket is the index of the ticket for the next visit. With
-	// keepSpentTicket, the one offered in this visit is kept instead.
+	// keepTicket is the index of the ticket for the next connection. With
+	// keepSpentTicket, the one offered in this connection is kept instead.
 	keepTicket      int
 	keepSpentTicket bool
 	// suite is the cipher suite, by default TLS_AES_128_GCM_SHA256.
@@ -120,7 +122,7 @@ type hqrtBudget struct{ hops, lifetime int }
 
 var freshBudget = hqrtBudget{32, 8 * 3600}
 
-// hqrtOutcome is what the specification says must come of a visit.
+// hqrtOutcome is what the specification says must come of a connection.
 type hqrtOutcome struct {
 	// noTicket means that the client must not offer the ticket that it has.
 	noTicket, compact bool
@@ -212,8 +214,8 @@ func (o hqrtOutcome) keeping(hops, lifetime int) hqrtOutcome {
 	return o
 }
 
-func chain(name string, visits ...hqrtVisit) hqrtScenario {
-	return hqrtScenario{name: name, visits: visits}
+func chain(name string, connections ...hqrtConnection) hqrtScenario {
+	return hqrtScenario{name: name, connections: connections}
 }
 
 func (s hqrtScenario) playedBy(pairings ...hqrtPairing) hqrtScenario {
@@ -231,19 +233,19 @@ func (s hqrtScenario) withoutCookie() hqrtScenario {
 	return s
 }
 
-func (s hqrtScenario) has(test func(hqrtVisit) bool) bool {
-	return slices.ContainsFunc(s.visits, test)
+func (s hqrtScenario) has(test func(hqrtConnection) bool) bool {
+	return slices.ContainsFunc(s.connections, test)
 }
 
-// labels returns the label of the ticket that the client has before visit i,
-// and of those that it gets in that visit. They have no budget.
+// labels returns the label of the ticket that the client has before connection
+// i, and of those that it gets in that connection. They have no budget.
 func (s hqrtScenario) labels(i int) (held, issued hqrtLabel) {
-	for j, visit := range s.visits[:i+1] {
-		issued = hqrtLabel{origin: visit.want.origin, rootGroup: visit.want.group}
-		if visit.want.mode == hqrtModeInherit {
+	for j, connection := range s.connections[:i+1] {
+		issued = hqrtLabel{origin: connection.want.origin, rootGroup: connection.want.group}
+		if connection.want.mode == hqrtModeInherit {
 			issued.rootGroup = held.rootGroup
 		}
-		if j < i && !visit.keepSpentTicket {
+		if j < i && !connection.keepSpentTicket {
 			held = issued
 		}
 	}
@@ -270,9 +272,9 @@ var hqrtVariants = []hqrtVariant{
 
 // in returns the scenario as it goes in a variant, if the pairing can play that.
 func (s hqrtScenario) in(variant hqrtVariant, pairing hqrtPairing) (hqrtScenario, bool) {
-	tls12 := s.has(func(v hqrtVisit) bool { return v.client.tls12 || v.server.tls12 })
-	ech := s.has(func(v hqrtVisit) bool { return v.ech != echUnused })
-	needsGo := s.has(func(v hqrtVisit) bool {
+	tls12 := s.has(func(v hqrtConnection) bool { return v.client.tls12 || v.server.tls12 })
+	ech := s.has(func(v hqrtConnection) bool { return v.ech != echUnused })
+	needsGo := s.has(func(v hqrtConnection) bool {
 		shim := v.party(pairing == shimIsClient)
 		return shim.foreign || !shim.isHonest()
 	})
@@ -281,41 +283,41 @@ func (s hqrtScenario) in(variant hqrtVariant, pairing hqrtPairing) (hqrtScenario
 		len(s.protocols) > 0 && !slices.Contains(s.protocols, variant.protocol),
 		pairing != goIsBoth && needsGo,
 		variant.cookie && s.noCookie,
-		!variant.cookie && s.has(func(v hqrtVisit) bool { return v.cookie }),
+		!variant.cookie && s.has(func(v hqrtConnection) bool { return v.cookie }),
 		tls12 && (variant.protocol == quic || variant.cookie),
 		ech && (variant.grease || variant.ech),
 		// ECH rules out compact hellos (H10), so it has scenarios of its own.
-		variant.ech && len(s.visits) > 1,
+		variant.ech && len(s.connections) > 1,
 		// Upstream's Go server refuses the inner hello of upstream's Go client.
-		variant.ech && pairing == goIsBoth && s.visits[0].client.foreign,
+		variant.ech && pairing == goIsBoth && s.connections[0].client.foreign,
 		// libssl's server sends cookies only in DTLS, and there not with ECH.
 		variant.cookie && pairing == shimIsServer && (variant.protocol != dtls || ech),
 		// There it leaves the ticket for the second hello, and so never inherits.
 		// hqrtCookieScenarios has what it does instead.
-		variant.cookie && pairing == shimIsServer && s.has(func(v hqrtVisit) bool { return v.want.mode == hqrtModeInherit }):
+		variant.cookie && pairing == shimIsServer && s.has(func(v hqrtConnection) bool { return v.want.mode == hqrtModeInherit }):
 		return s, false
 	}
 
 	s.name += "-" + variant.name
-	s.visits = slices.Clone(s.visits)
-	for i := range s.visits {
-		visit := &s.visits[i]
-		visit.suite = cmp.Or(visit.suite, TLS_AES_128_GCM_SHA256)
-		visit.cookie, visit.grease = variant.cookie, variant.grease
+	s.connections = slices.Clone(s.connections)
+	for i := range s.connections {
+		connection := &s.connections[i]
+		connection.suite = cmp.Or(connection.suite, TLS_AES_128_GCM_SHA256)
+		connection.cookie, connection.grease = variant.cookie, variant.grease
 		if variant.ech {
-			visit.ech = echAccepted
+			connection.ech = echAccepted
 		}
 		if variant.cookie {
-			visit.want.retry = true
-			if visit.want.early.isSent() {
-				visit.want = visit.want.refusing("")
+			connection.want.retry = true
+			if connection.want.early.isSent() {
+				connection.want = connection.want.refusing("")
 			}
 		}
 	}
 	return s, true
 }
 
-func (v hqrtVisit) party(isClient bool) hqrtParty {
+func (v hqrtConnection) party(isClient bool) hqrtParty {
 	if isClient {
 		return v.client
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // errAbortedAsWanted is the only way for a case that expects an abort to pass.
-var errAbortedAsWanted = errors.New("hqrt: the last visit was aborted as wanted")
+var errAbortedAsWanted = errors.New("hqrt: the last connection was aborted as wanted")
 
 func addHQRTTests() {
 	for _, scenario := range hqrtScenarios() {
@@ -33,20 +33,20 @@ func (s hqrtScenario) testCase(protocol protocol, shimRole testType) testCase {
 		testType:             shimRole,
 		protocol:             protocol,
 		name:                 "HQRT-" + s.name + "-" + shimRole.String(),
-		flags:                []string{"-resume-count", strconv.Itoa(len(s.visits) - 1)},
+		flags:                []string{"-resume-count", strconv.Itoa(len(s.connections) - 1)},
 		exchanges:            s.playAgainstShim,
 		skipHints:            true,
 		skipVersionNameCheck: true,
 	}
-	for i := range s.visits {
+	for i := range s.connections {
 		flags := shimFlags{prefix: "-on-connection-" + strconv.Itoa(i+1)}
 		flags.configure(s, i, protocol, shimRole == clientTest)
 		flags.expect(s, i, protocol, shimRole == clientTest)
 		test.flags = append(test.flags, flags.list...)
 	}
-	if s.visits[len(s.visits)-1].want.abort != nil {
+	if s.connections[len(s.connections)-1].want.abort != nil {
 		test.shouldFail = true
-		test.expectedError = fmt.Sprintf("Connection %d failed.", len(s.visits))
+		test.expectedError = fmt.Sprintf("Connection %d failed.", len(s.connections))
 		test.expectedLocalError = errAbortedAsWanted.Error()
 	}
 	return test
@@ -54,14 +54,14 @@ func (s hqrtScenario) testCase(protocol protocol, shimRole testType) testCase {
 
 func (s hqrtScenario) playAgainstShim(test *testCase, shim *shimProcess, transcripts *[][]byte) error {
 	player := newHQRTPlayer(test.testType == serverTest, test.protocol)
-	for i, visit := range s.visits {
-		config := player.begin(visit, test.config)
+	for i, connection := range s.connections {
+		config := player.begin(connection, test.config)
 		exchange := *test
-		exchange.expectResumeRejected = !visit.want.resumed
-		exchange.expectations.echAccepted = visit.ech == echAccepted
-		if player.isClient && visit.want.early == earlyAccepted && visit.reply != replyNever {
+		exchange.expectResumeRejected = !connection.want.resumed
+		exchange.expectations.echAccepted = connection.ech == echAccepted
+		if player.isClient && connection.want.early == earlyAccepted && connection.reply != replyNever {
 			// Upstream's DTLS client wants the ACK of its Finished to come next.
-			if reply := expectedReply(hqrtEarlyData); test.protocol == dtls && visit.reply == replyAtOnce {
+			if reply := expectedReply(hqrtEarlyData); test.protocol == dtls && connection.reply == replyAtOnce {
 				config.Bugs.ExpectHalfRTTData = [][]byte{reply}
 			} else {
 				exchange.resumeShimPrefix = string(reply)
@@ -73,32 +73,32 @@ func (s hqrtScenario) playAgainstShim(test *testCase, shim *shimProcess, transcr
 			return err
 		}
 		tap := &tappedConn{Conn: conn}
-		if visit.path != nil {
-			tap.path = visit.path()
+		if connection.path != nil {
+			tap.path = connection.path()
 		}
 		err = doExchange(&exchange, config, tap, i > 0, transcripts, i)
 		tap.finish()
 
-		if abort := visit.want.abort; abort != nil && abort.byClient == player.isClient {
+		if abort := connection.want.abort; abort != nil && abort.byClient == player.isClient {
 			err = player.judgeOwnAbort(abort, err)
 		} else if abort != nil {
-			err = judgeShimAbort(visit, test.protocol, tap.received, err)
+			err = judgeShimAbort(connection, test.protocol, tap.received, err)
 		}
 		if err = errors.Join(err, player.judge(s, i)); err != nil {
-			return fmt.Errorf("visit %d: %w", i+1, err)
+			return fmt.Errorf("connection %d: %w", i+1, err)
 		}
-		if visit.want.abort != nil {
+		if connection.want.abort != nil {
 			return errAbortedAsWanted
 		}
-		player.end(visit)
+		player.end(connection)
 	}
 	return nil
 }
 
 // judgeShimAbort looks for the shim's alert on the wire. Go decrypts it, or else
 // it is in the clear because the shim refused the hello that had the keys.
-func judgeShimAbort(visit hqrtVisit, protocol protocol, received []byte, err error) error {
-	want := visit.want.abort
+func judgeShimAbort(connection hqrtConnection, protocol protocol, received []byte, err error) error {
+	want := connection.want.abort
 	if got, ok := alertIn(err, "remote error"); ok {
 		if got != want.alert {
 			return fmt.Errorf("the shim sent the alert %q, wanted %q", got, want.alert)
@@ -110,7 +110,7 @@ func judgeShimAbort(visit hqrtVisit, protocol protocol, received []byte, err err
 	}
 	// Go lacks the keys for these alerts: early keys that it did not take, or
 	// those on which the sides disagree. The shim's own report is still checked.
-	if err != nil && want.byClient && (visit.want.early.isSent() && protocol != quic || want.alert == alertBadRecordMAC) {
+	if err != nil && want.byClient && (connection.want.early.isSent() && protocol != quic || want.alert == alertBadRecordMAC) {
 		return nil
 	}
 	return fmt.Errorf("the shim had to send the alert %q, but Go ended with the error %v", want.alert, err)

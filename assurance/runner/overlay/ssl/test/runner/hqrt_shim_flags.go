@@ -32,11 +32,11 @@ func (f *shimFlags) fact(name string, value any) {
 }
 
 func (f *shimFlags) configure(s hqrtScenario, i int, protocol protocol, isClient bool) {
-	visit := s.visits[i]
-	party := visit.party(isClient)
-	idle := &visit.serverIdle
+	connection := s.connections[i]
+	party := connection.party(isClient)
+	idle := &connection.serverIdle
 	if isClient {
-		idle = &visit.idle
+		idle = &connection.idle
 	}
 	for _, setting := range []struct {
 		name  string
@@ -48,14 +48,14 @@ func (f *shimFlags) configure(s hqrtScenario, i int, protocol protocol, isClient
 		{name: "tickets", value: party.tickets},
 		{name: "kem-tickets", value: party.kemTickets},
 		{name: "idle", value: idle},
-		{name: "cookie-delay", value: &visit.cookieDelay},
-		{name: "keep-ticket", value: &visit.keepTicket},
-		{name: "keep-spent-ticket", isOn: visit.keepSpentTicket},
+		{name: "cookie-delay", value: &connection.cookieDelay},
+		{name: "keep-ticket", value: &connection.keepTicket},
+		{name: "keep-spent-ticket", isOn: connection.keepSpentTicket},
 		{name: "classical-early-data", isOn: party.classicalEarlyData},
 		{name: "refuse-classical", isOn: party.refuseClassical},
 		{name: "new-ticket-key", isOn: party.newTicketKey},
 		{name: "no-store", isOn: party.noStore},
-		{name: "cookie", isOn: visit.cookie && !isClient},
+		{name: "cookie", isOn: connection.cookie && !isClient},
 	} {
 		if setting.value != nil {
 			f.add("-hqrt", fmt.Sprint(setting.name, ",", *setting.value))
@@ -71,12 +71,12 @@ func (f *shimFlags) configure(s hqrtScenario, i int, protocol protocol, isClient
 	}
 	f.addIf(party.tls12, "-no-tls13")
 	// An asynchronous shim does not get to send its alert.
-	f.addIf(visit.grease && visit.want.abort == nil, "-async")
+	f.addIf(connection.grease && connection.want.abort == nil, "-async")
 	f.addIf(protocol == quic, "-quic-early-data-context", "context")
-	if i+1 < len(s.visits) {
-		delay := s.visits[i+1].wait
+	if i+1 < len(s.connections) {
+		delay := s.connections[i+1].wait
 		if !isClient {
-			delay += visit.idle
+			delay += connection.idle
 		}
 		f.add("-resumption-delay", delay)
 	}
@@ -84,16 +84,16 @@ func (f *shimFlags) configure(s hqrtScenario, i int, protocol protocol, isClient
 	ech := hqrtECHConfig()
 	if isClient {
 		f.add("-host-name", hqrtHostName)
-		f.addIf(visit.want.early != earlyUnwanted, "-enable-early-data")
-		f.addIf(visit.want.early.isSent(), "-on-resume-shim-writes-first")
-		f.addIf(visit.grease, "-enable-grease")
-		f.addIf(visit.grease, "-enable-ech-grease")
-		f.addIf(visit.ech != echUnused, "-ech-config-list", base64FlagValue(CreateECHConfigList(ech.ECHConfig.Raw)))
+		f.addIf(connection.want.early != earlyUnwanted, "-enable-early-data")
+		f.addIf(connection.want.early.isSent(), "-on-resume-shim-writes-first")
+		f.addIf(connection.grease, "-enable-grease")
+		f.addIf(connection.grease, "-enable-ech-grease")
+		f.addIf(connection.ech != echUnused, "-ech-config-list", base64FlagValue(CreateECHConfigList(ech.ECHConfig.Raw)))
 		return
 	}
 	f.add("-enable-early-data")
-	f.addIf(visit.cookie, "-min-version", VersionDTLS13)
-	if visit.ech == echAccepted {
+	f.addIf(connection.cookie, "-min-version", VersionDTLS13)
+	if connection.ech == echAccepted {
 		f.add("-ech-server-config", base64FlagValue(ech.ECHConfig.Raw))
 		f.add("-ech-server-key", base64FlagValue(ech.Key))
 		f.add("-ech-is-retry-config", 1)
@@ -101,15 +101,15 @@ func (f *shimFlags) configure(s hqrtScenario, i int, protocol protocol, isClient
 }
 
 func (f *shimFlags) expect(s hqrtScenario, i int, protocol protocol, isClient bool) {
-	visit := s.visits[i]
-	want := visit.want
+	connection := s.connections[i]
+	want := connection.want
 	held, issued := s.labels(i)
 
 	// These only satisfy upstream's checks. hqrt_shim.cc takes the tickets, so
 	// upstream's code sees none.
 	f.addIf(isClient, "-expect-no-session")
 	f.addIf(!want.resumed, "-expect-session-miss")
-	f.addIf(visit.ech == echAccepted, "-expect-ech-accept")
+	f.addIf(connection.ech == echAccepted, "-expect-ech-accept")
 	f.addIf(isClient && want.early == earlyRefused && (want.abort == nil || want.retry),
 		"-on-resume-expect-reject-early-data")
 

@@ -67,9 +67,9 @@ func TestHQRTScenarios(t *testing.T) {
 			}
 			t.Run(s.name, func(t *testing.T) {
 				client, server := newHQRTPlayer(true, variant.protocol), newHQRTPlayer(false, variant.protocol)
-				for i := range s.visits {
-					if err := playVisit(s, i, client, server, credential); err != nil {
-						t.Fatalf("visit %d: %v", i+1, err)
+				for i := range s.connections {
+					if err := playConnection(s, i, client, server, credential); err != nil {
+						t.Fatalf("connection %d: %v", i+1, err)
 					}
 				}
 			})
@@ -81,8 +81,8 @@ func TestHQRTScenarios(t *testing.T) {
 func TestHQRTWrongOutcomesFail(t *testing.T) {
 	credential := rsaCredential(t)
 	play := func(server hqrtParty, want hqrtOutcome) error {
-		s, _ := chain("control", hqrtVisit{server: server, want: want}).in(hqrtVariants[0], goIsBoth)
-		return playVisit(s, 0, newHQRTPlayer(true, tls), newHQRTPlayer(false, tls), credential)
+		s, _ := chain("control", hqrtConnection{server: server, want: want}).in(hqrtVariants[0], goIsBoth)
+		return playConnection(s, 0, newHQRTPlayer(true, tls), newHQRTPlayer(false, tls), credential)
 	}
 	truncating := withBugs(HQRTBugs{ServerHelloBody: []byte{1}})
 	if err := errors.Join(play(hqrtParty{}, fullKEM), play(truncating, misbehaviour(alertDecodeError))); err != nil {
@@ -113,8 +113,8 @@ func TestHQRTEveryBugMeetsTheShim(t *testing.T) {
 	for _, scenario := range hqrtScenarios() {
 		for _, pairing := range []hqrtPairing{shimIsClient, shimIsServer} {
 			if s, ok := scenario.in(hqrtVariants[0], pairing); ok {
-				for _, visit := range s.visits {
-					if bugs := visit.party(pairing == shimIsServer).bugs; bugs != nil {
+				for _, connection := range s.connections {
+					if bugs := connection.party(pairing == shimIsServer).bugs; bugs != nil {
 						for field, value := range reflect.ValueOf(*bugs).Fields() {
 							used[field.Name] = used[field.Name] || !value.IsZero()
 						}
@@ -153,9 +153,9 @@ func selfSigned(t *testing.T, key crypto.Signer) *Credential {
 	return &Credential{Certificate: [][]byte{der}, PrivateKey: key}
 }
 
-// playVisit runs visit i over loopback, and judges both sides.
-func playVisit(s hqrtScenario, i int, client, server *hqrtPlayer, credential *Credential) error {
-	visit := s.visits[i]
+// playConnection runs connection i over loopback, and judges both sides.
+func playConnection(s hqrtScenario, i int, client, server *hqrtPlayer, credential *Credential) error {
+	connection := s.connections[i]
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -172,11 +172,13 @@ func playVisit(s hqrtScenario, i int, client, server *hqrtPlayer, credential *Cr
 
 	var clientErr, serverErr error
 	var both sync.WaitGroup
-	both.Go(func() { clientErr = client.converse(client.begin(visit, Config{}), clientEnd) })
-	both.Go(func() { serverErr = server.converse(server.begin(visit, Config{Credential: credential}), serverEnd) })
+	both.Go(func() { clientErr = client.runConnection(client.begin(connection, Config{}), clientEnd) })
+	both.Go(func() {
+		serverErr = server.runConnection(server.begin(connection, Config{Credential: credential}), serverEnd)
+	})
 	both.Wait()
 
-	switch abort := visit.want.abort; {
+	switch abort := connection.want.abort; {
 	case abort == nil:
 		err = errors.Join(clientErr, serverErr)
 	case abort.byClient:
@@ -185,13 +187,13 @@ func playVisit(s hqrtScenario, i int, client, server *hqrtPlayer, credential *Cr
 		err = server.judgeOwnAbort(abort, serverErr)
 	}
 	err = errors.Join(err, client.judge(s, i), server.judge(s, i))
-	client.end(visit)
-	server.end(visit)
+	client.end(connection)
+	server.end(connection)
 	return err
 }
 
-// converse makes a handshake, and has the server echo one message.
-func (p *hqrtPlayer) converse(config *Config, socket net.Conn) error {
+// runConnection makes a handshake, and has the server echo one message.
+func (p *hqrtPlayer) runConnection(config *Config, socket net.Conn) error {
 	tap := &tappedConn{Conn: socket}
 	defer tap.finish()
 	var transport net.Conn = &timeoutConn{tap, *idleTimeout}

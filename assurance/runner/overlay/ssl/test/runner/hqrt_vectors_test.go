@@ -123,13 +123,13 @@ func recordChain(t *testing.T, protocol protocol, suite string, group CurveID, c
 		}}
 	}
 	clientParty, serverParty := party(0), party(1)
-	visit := func(wait int, want hqrtOutcome) hqrtVisit {
-		return hqrtVisit{client: clientParty, server: serverParty, suite: vectorSuites[suite], wait: wait, want: want}
+	next := func(wait int, want hqrtOutcome) hqrtConnection {
+		return hqrtConnection{client: clientParty, server: serverParty, suite: vectorSuites[suite], wait: wait, want: want}
 	}
 	s := chain("vectors",
-		visit(0, fullKEM.on(group)),
-		visit(60, inherited(31, eightHours-60).with(earlyAccepted)),
-		visit(eightHours, rekeyed.on(group).with(earlyAccepted)))
+		next(0, fullKEM.on(group)),
+		next(60, inherited(31, eightHours-60).with(earlyAccepted)),
+		next(eightHours, rekeyed.on(group).with(earlyAccepted)))
 
 	result := vectorChain{Transport: protocol.String(), CipherSuite: suite}
 	for _, hybrid := range hybridNames {
@@ -140,7 +140,7 @@ func recordChain(t *testing.T, protocol protocol, suite string, group CurveID, c
 	client, server := newHQRTPlayer(true, protocol), newHQRTPlayer(false, protocol)
 	var psk []byte
 	for i, name := range []string{"full handshake", "compact resumption with early data", "rekey with early data"} {
-		if err := playVisit(s, i, client, server, credential); err != nil {
+		if err := playConnection(s, i, client, server, credential); err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
 		// take removes the first value of each name, if there is one.
@@ -156,7 +156,7 @@ func recordChain(t *testing.T, protocol protocol, suite string, group CurveID, c
 		connection := vectorConnection{
 			Name:    name,
 			Time:    client.now.Unix(),
-			Mode:    s.visits[i].want.mode.String(),
+			Mode:    s.connections[i].want.mode.String(),
 			Client:  take(0, "ecdh_private_key", "mlkem_seed"),
 			Server:  take(1, "ecdh_private_key", "mlkem_message"),
 			Secrets: take(0, "ss_c", "ss_q", "hikm"),
