@@ -1,11 +1,15 @@
 """Builds fuzzers on stable Rust, from the dependencies that `cargo test` uses.
 
 cargo-fuzz or RUSTFLAGS would compile BoringSSL and every dependency again. So this calls rustc
-itself, for the one crate whose parsers a target checks, with `cfg(test)` and coverage counters.
+itself, for the one crate whose parsers a target checks, with coverage counters.
+
+A package with a `tests/fuzzing` is compiled as it ships. In any other, the checks are unit-test
+modules, so it needs `cfg(test)`, and its logic must then not depend on that.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -42,6 +46,17 @@ def libfuzzer() -> list[Path]:
     raise SystemExit("libFuzzer is missing. On Debian: apt install clang libclang-rt-dev")
 
 
+def refuse_test_variants(sources: Path) -> None:
+    """Stops if `cfg(test)` would do more to these sources than add modules."""
+    adds_a_module = r"#\[cfg\(test\)]\s*(#\[.*]\s*)*(pub\S* )?mod "
+    for source in sources.rglob("*.rs"):
+        rest = re.sub(adds_a_module, "", source.read_text())
+        if found := re.search(r"\bcfg(!|_attr)?\([^\]{;]*(?<![\w\"-])test(?![\w\"-]).*", rest):
+            raise SystemExit(
+                f"{source}: the fuzzer would not run what ships, because of {found[0]}"
+            )
+
+
 @dataclass
 class Workspace:
     """What Cargo says about its packages, and about what it has built."""
@@ -62,24 +77,32 @@ class Workspace:
         return cls(json.loads(metadata), [json.loads(line) for line in messages.splitlines()])
 
     def instrument(self, name: str, folder: Path) -> Path:
-        """Compiles a package's library, or else its program, as a library with its test modules."""
+        """Compiles a package with its checks, and returns the library that holds the checks."""
         package = self._package(name)
         target = min(
             package["targets"], key=lambda target: target["kind"] not in (["lib"], ["bin"])
         )
+        checks = next((test for test in package["targets"] if test["name"] == "fuzzing"), None)
+        if checks is None:
+            refuse_test_variants(Path(target["src_path"]).parent)
+            return self._compile(package, target, folder, ["--cfg=test"])
+        library = self._compile(package, target, folder, [])
+        return self._compile(package, checks, folder, [f"--extern={target['name']}={library}"])
+
+    def _compile(self, package: Json, target: Json, folder: Path, extra: list[str]) -> Path:
         library = folder / f"lib{target['name']}_instrumented.rlib"
         environment = {
             "CARGO_MANIFEST_DIR": str(Path(package["manifest_path"]).parent),
-            "CARGO_PKG_NAME": name,
+            "CARGO_PKG_NAME": package["name"],
             "CARGO_PKG_VERSION": package["version"],
             "CARGO_PKG_DESCRIPTION": package["description"],
         }
         node = next(n for n in self.metadata["resolve"]["nodes"] if n["id"] == package["id"])
-        conditions = ["test", *(f'feature="{feature}"' for feature in node["features"])]
+        conditions = [f'feature="{feature}"' for feature in node["features"]]
         for script in self._said("build-script-executed", package["id"]):
             environment["OUT_DIR"] = script["out_dir"]
             conditions += script["cfgs"]
-        arguments = [f"--cfg={condition}" for condition in conditions]
+        arguments = [*extra, *(f"--cfg={condition}" for condition in conditions)]
         for dependency in node["deps"]:
             if any(kind["kind"] != "build" for kind in dependency["dep_kinds"]):
                 arguments.append(f"--extern={dependency['name']}={self._file(dependency['pkg'])}")
@@ -100,6 +123,7 @@ class Workspace:
         self._rustc(
             [str(source), "--edition=2024", f"-o{program}", "-Cstrip=debuginfo"]
             + [f"--extern=subject={library}", f"--extern=fuzz_harness={harness}"]
+            + [f"-Ldependency={library.parent}"]
             + [f"-L{path}" for script in scripts for path in script["linked_paths"]]
             + [f"-Clink-arg={item}" for item in ["-Wl,--whole-archive", *libfuzzer()]]
             + [f"-Clink-arg={item}" for item in ["-Wl,--no-whole-archive", "-lstdc++", "-lc"]],

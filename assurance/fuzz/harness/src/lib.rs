@@ -2,6 +2,9 @@
 //! libFuzzer through `assurance/fuzz/run`.
 //!
 //! Each check lives beside its parser, in a `fuzzing` module that only tests compile.
+//!
+//! bolero does not fit: under `cargo test` it cannot edit valid inputs or fix its random seed, and its
+//! libFuzzer engine needs `RUSTFLAGS`, which would compile BoringSSL again.
 
 mod input;
 mod mutation;
