@@ -92,6 +92,7 @@ lint: test-tools quick-lint
 	shellcheck $(SHELL_SCRIPTS)
 	tools/patch-series check
 	$(VENV)/bin/python -m mypy
+	tools/check-features
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 	deny=$$($(FIND_CARGO_DENY)) && if [ -n "$$deny" ]; then "$$deny" --locked check bans licenses sources; \
 	    else echo "Skipped cargo-deny: install it, or micromamba." >&2; fi

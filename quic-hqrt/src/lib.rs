@@ -28,47 +28,78 @@
 //! [`tcp`] adds HTTP/1.1 and HTTP/2, and [`messages`] has datagrams over QUIC or DTLS. For other
 //! protocols, start from [`Endpoint`] or [`Connecting::dial`]. Whatever may be a replay
 //! comes as a [`MaybeReplayed`].
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `http3` | yes | [`http3`] |
+//! | `tcp` | yes | [`tcp`] |
+//! | `dtls` | yes | [`messages`] |
+//! | `redis` | no | `RedisReplayStore`, and `tcp` |
+
+#![warn(clippy::exhaustive_enums, clippy::missing_errors_doc)]
+// The shared layers have helpers that only some transports call. The full build finds dead code.
+#![cfg_attr(
+    not(all(feature = "dtls", feature = "http3", feature = "tcp")),
+    allow(dead_code, unused_imports, rustdoc::broken_intra_doc_links)
+)]
 
 pub mod budget;
 mod config;
+#[cfg(feature = "dtls")]
 mod dtls;
 mod error;
+#[cfg(any(feature = "http3", feature = "tcp"))]
 mod http;
+#[cfg(feature = "http3")]
 pub mod http3;
 mod maybe_replayed;
+#[cfg(feature = "dtls")]
 pub mod messages;
-mod net;
+pub mod net;
 mod qlog;
 mod quic;
 mod quic_version;
+mod random;
 #[cfg(feature = "redis")]
 mod redis_store;
-mod resumption;
+pub mod resumption;
 mod secret_file;
 mod setup_error;
 mod sync;
+#[cfg(feature = "tcp")]
 pub mod tcp;
-mod tls;
+pub mod tls;
 
-pub use boringssl_patches::{
-    EarlyDataReason, Mode, Origin, Policy, SecretId, TicketSecret, UnknownPolicy, Verdict,
-};
 pub use config::{
     ClientConfig, ClientConfigBuilder, Limits, Load, Logs, Retry, ServerConfig, ServerConfigBuilder,
 };
 pub use error::{ConnectionError, DatagramError, MigrationError, StreamError};
 pub use maybe_replayed::MaybeReplayed;
-pub use net::{Datagram, Ecn, Socket, Transmit, clock};
 pub use quic::{Connecting, Connection, EcnState, Endpoint, RecvStream, SendStream, Stats};
 pub use quic_version::QuicVersion;
 #[cfg(feature = "redis")]
 pub use redis_store::RedisReplayStore;
-pub use resumption::{MemoryReplayStore, ReplayStore, StoreStats, Taking, TicketCache, TicketKeys};
-pub use resumption::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
+#[doc(inline)]
+pub use resumption::TicketCache;
 pub use setup_error::SetupError;
+#[doc(inline)]
+pub use tls::{Handshake, Identity, Policy, Trust};
+
+// The rest of these modules is at the root too, and is listed only on their own pages.
 #[cfg(feature = "benchmark-algorithms")]
+#[doc(hidden)]
 pub use tls::benchmark_only;
-pub use tls::{
-    Algorithm, CertificateRequest, Certificates, CipherSuite, ClientAuth, ClientCertificate,
-    EarlyData, Handshake, HandshakeKind, Host, Hosts, Identity, Trust,
+#[doc(hidden)]
+pub use {
+    net::{Datagram, Ecn, Socket, Transmit, clock},
+    resumption::{
+        MemoryReplayStore, ReplayStore, SecretId, StoreStats, Taking, TicketSecret, Verdict,
+    },
+    resumption::{TicketKeyFile, TicketKeyInfo, TicketKeyState, TicketKeys},
+    tls::{
+        Algorithm, CertificateRequest, Certificates, CipherSuite, ClientAuth, ClientCertificate,
+    },
+    tls::{EarlyData, EarlyDataReason, HandshakeKind, Host, Hosts, Mode, Origin, UnknownPolicy},
 };

@@ -102,7 +102,7 @@ impl<T> Ledger<T> {
 
     /// Whether another address holds so much that it must make room for `amount` more of `source`'s.
     /// The margin keeps two busy addresses from closing each other's connections in turn.
-    pub(crate) fn owes_room_to(&self, source: Source, amount: u64) -> bool {
+    pub(crate) fn may_evict_for(&self, source: Source, amount: u64) -> bool {
         self.ranking
             .last()
             .is_some_and(|((largest, _), _)| *largest >= 2 * (self.held_by(source) + amount))

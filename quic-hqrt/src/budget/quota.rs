@@ -48,8 +48,8 @@ impl Quota {
         self.in_use() + amount > self.limit()
     }
 
-    pub(crate) fn owes_room_to(&self, source: Source, amount: u64) -> bool {
-        lock(&self.0.1).owes_room_to(source, amount)
+    pub(crate) fn may_evict_for(&self, source: Source, amount: u64) -> bool {
+        lock(&self.0.1).may_evict_for(source, amount)
     }
 
     /// Adds to what `holder` has, and sheds until the rest fits. That may shed `holder` itself,
@@ -62,7 +62,7 @@ impl Quota {
     ) -> bool {
         let ((source, id), mut ledger) = (holder.key(), lock(&self.0.1));
         let is_full = ledger.total() + amount > self.limit();
-        if holder.is_shed() || (is_full && can_refuse && !ledger.owes_room_to(source, amount)) {
+        if holder.is_shed() || (is_full && can_refuse && !ledger.may_evict_for(source, amount)) {
             return false;
         }
         ledger.add(source, id, amount, Arc::downgrade(holder) as _);

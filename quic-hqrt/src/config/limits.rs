@@ -111,7 +111,7 @@ impl Default for Limits {
 
 impl Limits {
     /// The bytes that a transfer must move within `period` to keep to `min_rate`.
-    pub fn least_progress(&self, period: Duration) -> u64 {
+    pub fn min_progress(&self, period: Duration) -> u64 {
         ((f64::from(self.min_rate) * period.as_secs_f64()) as u64).max(1)
     }
 

@@ -74,7 +74,7 @@ pub(crate) struct HandshakeSlot {
     eviction: oneshot::Receiver<()>,
 }
 
-/// The queue of connections for `accept`. [`Occupancy::refuses_all`] bounds it, by a limit that a reload can change.
+/// The queue of connections for `accept`. [`Occupancy::must_refuse`] bounds it, by a limit that a reload can change.
 pub(crate) fn accept_queue<T>() -> (mpsc::Sender<T>, mpsc::Receiver<T>) {
     mpsc::channel(Semaphore::MAX_PERMITS)
 }
@@ -116,7 +116,7 @@ impl Occupancy {
     }
 
     /// Whether there is no room for a connection from `peer`. That counts as a refusal.
-    pub(crate) fn refuses_all<T>(
+    pub(crate) fn must_refuse<T>(
         &self,
         limits: &Limits,
         peer: IpAddr,
@@ -127,7 +127,7 @@ impl Occupancy {
         // Connections that have ended stay in that queue.
         let unaccepted = accept_queue.max_capacity() - accept_queue.capacity();
         let is_full = (connections.is_full_for(backlog as u64 + 1)
-            && !connections.owes_room_to(peer.into(), 1))
+            && !connections.may_evict_for(peer.into(), 1))
             || unaccepted + backlog >= limits.connections
             || backlog >= BACKLOG_FACTOR * limits.handshakes;
         lock(&self.0.table).load.refused += u64::from(is_full);
@@ -161,7 +161,7 @@ impl Occupancy {
         let victim =
             handshakes.largest().filter(|_| handshakes.total() >= limits.handshakes as u64);
         let has_room = victim.as_ref().is_none_or(|victim| {
-            victim.value.0 + EVICTION_GRACE <= now || handshakes.owes_room_to(source, 1)
+            victim.value.0 + EVICTION_GRACE <= now || handshakes.may_evict_for(source, 1)
         });
         let victim = victim.map(|victim| (victim.source, victim.id));
         let Some(connection) = has_room.then(|| shared.slot_for(peer)).flatten() else {
@@ -219,7 +219,7 @@ mod tests {
         for (connections, longest) in [(1000, 40), (25, 25)] {
             let limits = Limits { handshakes: 10, connections, ..Limits::default() };
             let refusals = [longest - 1, longest].map(|backlog| {
-                Occupancy::for_each_transport()[0].refuses_all(
+                Occupancy::for_each_transport()[0].must_refuse(
                     &limits,
                     [192, 0, 2, 1].into(),
                     backlog,

@@ -33,7 +33,9 @@ pub(crate) struct ServerSettings {
     pub(crate) quic: QuicSettings,
     pub(crate) limits: Arc<Limits>,
     pub(crate) tls: ServerTls,
+    #[cfg(feature = "tcp")]
     pub(crate) tcp_tls: ServerTls,
+    #[cfg(feature = "dtls")]
     pub(crate) dtls_tls: ServerTls,
     pub(crate) persistent: Arc<Persistent>,
     pub(crate) retry: Retry,
@@ -153,11 +155,13 @@ impl ServerConfig {
     }
 
     /// What the TCP listeners with these settings hold.
+    #[cfg(feature = "tcp")]
     pub fn tcp_load(&self) -> Load {
         self.current().persistent.tcp.load()
     }
 
     /// What the DTLS listeners with these settings hold.
+    #[cfg(feature = "dtls")]
     pub fn dtls_load(&self) -> Load {
         self.current().persistent.dtls.load()
     }
@@ -177,6 +181,7 @@ impl ServerConfigBuilder {
     common_setters!();
 
     /// Sets the application protocols over TCP, best first. The default is `h2` and `http/1.1`.
+    #[cfg(feature = "tcp")]
     pub fn tcp_alpn<P: AsRef<[u8]>>(mut self, protocols: impl IntoIterator<Item = P>) -> Self {
         self.tcp_alpn = protocols.into_iter().map(|protocol| protocol.as_ref().into()).collect();
         self
@@ -272,15 +277,19 @@ impl ServerConfigBuilder {
             negotiate_version: None,
         };
         let for_quic = ServerParts { negotiate_version: Some(negotiate_version), ..parts };
-        // TCP has no early data, and its tickets are too many to spend the store on.
-        let without_store = ServerParts { store: None, ..parts };
-        let for_tcp =
-            |options| TlsOptions { alpn: self.tcp_alpn.clone(), early_data: false, ..options };
         Ok(Arc::new(ServerSettings {
             quic,
             limits: limits.clone().into(),
             tls: ServerTls::new(tls, |options| options, &self.hosts, &for_quic)?,
-            tcp_tls: ServerTls::new(tls, for_tcp, &self.hosts, &without_store)?,
+            // TCP has no early data, and its tickets are too many to spend the store on.
+            #[cfg(feature = "tcp")]
+            tcp_tls: ServerTls::new(
+                tls,
+                |options| TlsOptions { alpn: self.tcp_alpn.clone(), early_data: false, ..options },
+                &self.hosts,
+                &ServerParts { store: None, ..parts },
+            )?,
+            #[cfg(feature = "dtls")]
             dtls_tls: ServerTls::new(tls, TlsOptions::for_dtls, &self.hosts, &parts)?,
             retry: self.retry,
             early_data_context: limits.early_data_context(),

@@ -11,7 +11,7 @@ use boringssl_patches::{ConnectionExt, DtlsExt, KEM_KEY_LIFETIME};
 
 use super::Association;
 use super::driver::{Driver, RETRANSMIT_TIME};
-use crate::tls::{ClientTls, Offer, ends_tickets, take_new_tickets};
+use crate::tls::{ClientTls, Offer, needs_reconnect, take_new_tickets};
 use crate::{ClientConfig, ConnectionError, Handshake, QuicVersion, Socket, Transmit, clock};
 
 struct Client {
@@ -98,7 +98,7 @@ impl Client {
             let is_established = self.driver.session.is_established();
             match error {
                 _ if !self.has_reconnected
-                    && ends_tickets(&error, self.offered_origin, is_established) =>
+                    && needs_reconnect(&error, self.offered_origin, is_established) =>
                 {
                     if let Err(error) = self.reconnect().await {
                         break error;

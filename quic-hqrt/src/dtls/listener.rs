@@ -15,7 +15,7 @@ use super::routes::{Inbound, Registration, Route, Shared};
 use super::server::{self, Arrival};
 use crate::config::accept_queue;
 use crate::net::MAX_DATAGRAM_SIZE;
-use crate::resumption::random;
+use crate::random::random;
 use crate::sync::lock;
 use crate::{Datagram, ServerConfig, Socket};
 

@@ -54,7 +54,7 @@ pub(super) async fn serve(registration: Registration, arrival: Arrival) {
         }));
     };
     // Before any work is done, and before a ticket is spent.
-    if occupancy.refuses_all(limits, peer.ip(), 0, &registration.shared.accepted) {
+    if occupancy.must_refuse(limits, peer.ip(), 0, &registration.shared.accepted) {
         return refuse();
     }
     let mut side = match ServerSide::new(registration, config.clone(), flight, template) {

@@ -39,6 +39,12 @@ impl RequestContext {
     }
 
     /// Waits for the handshake, which a replay never finishes.
+    ///
+    /// # Errors
+    /// If the handshake fails, as that of a replay does.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only waits.
     pub async fn confirmed(&self) -> Result<(), ConnectionError> {
         match &self.unconfirmed {
             Some(connection) => connection.confirmation().await.map(drop),

@@ -163,7 +163,7 @@ impl Writer {
     /// Ready once a whole timeout has passed in which the peer read too little.
     fn poll_stalled(&mut self, cx: &mut Context<'_>, unwritten: usize) -> Poll<()> {
         let Some(timeout) = self.timeout else { return Poll::Pending };
-        let minimum = self.session.connection.limits().least_progress(timeout);
+        let minimum = self.session.connection.limits().min_progress(timeout);
         let read = self.written.saturating_sub((unwritten + self.stream.backlog()) as u64);
         self.stall.take_if(|(_, before)| read >= *before + minimum);
         let (timer, _) = self.stall.get_or_insert_with(|| (Box::pin(sleep(timeout)), read));

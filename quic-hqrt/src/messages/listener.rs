@@ -29,7 +29,7 @@ impl Listener {
     /// Listens on a socket of the caller's.
     ///
     /// # Errors
-    /// As [`Endpoint::server_on`].
+    /// Over QUIC, as [`Endpoint::server_on`].
     ///
     /// # Panics
     /// Outside a tokio runtime.

@@ -23,7 +23,7 @@ use tokio::task::JoinHandle;
 use self::address::Address;
 use self::shard::{Request, SHARDS, Shard};
 use self::state::{Health, State};
-use crate::resumption::random;
+use crate::random::random;
 use crate::tcp::Connector;
 use crate::{ClientConfig, ReplayStore, SetupError, StoreStats, Taking, Trust};
 

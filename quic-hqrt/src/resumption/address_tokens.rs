@@ -15,7 +15,8 @@ use boringssl_patches::{TicketKey, TicketKeySource};
 use zeroize::Zeroizing;
 
 use crate::net::octets;
-use crate::resumption::{TICKET_LIFETIME, random};
+use crate::random::random;
+use crate::resumption::TICKET_LIFETIME;
 use crate::sync::lock;
 use crate::{QuicVersion, TicketKeys, clock};
 

@@ -6,8 +6,8 @@ use boringssl_patches::TicketKey;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::random;
 use super::stored::Blob;
+use crate::random::random;
 
 /// Long enough for a client that connects daily, and half of what BoringSSL allows by default.
 pub(crate) const TICKET_LIFETIME: Duration = Duration::from_secs(24 * 3600);

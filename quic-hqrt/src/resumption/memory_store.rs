@@ -9,8 +9,9 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use boringssl_patches::{SecretId, TicketSecret, Verdict};
 use zeroize::{Zeroize, Zeroizing};
 
-use super::{KEY_MAINTENANCE_PERIOD, ReplayStore, StoreStats, Taking, random};
+use super::{KEY_MAINTENANCE_PERIOD, ReplayStore, StoreStats, Taking};
 use crate::clock;
+use crate::random::random;
 use crate::sync::lock;
 
 /// A larger step may mean that the process is a copy, restored from a snapshot.

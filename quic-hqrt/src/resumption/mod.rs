@@ -19,6 +19,7 @@ mod ticket_cache;
 mod ticket_keys;
 
 pub(crate) use address_tokens::AddressTokens;
+pub use boringssl_patches::{SecretId, TicketSecret, Verdict};
 pub use key_file::{TicketKeyFile, TicketKeyInfo, TicketKeyState};
 pub(crate) use key_ring::TICKET_LIFETIME;
 pub(crate) use known_servers::{Server, Ticket, ticket_timeout};
@@ -30,12 +31,6 @@ pub(crate) use server_store::ServerStore;
 pub(crate) use stored::Blob;
 pub use ticket_cache::TicketCache;
 pub use ticket_keys::TicketKeys;
-
-pub(crate) fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    boring::rand::rand_bytes(&mut bytes).expect("RAND_bytes aborts rather than fail");
-    bytes
-}
 
 /// For tasks that must outlive a logger that panics, as some do when their output is closed.
 pub(crate) fn warn(message: std::fmt::Arguments<'_>) {

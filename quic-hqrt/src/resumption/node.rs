@@ -9,8 +9,8 @@ use boring::hash::hmac_sha256;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::random;
 use super::stored::{self, Blob};
+use crate::random::random;
 use crate::{SetupError, secret_file};
 
 const SECRET_LEN: usize = 32;

@@ -18,7 +18,8 @@ use std::path::{Path, PathBuf};
 use boring::aead::{AeadCtx, Algorithm};
 use zeroize::Zeroizing;
 
-use super::{MemoryReplayStore, random};
+use super::MemoryReplayStore;
+use crate::random::random;
 use crate::secret_file::{self, Durability};
 
 const MAGIC: &[u8] = b"hqrt-tickets handover 1\n";

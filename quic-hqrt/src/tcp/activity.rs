@@ -16,7 +16,7 @@ pub(super) struct Activity(Arc<Mutex<Record>>);
 pub(super) struct Record {
     pub(super) account: Account,
     /// The bytes that a client must take of a waiting response in each `write_timeout`.
-    pub(super) least_progress: u64,
+    pub(super) min_progress: u64,
     /// The requests that have a body.
     pub(super) uploads: usize,
     /// What came meanwhile and is not known to be read, up to `window`.
@@ -40,7 +40,7 @@ impl Activity {
         Self(Arc::new(Mutex::new(Record {
             received: account.memory(0),
             account,
-            least_progress: limits.write_timeout.map_or(1, |time| limits.least_progress(time)),
+            min_progress: limits.write_timeout.map_or(1, |time| limits.min_progress(time)),
             uploads: 0,
             window,
             has_had_request: false,

@@ -106,7 +106,7 @@ impl Exchange {
         let mut since = lock(&self.waiting_since);
         let (was, is) = (since.is_some(), waits_for_client.unwrap_or(since.is_some()));
         self.activity.update(|record| match &mut *since {
-            Some((_, taken)) if is && *taken + (bytes as u64) < record.least_progress => {
+            Some((_, taken)) if is && *taken + (bytes as u64) < record.min_progress => {
                 *taken += bytes as u64
             }
             _ => {

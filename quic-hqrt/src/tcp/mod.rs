@@ -32,3 +32,5 @@ pub use connector::Connector;
 pub use listener::Listener;
 pub use server::{Serve, serve};
 pub use stream::TlsStream;
+
+pub use crate::http::{EARLY_DATA, RequestContext, RequestTarget};

@@ -21,7 +21,7 @@ const ALT_SVC_LIFETIME: u64 = crate::resumption::TICKET_LIFETIME.as_secs();
 
 /// Serves HTTP/1.1 and HTTP/2 on `listener` with any tower service. Await the result.
 ///
-/// Each request has a [`RequestContext`](crate::http3::RequestContext) among its extensions, and each
+/// Each request has a [`RequestContext`](super::RequestContext) among its extensions, and each
 /// response says that there is HTTP/3 on the same port. A connection without a request ends after
 /// [`Limits::idle_timeout`](crate::Limits::idle_timeout).
 ///

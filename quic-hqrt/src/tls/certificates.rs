@@ -24,7 +24,7 @@ use zeroize::Zeroizing;
 use super::names::is_host_name;
 use super::{Identity, Trust};
 use crate::SetupError;
-use crate::resumption::random;
+use crate::random::random;
 use crate::secret_file::{self, Readers};
 
 /// The kind of key, and so of signature, throughout a chain.

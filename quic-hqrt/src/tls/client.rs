@@ -137,7 +137,7 @@ impl ClientTls {
 
 /// Whether H13 calls for a second attempt. A compact ClientHello lists few groups, so a server that has none
 /// of them may still have another that is post-quantum.
-pub(crate) fn ends_tickets(
+pub(crate) fn needs_reconnect(
     error: &ConnectionError,
     offered: Option<Origin>,
     is_established: bool,

@@ -23,9 +23,10 @@ mod trust;
 mod verification;
 mod version_binding;
 
+pub use boringssl_patches::{EarlyDataReason, Mode, Origin, Policy, UnknownPolicy};
 pub use certificates::{Algorithm, CertificateRequest, Certificates};
 pub use cipher_suite::CipherSuite;
-pub(crate) use client::{ClientTls, Offer, ends_tickets, take_new_tickets};
+pub(crate) use client::{ClientTls, Offer, needs_reconnect, take_new_tickets};
 pub use client_certificate::ClientCertificate;
 pub use handshake::{EarlyData, Handshake, HandshakeKind};
 pub use host::{ClientAuth, Host};

@@ -21,7 +21,7 @@ pub(super) struct MinRate {
 impl MinRate {
     pub(super) fn new(limits: &ServerLimits) -> Self {
         let period = limits.body_timeout;
-        Self { period, min_bytes: limits.transport.least_progress(period), ..Self::default() }
+        Self { period, min_bytes: limits.transport.min_progress(period), ..Self::default() }
     }
 
     /// Call it when the body has nothing. It is ready once the body is too slow.

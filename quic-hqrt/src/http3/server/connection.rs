@@ -241,7 +241,7 @@ async fn close_when_delivered(connection: &Connection, owes_only_goaway: bool) {
         (false, Some(write_timeout)) => (write_timeout, code::H3_EXCESSIVE_LOAD),
         (false, None) => return drop(connection.closed().await),
     };
-    let minimum = connection.limits().least_progress(period) as usize;
+    let minimum = connection.limits().min_progress(period) as usize;
     let mut unsent = connection.unsent_bytes();
     while timeout(period, connection.closed()).await.is_err() {
         let before = std::mem::replace(&mut unsent, connection.unsent_bytes());

@@ -10,8 +10,9 @@ use super::migration::Migration;
 use super::state::State;
 use crate::qlog::QlogFile;
 use crate::quic::routing::Registration;
-use crate::resumption::{Server, random};
-use crate::tls::{Offer, ends_tickets, take_new_tickets};
+use crate::random::random;
+use crate::resumption::Server;
+use crate::tls::{Offer, needs_reconnect, take_new_tickets};
 use crate::{ClientConfig, ConnectionError, EarlyData, Origin, QuicVersion, clock};
 
 pub(crate) struct Client {
@@ -119,7 +120,7 @@ impl Client {
     /// attempt follows.
     fn intercept_first_failure(&mut self, state: &mut State) {
         let is_downgrade =
-            |error| ends_tickets(error, self.offered_origin, state.quic.is_established());
+            |error| needs_reconnect(error, self.offered_origin, state.quic.is_established());
         match &state.error {
             Some(error) if self.reconnect == Reconnect::NotNeeded && is_downgrade(error) => {
                 state.error = None;

@@ -14,7 +14,7 @@ use crate::config::{ConnectionSlot, HandshakeSlot, ServerSettings};
 use crate::net::MIN_DATAGRAM_SIZE;
 use crate::quic::connection::ConnectionRef;
 use crate::quic::routing::{Destination, FirstId, ID_LEN};
-use crate::resumption::random;
+use crate::random::random;
 use crate::sync::lock;
 use crate::{Datagram, QuicVersion, Retry, ServerConfig, SetupError, clock};
 
@@ -140,7 +140,7 @@ impl Acceptor {
         let accept_queue = lock(&self.accept_queue.0).clone();
         let queued = self.backlog.len();
         let has_room =
-            |queue: &_| !occupancy.refuses_all(limits, datagram.from.ip(), queued, queue);
+            |queue: &_| !occupancy.must_refuse(limits, datagram.from.ip(), queued, queue);
         let Some(accept_queue) = accept_queue.filter(|queue| !queue.is_closed() && has_room(queue))
         else {
             return Refusal::NoRoom.of(header, datagram.from);

@@ -7,7 +7,7 @@ use boring::error::ErrorStack;
 use zeroize::Zeroizing;
 
 use crate::net::octets;
-use crate::resumption::random;
+use crate::random::random;
 use crate::{QuicVersion, clock};
 
 /// The first byte of a Retry token.

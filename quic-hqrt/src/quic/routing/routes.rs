@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::inbox::Inbox;
-use crate::resumption::random;
+use crate::random::random;
 
 /// Random, so that an ID can be neither guessed nor linked to another; 96 bits never collide.
 pub(crate) const ID_LEN: usize = 12;
