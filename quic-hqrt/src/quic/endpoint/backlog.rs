@@ -122,7 +122,7 @@ mod tests {
             std::iter::from_fn(|| Some(backlog.next()?.1.flight.len())).collect::<Vec<_>>()
         };
         // 128 datagrams make 256 KiB, and 128 such flights make 32 MiB.
-        assert_eq!(fill(&mut room, 130), [&[128; 128][..], &[2, 2]].concat());
-        assert_eq!(fill(&mut room, 1), [128], "those that left gave their room back");
+        assert_eq!(fill(&mut backlog, 130), [&[128; 128][..], &[2, 2]].concat());
+        assert_eq!(fill(&mut backlog, 1), [128], "those that left gave their room back");
     }
 }
