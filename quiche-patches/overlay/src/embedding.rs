@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use boring::ssl::Ssl;
+use boring::ssl::{Ssl, SslRef};
 use foreign_types_shared::ForeignType;
 
 use crate::packet::{self, Header, Type};
@@ -77,6 +77,11 @@ impl Connection {
             self.close(false, error.to_wire(), b"").ok();
         }
         result
+    }
+
+    /// The connection's TLS object.
+    pub fn ssl(&mut self) -> &mut SslRef {
+        self.as_mut()
     }
 
     /// Whether the handshake is confirmed (RFC 9001 §4.1.2).
