@@ -110,6 +110,11 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// The limits for a public server, which are the [defaults](Self::default).
+    pub fn for_public_server() -> Self {
+        Self::default()
+    }
+
     /// The bytes that a transfer must move within `period` to keep to `min_rate`.
     pub fn min_progress(&self, period: Duration) -> u64 {
         ((f64::from(self.min_rate) * period.as_secs_f64()) as u64).max(1)
