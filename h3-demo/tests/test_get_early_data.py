@@ -3,7 +3,10 @@
 import hashlib
 import itertools
 import json
+import os
 import re
+import signal
+import threading
 
 import pytest
 
@@ -179,3 +182,12 @@ def test_tickets_file_with_cr_line_ends(serve, tickets):
     tickets.write_bytes(tickets.read_bytes().replace(b"\n", b"\r"))
     second = fetch(server.url, server.ca, "--ssl-sessions", tickets)
     assert (second["early_data"], second["stderr"]) == ("accepted", "")
+
+
+def test_early_bytes_are_counted_when_the_server_answers_late(serve, get):
+    server = serve()
+    get(server.url)
+    os.kill(server.pid, signal.SIGSTOP)
+    threading.Timer(1.5, os.kill, (server.pid, signal.SIGCONT)).start()
+    [report], qlogs = get(REQUIRE, "-X", "GET", "-d", "x" * 100_000, server.url)
+    assert report["tls_earlydata"] == early_bytes(read_qlog(qlogs))

@@ -27,31 +27,36 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
 
 /// Services written for HTTP/1.1 set these, and an HTTP/3 peer must reject them.
 pub(crate) fn remove_connection_specific(headers: &mut HeaderMap) {
-    while let Some(name) = headers.keys().find(|name| is_connection_specific(name)).cloned() {
+    remove_where(headers, is_connection_specific);
+}
+
+fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    while let Some(name) = headers.keys().find(|name| is_unwanted(name)).cloned() {
         headers.remove(name);
     }
 }
 
 /// Fits a service's response for HTTP/2 or HTTP/3, and says whether its body is to be sent.
 pub(crate) fn prepare_response(head: &mut Parts, method: &Method, length: Option<u64>) -> bool {
-    remove_connection_specific(&mut head.headers);
-    head.headers.remove(TE);
-    if let Some(date) = date_now() {
-        head.headers.entry(DATE).or_insert(date);
-    }
+    remove_where(&mut head.headers, |name| is_connection_specific(name) || name == TE);
     if matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
         // Clients would wait for that much, or take the response for malformed.
         head.headers.remove(CONTENT_LENGTH);
         return false;
     }
-    if let Some(length) = length.filter(|_| method != Method::HEAD) {
-        head.headers.entry(CONTENT_LENGTH).or_insert_with(|| length.into());
+    if let Some(length) =
+        length.filter(|_| method != Method::HEAD && !head.headers.contains_key(CONTENT_LENGTH))
+    {
+        head.headers.insert(CONTENT_LENGTH, length.into());
     }
     method != Method::HEAD
 }
 
-/// The `Date` field, which is formatted once a second.
-fn date_now() -> Option<HeaderValue> {
+/// The `Date` that a final response is yet to get. It is formatted once a second.
+pub(crate) fn missing_date(head: &Parts) -> Option<HeaderValue> {
+    if head.status.is_informational() || head.headers.contains_key(DATE) {
+        return None;
+    }
     thread_local!(static LAST: RefCell<Option<(u64, HeaderValue)>> = const { RefCell::new(None) });
     let second = clock::posix_seconds();
     LAST.with_borrow_mut(|last| {

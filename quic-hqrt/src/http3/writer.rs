@@ -54,9 +54,9 @@ impl Writer {
         if let Some(limit) = limit.filter(|limit| size as u64 > *limit) {
             return Err(Error::section_too_large(limit));
         }
-        self.buffer.reserve(
-            size + body_size.filter(|size| *size <= COALESCED as u64).unwrap_or(0) as usize,
-        );
+        // The overhead in `size` leaves room for the frames' headers.
+        let copied = body_size.filter(|size| *size <= COALESCED as u64).unwrap_or(0);
+        self.buffer.reserve(size + (copied as usize).max(64));
         section.encode(&mut self.buffer);
         Ok(())
     }
@@ -131,6 +131,13 @@ impl Writer {
     }
 
     pub(super) async fn finish(&mut self) -> Result<(), Error> {
+        if !self.buffer.is_empty() {
+            let written = self.stream.try_finish_with(&self.buffer);
+            if written == self.buffer.len() {
+                return Ok(());
+            }
+            self.buffer.drain(..written);
+        }
         self.flush().await?;
         self.stream.finish().map_err(|error| self.session.explain(error))
     }

@@ -25,29 +25,33 @@ pub(crate) fn send(socket: &impl AsRawFd, transmit: &Transmit<'_>) -> io::Result
 
 fn send_once(socket: &impl AsRawFd, transmit: &Transmit<'_>) -> nix::Result<()> {
     let (tos, class, segment_size, source_v4, source_v6);
-    let mut control = Vec::with_capacity(3);
+    let (mut control, mut count) = ([ControlMessage::Ipv4Tos(&0); 3], 0);
+    let mut push = |message| {
+        control[count] = message;
+        count += 1;
+    };
     if let Some(ecn) = transmit.ecn {
         (tos, class) = (ecn as u8, ecn as i32);
-        control.push(match transmit.destination.ip().to_canonical() {
+        push(match transmit.destination.ip().to_canonical() {
             IpAddr::V4(_) => ControlMessage::Ipv4Tos(&tos),
             IpAddr::V6(_) => ControlMessage::Ipv6TClass(&class),
         });
     }
     if let Some(size) = transmit.segment_size {
         segment_size = size as u16;
-        control.push(ControlMessage::UdpGsoSegments(&segment_size));
+        push(ControlMessage::UdpGsoSegments(&segment_size));
     }
     match transmit.src_ip {
         Some(IpAddr::V4(ip)) => {
             let ipi_spec_dst = in_addr { s_addr: u32::from_ne_bytes(ip.octets()) };
             source_v4 =
                 in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr: in_addr { s_addr: 0 } };
-            control.push(ControlMessage::Ipv4PacketInfo(&source_v4));
+            push(ControlMessage::Ipv4PacketInfo(&source_v4));
         }
         Some(IpAddr::V6(ip)) => {
             source_v6 =
                 in6_pktinfo { ipi6_ifindex: 0, ipi6_addr: in6_addr { s6_addr: ip.octets() } };
-            control.push(ControlMessage::Ipv6PacketInfo(&source_v6));
+            push(ControlMessage::Ipv6PacketInfo(&source_v6));
         }
         None => (),
     }
@@ -55,7 +59,7 @@ fn send_once(socket: &impl AsRawFd, transmit: &Transmit<'_>) -> nix::Result<()> 
     sendmsg::<SockaddrStorage>(
         socket.as_raw_fd(),
         &contents,
-        &control,
+        &control[..count],
         MsgFlags::empty(),
         Some(&to),
     )

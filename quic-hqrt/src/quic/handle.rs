@@ -45,7 +45,7 @@ impl Connection {
 
     /// The ticket's while a client sends early data.
     pub(crate) fn alpn(&self) -> Vec<u8> {
-        self.0.lock().quic.as_mut().selected_alpn_protocol().unwrap_or_default().to_vec()
+        self.0.lock().quic.ssl().selected_alpn_protocol().unwrap_or_default().to_vec()
     }
 
     /// Waits for the handshake to finish.
@@ -78,7 +78,7 @@ impl Connection {
         }
         let is_settled = |state: &mut State| {
             state.awaits_peer();
-            let more_to_come = state.quic.as_mut().hqrt_status().holds_kem_key;
+            let more_to_come = state.quic.ssl().hqrt_status().holds_kem_key;
             (state.quic.is_confirmed() && state.tickets.saved > 0 && !more_to_come).then_some(())
         };
         let timeout = ticket_timeout(self.rtt());

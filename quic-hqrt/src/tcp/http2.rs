@@ -9,6 +9,7 @@ use futures_util::future::maybe_done;
 use h2::ext::UnparsedPath;
 use h2::server::{Builder, Handshake, SendResponse};
 use h2::{Reason, RecvStream, SendStream};
+use http::header::DATE;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -140,6 +141,7 @@ impl<D: Buf> Stream<D> {
             answer.take_output().expect("`next_before` has awaited it").into_parts();
         let has_body = fields::prepare_response(&mut head, &method, body.size_hint().exact())
             && !body.is_end_stream();
+        head.headers.extend(fields::missing_date(&head).map(|date| (DATE, date)));
         let mut stream = reply.send_response(Response::from_parts(head, ()), !has_body)?;
         if has_body {
             send_body(body, &mut stream)

@@ -21,6 +21,8 @@ pub(super) struct Names {
     indices: HashMap<String, usize>,
     /// A client that was given an IP address sends no name.
     without_sni: Option<usize>,
+    /// Any but `*`.
+    has_names: bool,
 }
 
 impl Hosts {
@@ -37,7 +39,8 @@ impl Hosts {
     /// one.
     pub fn for_request(&self, handshake: &Handshake, name: Option<&str>) -> Option<usize> {
         let negotiated = self.find(handshake.server_name.as_deref())?;
-        let requested = if name.is_some() { self.find(name)? } else { negotiated };
+        let is_another = name.is_some() && name != handshake.server_name.as_deref();
+        let requested = if is_another { self.find(name)? } else { negotiated };
         let requirements = &self.requirements[requested];
         let is_reachable = requested == negotiated
             || requirements.allow_sharing(&self.requirements[negotiated], handshake, name?);
@@ -69,11 +72,14 @@ impl Names {
         if indices.is_empty() {
             return Err(SetupError::Setting("a server needs at least one host".into()));
         }
-        Ok(Self { without_sni: without_sni.or(indices.get("*").copied()), indices })
+        let has_names = indices.keys().any(|name| name != "*");
+        Ok(Self { without_sni: without_sni.or(indices.get("*").copied()), has_names, indices })
     }
 
     pub(super) fn find(&self, name: Option<&str>) -> Option<usize> {
-        let Some(name) = name.map(normalised) else { return self.without_sni };
+        let Some(name) = name.filter(|_| self.has_names).map(normalised) else {
+            return self.without_sni;
+        };
         let wildcard = || self.indices.get(&format!("*.{}", name.split_once('.')?.1));
         self.indices.get(&name).or_else(wildcard).or_else(|| self.indices.get("*")).copied()
     }

@@ -1,17 +1,20 @@
 //! Field sections, to and from the `http` crate's types (RFC 9114 §4.2, §4.3).
 
+use std::borrow::Cow;
+
 use http::header::{CONTENT_LENGTH, HOST, TE};
-use http::request::Parts;
 use http::uri::{self, Authority, PathAndQuery, Scheme};
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
 };
-use quiche::h3::{Header, HeaderRef, NameValue, qpack};
+use http::{request, response};
+use octets::OctetsMut;
+use quiche::h3::{HeaderRef, NameValue, qpack};
 
 use super::code::{
     H3_MESSAGE_ERROR, QPACK_DECOMPRESSION_FAILED, Violation, connection_error, stream_error,
 };
-use super::frame::{HEADERS, put_varints};
+use super::frame::HEADERS;
 use crate::http::RequestTarget;
 use crate::http::fields::{is_connection_specific, parse_length};
 
@@ -31,9 +34,9 @@ impl From<&'static str> for BadSection {
 }
 
 pub(crate) fn decode_request(section: &[u8], limit: u32) -> Result<Request<()>, BadSection> {
-    let (pseudo, headers) = decode(section, limit, [":method", ":scheme", ":authority", ":path"])?;
-    let [method, scheme, authority, path] =
-        pseudo.each_ref().map(|field| field.as_ref().map(Header::value));
+    let Fields { pseudo, headers, .. } =
+        decode(section, limit, &[":method", ":scheme", ":authority", ":path"])?;
+    let [method, scheme, authority, path] = pseudo.each_ref().map(Option::as_deref);
     let method = method.and_then(|name| Method::from_bytes(name).ok()).ok_or("a bad :method")?;
     if method != Method::CONNECT
         && [scheme, path].iter().any(|value| value.is_none_or(<[u8]>::is_empty))
@@ -64,8 +67,8 @@ pub(crate) fn decode_request(section: &[u8], limit: u32) -> Result<Request<()>, 
 }
 
 pub(crate) fn decode_response(section: &[u8], limit: u32) -> Result<Response<()>, BadSection> {
-    let ([status], headers) = decode(section, limit, [":status"])?;
-    let status = status.and_then(|status| StatusCode::from_bytes(status.value()).ok());
+    let Fields { pseudo: [status], headers, .. } = decode(section, limit, &[":status"])?;
+    let status = status.and_then(|status| StatusCode::from_bytes(&status).ok());
     let mut response = Response::new(());
     *response.status_mut() = status.ok_or("a missing or bad :status")?;
     (*response.version_mut(), *response.headers_mut()) = (Version::HTTP_3, headers);
@@ -73,59 +76,76 @@ pub(crate) fn decode_response(section: &[u8], limit: u32) -> Result<Response<()>
 }
 
 pub(crate) fn decode_trailers(section: &[u8], limit: u32) -> Result<HeaderMap, BadSection> {
-    decode(section, limit, []).map(|([], trailers)| trailers)
+    decode(section, limit, &[]).map(|fields| fields.headers)
 }
 
-/// The pseudo-headers that `allowed` names, in its order, and the regular fields.
-fn decode<const N: usize>(
-    section: &[u8],
+struct Fields<'a, const N: usize> {
+    /// In the order of the names that are allowed.
+    pseudo: [Option<Cow<'a, [u8]>>; N],
+    headers: HeaderMap,
+    length: Option<u64>,
+}
+
+fn decode<'a, const N: usize>(
+    section: &'a [u8],
     limit: u32,
-    allowed: [&str; N],
-) -> Result<([Option<Header>; N], HeaderMap), BadSection> {
+    allowed: &[&str; N],
+) -> Result<Fields<'a, N>, BadSection> {
     let undecodable =
         |what| BadSection::Violation(connection_error(QPACK_DECOMPRESSION_FAILED, what));
     // RFC 9204 §4.5.1. quiche passes over the prefix.
     if !matches!(section, [0, ..0x80, ..]) {
         return Err(undecodable("a use of the dynamic table"));
     }
-    let fields =
-        qpack::Decoder::new().decode(section, limit.into()).map_err(|error| match error {
-            qpack::Error::HeaderListTooLarge => BadSection::TooLarge,
-            _ => undecodable("a header section that cannot be decoded"),
-        })?;
-    let (mut fields, mut pseudo) = (fields.into_iter().peekable(), [const { None }; N]);
-    while let Some(field) = fields.next_if(|field| field.name().starts_with(b":")) {
-        let index = allowed.iter().position(|name| name.as_bytes() == field.name());
-        if pseudo[index.ok_or("a pseudo-header that does not belong")?].replace(field).is_some() {
-            return Err("a repeated pseudo-header".into());
+    let mut fields =
+        Fields { pseudo: [const { None }; N], headers: HeaderMap::new(), length: None };
+    // A fault of QPACK counts for more than a malformed field, so the decoding goes on.
+    let mut verdict = Ok(());
+    let on_field = |name: Cow<'_, [u8]>, value| {
+        if verdict.is_ok() {
+            verdict = fields.add(&name, value, allowed);
         }
+    };
+    match qpack::Decoder::new().decode_with(section, limit.into(), on_field) {
+        Ok(()) => verdict.map(|()| fields),
+        Err(qpack::Error::HeaderListTooLarge) => Err(BadSection::TooLarge),
+        Err(_) => Err(undecodable("a header section that cannot be decoded")),
     }
-    let mut headers =
-        HeaderMap::try_with_capacity(fields.len()).map_err(|_| BadSection::TooLarge)?;
-    let mut content_length = None;
-    for field in fields {
+}
+
+impl<'a, const N: usize> Fields<'a, N> {
+    fn add(
+        &mut self,
+        name: &[u8],
+        value: Cow<'a, [u8]>,
+        allowed: &[&str; N],
+    ) -> Result<(), BadSection> {
+        if name.starts_with(b":") && self.headers.is_empty() {
+            let index = allowed.iter().position(|allowed| allowed.as_bytes() == name);
+            let slot = &mut self.pseudo[index.ok_or("a pseudo-header that does not belong")?];
+            return slot.replace(value).map_or(Ok(()), |_| Err("a repeated pseudo-header".into()));
+        }
         // This refuses upper case, and a pseudo-header that comes late.
-        let name = HeaderName::from_lowercase(field.name()).map_err(|_| "a bad field name")?;
-        let value = HeaderValue::from_bytes(field.value()).map_err(|_| "a bad field value")?;
-        if is_connection_specific(&name) || (name == TE && value != "trailers") {
+        let name = HeaderName::from_lowercase(name).map_err(|_| "a bad field name")?;
+        if is_connection_specific(&name) || (name == TE && *value != *b"trailers") {
             return Err("a connection-specific field".into());
         }
         if name == CONTENT_LENGTH
-            && parse_length(field.value())
-                .is_none_or(|length| *content_length.get_or_insert(length) != length)
+            && parse_length(&value)
+                .is_none_or(|length| *self.length.get_or_insert(length) != length)
         {
             return Err("a Content-Length that is not one number".into());
         }
-        headers.try_append(name, value).map_err(|_| BadSection::TooLarge)?;
+        let value = HeaderValue::from_bytes(&value).map_err(|_| "a bad field value")?;
+        self.headers.try_append(name, value).map(drop).map_err(|_| BadSection::TooLarge)
     }
-    Ok((pseudo, headers))
 }
 
 /// A section that is ready to be encoded.
 pub(crate) struct Section<'a>(Vec<HeaderRef<'a>>);
 
 impl<'a> Section<'a> {
-    pub(crate) fn request(head: &'a Parts) -> Self {
+    pub(crate) fn request(head: &'a request::Parts) -> Self {
         let authority = head.uri.authority().map_or("", Authority::as_str);
         let path = match head.extensions.get::<RequestTarget>() {
             Some(target) => target.as_bytes(),
@@ -149,14 +169,18 @@ impl<'a> Section<'a> {
         }
     }
 
-    pub(crate) fn response(status: &'a StatusCode, headers: &'a HeaderMap) -> Self {
-        Self::new(&[(":status", status.as_str().as_bytes())], headers)
+    pub(crate) fn response(head: &'a response::Parts, date: Option<&'a HeaderValue>) -> Self {
+        let status = (":status", head.status.as_str().as_bytes());
+        match date {
+            Some(date) => Self::new(&[status, ("date", date.as_bytes())], &head.headers),
+            None => Self::new(&[status], &head.headers),
+        }
     }
 
-    pub(crate) fn new(pseudo: &[(&'a str, &'a [u8])], headers: &'a HeaderMap) -> Self {
+    pub(crate) fn new(first: &[(&'a str, &'a [u8])], headers: &'a HeaderMap) -> Self {
         let regular = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-        let mut fields = Vec::with_capacity(pseudo.len() + headers.len());
-        let all = pseudo.iter().copied().chain(regular);
+        let mut fields = Vec::with_capacity(first.len() + headers.len());
+        let all = first.iter().copied().chain(regular);
         fields.extend(all.map(|(name, value)| HeaderRef::new(name.as_bytes(), value)));
         Self(fields)
     }
@@ -168,10 +192,17 @@ impl<'a> Section<'a> {
 
     /// Appends a HEADERS frame.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        let mut section = vec![0; self.size() + FIELD_OVERHEAD];
-        let length = qpack::Encoder::new().encode(&self.0, &mut section);
+        // The section is written past the room for its frame's header, and then moved up to it.
+        let (start, room) = (out.len(), 1 + 8);
+        out.resize(start + room + self.size() + FIELD_OVERHEAD, 0);
+        let length = qpack::Encoder::new().encode(&self.0, &mut out[start + room..]);
         let length = length.expect("no field grows by its overhead");
-        put_varints(out, &[HEADERS, length as u64]);
-        out.extend_from_slice(&section[..length]);
+        let mut header = OctetsMut::with_slice(&mut out[start..]);
+        for value in [HEADERS, length as u64] {
+            header.put_varint(value).expect("there is room");
+        }
+        let end_of_header = start + header.off();
+        out.truncate(start + room + length);
+        out.drain(end_of_header..start + room);
     }
 }

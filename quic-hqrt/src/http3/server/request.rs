@@ -231,7 +231,8 @@ impl Responder {
     }
 
     fn add_head(&mut self, head: Parts, body_size: Option<u64>) -> Result<(), Error> {
-        self.writer.add_section(&Section::response(&head.status, &head.headers), body_size)?;
+        let date = fields::missing_date(&head);
+        self.writer.add_section(&Section::response(&head, date.as_ref()), body_size)?;
         let fields = [(":status", head.status.as_str())];
         self.peer.session.log_headers(FRAME_CREATED, self.writer.stream.id(), &fields);
         Ok(())

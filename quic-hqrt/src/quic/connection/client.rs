@@ -78,7 +78,7 @@ impl Client {
         addresses: Addresses,
         offer: &Offer,
         send_early: bool,
-    ) -> Result<(quiche::Connection, Option<QlogFile>), ConnectionError> {
+    ) -> Result<(Box<quiche::Connection>, Option<QlogFile>), ConnectionError> {
         let failed = |error: &dyn ToString| ConnectionError::Tls(error.to_string());
         let settings = &self.config.0.quic;
         let ssl = self
@@ -94,6 +94,7 @@ impl Client {
             addresses,
             &settings.quiche,
         )
+        .map(Box::new)
         .map_err(|error| failed(&error))?;
         settings
             .apply(&mut quic, offer.path.rtt)
@@ -108,7 +109,7 @@ impl Client {
             .as_ref()
             .map(|folder| QlogFile::attach(&mut quic, folder, &original_id));
 
-        quic.advance_handshake().map_err(|_| ConnectionError::from_tls(quic.as_mut()))?;
+        quic.advance_handshake().map_err(|_| ConnectionError::from_tls(quic.ssl()))?;
         if let Some(ticket) = offer.ticket.as_ref().filter(|_| quic.is_in_early_data()) {
             // Without the old limits nothing can be sent early, and the handshake goes on.
             let _ = quic.set_remembered_transport_params(&ticket.transport_parameters.0);
@@ -192,7 +193,7 @@ impl Client {
                 state.tickets.saved += count;
                 self.saving = None;
             }
-            let (mut tickets, version) = (take_new_tickets(state.quic.as_mut()), state.version());
+            let (mut tickets, version) = (take_new_tickets(state.quic.ssl()), state.version());
             tickets.iter_mut().for_each(|ticket| ticket.version = version);
             let tokens: Vec<_> = std::iter::from_fn(|| state.quic.take_address_token()).collect();
             let is_measured = state.quic.is_confirmed() && !self.has_saved_rtt;
@@ -238,6 +239,7 @@ impl Role for Client {
     }
 
     fn after_transmit(&mut self, state: &mut State, io: &mut Io, cx: &mut Context<'_>) {
+        state.streams.note_early_flight(&state.quic);
         // A migration waits for our new connection IDs to have left.
         self.migration.advance(state, &mut io.registration);
         self.poll_cache(state, cx);

@@ -218,8 +218,8 @@ impl<R: Role> Steps<R> {
     }
 
     fn send(&mut self, state: &mut State, limits: &Limits, cx: &mut Context<'_>) -> Pause {
-        let feed = |state: &mut State, now| self.role.feed(state, now);
-        self.transmitter.transmit(state, limits, &self.io.registration, feed, cx)
+        let feed = |state: &mut State| self.role.feed(state, self.io.now);
+        self.transmitter.transmit(state, limits, &self.io.registration, feed, self.io.now, cx)
     }
 
     /// Says whether the driver is done.
@@ -253,7 +253,7 @@ impl<R: Role> Steps<R> {
                 explain_end(state, registration.real_peer(state.addresses));
             }
             Phase::Handshaking { .. } if state.quic.is_established() => {
-                let holds_key = state.quic.as_mut().hqrt_status().holds_kem_key;
+                let holds_key = state.quic.ssl().hqrt_status().holds_kem_key;
                 let erase_kem_key = holds_key.then(|| *now + KEM_KEY_LIFETIME);
                 *phase = Phase::Established { erase_kem_key };
             }
@@ -262,7 +262,7 @@ impl<R: Role> Steps<R> {
             }
             Phase::Established { erase_kem_key: Some(due) } if due <= *now => {
                 // H5.
-                state.quic.as_mut().erase_kem_key();
+                state.quic.ssl().erase_kem_key();
                 *phase = Phase::Established { erase_kem_key: None };
             }
             Phase::Handshaking { .. } | Phase::Established { .. } => (),

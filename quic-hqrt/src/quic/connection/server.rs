@@ -107,7 +107,7 @@ impl Server {
     }
 
     fn note_hello(&mut self, state: &mut State) {
-        let status = state.quic.as_mut().hqrt_status();
+        let status = state.quic.ssl().hqrt_status();
         let is_decided = status.early_data_accepted || status.early_data_reason.is_some();
         if is_decided && state.quic.local_error().is_none() {
             self.was_observed = true;
@@ -122,7 +122,7 @@ impl Role for Server {
         if state.handshake.is_some() || state.error.is_some() {
             return;
         }
-        match poll_replay_check(state.quic.as_mut(), self.config.limits.replay_store_timeout, cx) {
+        match poll_replay_check(state.quic.ssl(), self.config.limits.replay_store_timeout, cx) {
             ReplayCheck::NothingToDo => (),
             ReplayCheck::WaitUntil(deadline) => io.wake_at(deadline),
             ReplayCheck::ResumeHandshake => {

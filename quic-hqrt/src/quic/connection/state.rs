@@ -26,7 +26,8 @@ use crate::{
 const APPLICATION_ERROR: u64 = 0xc;
 
 pub(crate) struct State {
-    pub(crate) quic: quiche::Connection,
+    /// Boxed, or each move of the state would copy 10 kB.
+    pub(crate) quic: Box<quiche::Connection>,
     pub(crate) streams: StreamTable,
     pub(crate) datagrams: Datagrams,
     pub(crate) buffers: Buffers,
@@ -107,7 +108,7 @@ impl Event {
 
 impl State {
     pub(crate) fn new(
-        quic: quiche::Connection,
+        quic: Box<quiche::Connection>,
         addresses: Addresses,
         limits: &Limits,
         account: Account,
@@ -154,7 +155,7 @@ impl State {
 
     /// Call on a client once the ClientHello is written and offers early data.
     pub(crate) fn begin_early_data(&mut self) {
-        let alpn = self.quic.as_mut().selected_alpn_protocol().unwrap_or_default().to_vec();
+        let alpn = self.quic.ssl().selected_alpn_protocol().unwrap_or_default().to_vec();
         self.early_data = EarlyData::Sending { alpn };
         self.streams.begin_early_data();
         self.datagrams.begin_early_data();
@@ -208,7 +209,6 @@ impl State {
             .to
             .filter(|_| self.quic.is_server())
             .map_or(local, |ip| SocketAddr::new(ip, local.port()));
-        self.streams.note_early_flight(&self.quic);
         let was_retried = self.quic.was_retried();
         let mark = match datagram.ecn {
             Ecn::NotEct => quiche::Ecn::NotEct,
@@ -229,7 +229,7 @@ impl State {
         let error = match result {
             Ok(()) | Err(quiche::Error::Done) => return,
             Err(quiche::Error::UnknownVersion) => ConnectionError::VersionMismatch,
-            Err(quiche::Error::TlsFail) => ConnectionError::from_tls(self.quic.as_mut()),
+            Err(quiche::Error::TlsFail) => ConnectionError::from_tls(self.quic.ssl()),
             Err(_) => ConnectionError::PeerMisbehaved(
                 self.quic.local_error().map_or(0, |close| close.error_code),
             ),
@@ -245,7 +245,7 @@ impl State {
             self.wake_driver();
         }
         self.corked_until = None;
-        self.quic.as_mut().erase_kem_key();
+        self.quic.ssl().erase_kem_key();
         // This does nothing if a more exact close is under way.
         let _ = self.quic.close(false, 0, b"");
     }
@@ -310,7 +310,7 @@ impl State {
     }
 
     pub(super) fn describe_handshake(&mut self) -> Handshake {
-        let mut report = Handshake::of(self.quic.as_mut());
+        let mut report = Handshake::of(self.quic.ssl());
         report.retry = self.quic.was_retried();
         report.quic_version = Some(self.version());
         report.early_bytes = self.streams.early_bytes + self.datagrams.early_bytes;

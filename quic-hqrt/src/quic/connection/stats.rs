@@ -56,7 +56,7 @@ impl Stats {
             packets_sent: totals.sent as u64,
             packets_received: totals.recv as u64,
             packets_lost: totals.lost as u64,
-            kem_operations: state.quic.as_mut().hqrt_status().kem_operations,
+            kem_operations: state.quic.ssl().hqrt_status().kem_operations,
             key_updates: state.quic.key_update_count(),
             ecn: match state.quic.ecn_state() {
                 quiche::EcnState::Off => EcnState::Off,

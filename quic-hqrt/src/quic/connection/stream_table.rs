@@ -156,6 +156,35 @@ impl StreamTable {
         Poll::Ready(Ok(()))
     }
 
+    /// Hands the end of a stream straight to quiche, if nothing waits ahead of it. Gives how much of
+    /// `data` that took; if it is all, the stream is finished.
+    pub(crate) fn try_finish_with(
+        &mut self,
+        quic: &mut quiche::Connection,
+        id: u64,
+        data: &[u8],
+    ) -> usize {
+        let is_next = self.ready.is_empty()
+            && !self.journaling
+            && quic.stream_bytes_buffered() < MAX_BUFFERED_IN_QUICHE;
+        let Some(stream) = self.writable(id).ok().filter(|_| is_next) else { return 0 };
+        let taken = match quic.stream_send(id, data, true) {
+            Ok(taken) => taken,
+            Err(error) => {
+                // quiche says this only once.
+                if let Error::StreamStopped(code) = error {
+                    stream.stop(code);
+                }
+                return 0;
+            }
+        };
+        if taken == data.len() {
+            (stream.end, stream.ended) = (Some(End::Finish), true);
+            self.has_ended_one |= is_bidirectional(id);
+        }
+        taken
+    }
+
     pub(crate) fn end(&mut self, id: u64, end: End) -> Result<(), StreamError> {
         match (end, self.sends.get_mut(&id)) {
             // A reset may follow a FIN, for as long as quiche has the stream.
@@ -208,6 +237,9 @@ impl StreamTable {
     /// The handle is gone. A stream that was not finished must not look whole.
     pub(crate) fn release(&mut self, id: u64, code: u64) {
         let Some(stream) = self.sends.get_mut(&id) else { return };
+        if stream.ended && !stream.is_ready && !self.journaling {
+            return drop(self.sends.remove(&id));
+        }
         stream.released = true;
         stream.end.get_or_insert(End::Reset(code));
         self.mark_ready(id);
@@ -306,9 +338,8 @@ impl StreamTable {
         self.journaling = true;
     }
 
-    /// Call before each datagram from the server, since any may be the end of 0-RTT.
+    /// Call after sending, before a probe timeout makes sent data count as unsent again.
     pub(crate) fn note_early_flight(&mut self, quic: &quiche::Connection) {
-        // Not `journaling`, which lasts until a whole batch of datagrams is read.
         if quic.early_data() != quiche::EarlyData::Offered {
             return;
         }

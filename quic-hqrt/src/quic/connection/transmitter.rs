@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use super::pacer::{Pacer, Path};
 use super::state::State;
 use crate::quic::routing::Registration;
-use crate::{Ecn, Limits, Socket, Transmit, clock};
+use crate::{Ecn, Limits, Socket, Transmit};
 
 /// Under the 64 KiB that one GSO call can take.
 const BATCH_BYTES: usize = 64_000;
@@ -62,15 +62,15 @@ impl Transmitter {
         state: &mut State,
         limits: &Limits,
         sockets: &Registration,
-        mut feed: impl FnMut(&mut State, Instant),
+        mut feed: impl FnMut(&mut State),
+        now: Instant,
         cx: &mut Context<'_>,
     ) -> Pause {
         for _ in 0..BATCHES_PER_POLL {
             let sent = match self.blocked.take() {
                 Some(blocked) => self.resume(blocked, state, sockets, cx),
                 None => BATCH.with_borrow_mut(|buffer| {
-                    let now = clock::now();
-                    feed(state, now);
+                    feed(state);
                     let batch = self.fill(state, limits, sockets, buffer, now)?;
                     self.send_batch(&batch, buffer, state, sockets)
                 }),

@@ -56,9 +56,10 @@ fn start(
             addresses,
             &server.quic.quiche,
         )
+        .map(Box::new)
         .ok()?;
         // H15. quiche has just set a constant.
-        quic.as_mut().set_quic_early_data_context(&server.early_data_context).ok()?;
+        quic.ssl().set_quic_early_data_context(&server.early_data_context).ok()?;
         server.quic.apply(&mut quic, last_rtt).ok()?;
         advertise_preferred_address(
             &mut quic,

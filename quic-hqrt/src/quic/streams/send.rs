@@ -80,6 +80,17 @@ impl SendStream {
         written
     }
 
+    /// A short cut for a small last write, which must not be empty. Gives how much of `data` is
+    /// written; if it is all, the stream is finished.
+    pub(crate) fn try_finish_with(&mut self, data: &[u8]) -> usize {
+        let Some(mut guard) = self.stream.lock().ok().filter(|state| state.may_write()) else {
+            return 0;
+        };
+        let state = &mut *guard;
+        self.stream.wrote(state);
+        state.streams.try_finish_with(&mut state.quic, self.stream.id, data)
+    }
+
     /// The bytes that are written and wait for the peer or the network to have room.
     pub(crate) fn backlog(&self) -> usize {
         self.stream.lock().map_or(0, |state| state.streams.backlog(self.stream.id))
