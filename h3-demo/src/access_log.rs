@@ -97,8 +97,12 @@ impl AccessLog {
         self.open(path.as_deref()).unwrap_or_else(|error| tracing::warn!("{error:#}"));
     }
 
+    pub(crate) fn is_on(&self) -> bool {
+        self.0.1.read().unwrap_or_else(PoisonError::into_inner).is_some()
+    }
+
     pub(crate) fn write<T: Serialize>(&self, line: impl FnOnce() -> T) {
-        if self.0.1.read().unwrap_or_else(PoisonError::into_inner).is_some() {
+        if self.is_on() {
             self.0.0.write(&printable_json(&line()));
         }
     }

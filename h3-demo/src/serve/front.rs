@@ -74,9 +74,14 @@ impl Sites {
             return reply::plain(StatusCode::INTERNAL_SERVER_ERROR);
         };
         let authority = authority_of(&request);
-        let name = authority.as_ref().ok().and_then(Option::as_ref).map(Authority::host);
+        let name = authority
+            .as_ref()
+            .ok()
+            .and_then(Option::as_ref)
+            .map(|(authority, host)| &authority.as_str()[..*host]);
         let site = self.hosts.for_request(&context.handshake, name).map(|index| &self.sites[index]);
         let mut record = Record::begin(&request, &context, name, site, log);
+        let is_head = request.method() == Method::HEAD;
 
         let (Ok(authority), Some(site)) = (&authority, site) else {
             let mut refusal = match authority {
@@ -89,7 +94,7 @@ impl Sites {
             if request.version() < Version::HTTP_2 {
                 refusal.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
-            return record.finish(refusal);
+            return finish(refusal, is_head, record);
         };
         let uri = request.uri().clone();
         let mut response = match site.route(uri.path()) {
@@ -112,11 +117,14 @@ impl Sites {
                 let is_trusted = self.trusted_proxies.iter().any(|net| net.contains(&address));
                 let client = Client {
                     context: &context,
-                    authority: authority.as_ref(),
+                    authority: authority.as_ref().map(|(authority, _)| authority),
                     is_trusted,
                     headers: &site.headers,
                 };
-                Box::pin(proxy.answer(request, rest, client, &mut record.was_early)).await
+                let mut unrecorded = context.is_early;
+                let was_early =
+                    record.as_mut().map_or(&mut unrecorded, |record| &mut record.was_early);
+                Box::pin(proxy.answer(request, rest, client, was_early)).await
             }
         };
         for (name, value) in &site.headers {
@@ -125,12 +133,22 @@ impl Sites {
                 false => response.headers_mut().insert(name, value.clone()),
             };
         }
-        record.finish(response)
+        finish(response, is_head, record)
     }
 }
 
-/// RFC 9112 §3.2. Only HTTP/1.0 may leave it out.
-fn authority_of<B>(request: &Request<B>) -> Result<Option<Authority>, &'static str> {
+fn finish(mut response: Response, is_head: bool, record: Option<Box<Record>>) -> Response {
+    if is_head || matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+        *response.body_mut() = Body::empty();
+    }
+    match record {
+        Some(record) => record.finish(response),
+        None => response,
+    }
+}
+
+/// RFC 9112 §3.2. Only HTTP/1.0 may leave it out. It comes with the length of its host.
+fn authority_of<B>(request: &Request<B>) -> Result<Option<(Authority, usize)>, &'static str> {
     let mut hosts = request.headers().get_all(HOST).iter();
     let authority = match (request.uri().authority(), hosts.next(), hosts.next()) {
         (_, _, Some(_)) => return Err("the request has two Host headers"),
@@ -141,10 +159,11 @@ fn authority_of<B>(request: &Request<B>) -> Result<Option<Authority>, &'static s
         (None, None, _) if request.version() == Version::HTTP_10 => return Ok(None),
         (None, None, _) => return Err("the request names no host"),
     };
-    let port = authority.as_str().strip_prefix(authority.host());
-    let is_plain = port.is_some_and(|port| matches!(port, "" | ":") || authority.port().is_some());
-    match is_plain && !authority.as_str().contains('@') {
-        true => Ok(Some(authority)),
+    let (text, host) = (authority.as_str(), authority.host().len());
+    let is_port = |port: &str| port.is_empty() || port.parse::<u16>().is_ok();
+    let is_plain = |rest: &str| rest.is_empty() || rest.strip_prefix(':').is_some_and(is_port);
+    match !text.contains('@') && is_plain(&text[host..]) {
+        true => Ok(Some((authority, host))),
         false => Err("the request's host has a user name or a bad port"),
     }
 }

@@ -61,6 +61,10 @@ pub(super) fn count_handshake(site: Option<&Arc<str>>, handshake: &Handshake) {
     }
 }
 
+pub(super) fn are_on() -> bool {
+    COUNTS.get().is_some()
+}
+
 pub(super) fn count_request(
     site: Option<&Arc<str>>,
     protocol: &'static str,
@@ -69,7 +73,7 @@ pub(super) fn count_request(
     bytes: u64,
     duration: Duration,
 ) {
-    if COUNTS.get().is_some() {
+    if are_on() {
         counter!(
             "hqrt_requests_total",
             "host" => host(site),

@@ -8,9 +8,10 @@ use std::time::Instant;
 use axum::body::Body;
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, REFERER, USER_AGENT};
-use http::{HeaderValue, Method, Request, StatusCode, Uri, Version};
+use http::{HeaderValue, Method, Request, Uri, Version};
 use http_body::{Body as _, Frame, SizeHint};
 use quic_hqrt::http3::RequestContext;
+use tracing::Level;
 
 use super::log_line::Line;
 use super::metrics;
@@ -43,43 +44,42 @@ pub(super) struct Record {
 }
 
 impl Record {
+    /// `None` if nobody would read it.
     pub(super) fn begin(
         request: &Request<Body>,
         context: &RequestContext,
         host: Option<&str>,
         site: Option<&Site>,
         log: AccessLog,
-    ) -> Self {
-        Self {
-            log,
-            start: Instant::now(),
-            context: context.clone(),
-            site: site.map(|site| site.label.clone()),
-            host: host.map(Into::into),
-            method: request.method().clone(),
-            uri: request.uri().clone(),
-            version: request.version(),
-            user_agent: request.headers().get(USER_AGENT).cloned(),
-            referer: request.headers().get(REFERER).cloned(),
-            was_early: context.is_early,
-            status: CLIENT_LEFT,
-            bytes: 0,
-            promised_bytes: None,
-            is_complete: false,
-            cause: None,
-        }
+    ) -> Option<Box<Self>> {
+        let is_wanted = log.is_on() || metrics::are_on() || tracing::enabled!(Level::DEBUG);
+        is_wanted.then(|| {
+            Box::new(Self {
+                log,
+                start: Instant::now(),
+                context: context.clone(),
+                site: site.map(|site| site.label.clone()),
+                host: host.map(Into::into),
+                method: request.method().clone(),
+                uri: request.uri().clone(),
+                version: request.version(),
+                user_agent: request.headers().get(USER_AGENT).cloned(),
+                referer: request.headers().get(REFERER).cloned(),
+                was_early: context.is_early,
+                status: CLIENT_LEFT,
+                bytes: 0,
+                promised_bytes: None,
+                is_complete: false,
+                cause: None,
+            })
+        })
     }
 
-    pub(super) fn finish(mut self, mut response: Response) -> Response {
+    pub(super) fn finish(mut self: Box<Self>, mut response: Response) -> Response {
         self.status = response.status().as_u16();
         self.cause = response.extensions_mut().remove().map(|Cause(cause)| cause);
         let length = response.headers().get(CONTENT_LENGTH);
         self.promised_bytes = length.and_then(|value| value.to_str().ok()?.parse().ok());
-        if self.method == Method::HEAD
-            || matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
-        {
-            (*response.body_mut(), self.promised_bytes) = (Body::empty(), None);
-        }
         self.is_complete = response.body().is_end_stream();
         response.map(|body| Body::new(Recorded { body, record: self }))
     }
@@ -141,7 +141,7 @@ impl Drop for Record {
 
 struct Recorded {
     body: Body,
-    record: Record,
+    record: Box<Record>,
 }
 
 impl http_body::Body for Recorded {

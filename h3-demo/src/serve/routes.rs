@@ -43,6 +43,9 @@ impl Site {
         if has_dot_segment(path) {
             return None;
         }
+        if self.routes.depth == 0 {
+            return Some((self.routes.actions.values().next()?, path));
+        }
         let segments = path.split('/').filter(|segment| !segment.is_empty());
         let (depth, action) =
             self.routes.longest_prefix(segments.map(|segment| decoded(segment).into()))?;

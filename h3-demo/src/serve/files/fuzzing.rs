@@ -56,7 +56,7 @@ parser!(file_request {
 fn a_tag_with_a_space_in_it_is_some_other_tag() {
     let root = FOLDER.with(|folder| folder.path().join("www"));
     let found = lookup::find(
-        &Target::new(&root.into(), "/a.txt").unwrap(),
+        &Target::new(&root.as_os_str().into(), "/a.txt").unwrap(),
         &Hidden::default(),
         &Versions::default(),
     );
@@ -107,12 +107,15 @@ fn check(input: &[u8], root: &Path) {
         return reached("refused");
     };
     let Some(target) = Target::new(&folder.0, rest) else { return reached("refused") };
-    assert!(target.relative.is_relative() && target.relative.iter().all(|name| name != ".."));
+    assert!(
+        Path::new(&target.relative).is_relative()
+            && Path::new(&target.relative).iter().all(|name| name != "..")
+    );
     let hidden = Hidden::new(&[], [root.join("key.pem")].iter(), &root.join("state"), None);
     match lookup::find(&target, &hidden, &Versions::default()) {
         Ok(Found::Folder) => reached("folder"),
         Ok(Found::File(resource)) => {
-            let is_packed = target.relative == Path::new("a.txt.gz");
+            let is_packed = target.relative == "a.txt.gz";
             check_response(response::respond(&resource, &head, Claim::default()), is_packed);
         }
         // Any other error would be a 500.

@@ -1,17 +1,17 @@
 //! From a request's path to open files, without leaving the root. All of it blocks.
 
 use std::borrow::Cow;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 use percent_encoding::percent_decode_str;
 use rustix::fs::{Mode, OFlags};
 
@@ -35,10 +35,11 @@ const PASS_THROUGH: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 const PASS_THROUGH: OFlags = OFlags::RDONLY;
 
+/// The paths are kept as bytes, which hash and compare much faster.
 #[derive(PartialEq, Eq, Hash, Clone)]
 pub(super) struct Target {
-    root: Arc<Path>,
-    pub(super) relative: PathBuf,
+    root: Arc<OsStr>,
+    pub(super) relative: OsString,
     ends_in_slash: bool,
 }
 
@@ -64,6 +65,8 @@ pub(super) struct Representation {
     /// `modified` as a field's value, if HTTP can carry it as it is.
     pub(super) date: Option<HeaderValue>,
     pub(super) contents: Contents,
+    /// The fields of a 200 response, once one has been sent.
+    pub(super) fields: OnceLock<HeaderMap>,
 }
 
 pub(super) enum Contents {
@@ -72,12 +75,12 @@ pub(super) enum Contents {
 }
 
 impl Target {
-    pub(super) fn new(root: &Arc<Path>, url_path: &str) -> Option<Self> {
+    pub(super) fn new(root: &Arc<OsStr>, url_path: &str) -> Option<Self> {
         let relative: Cow<'_, [u8]> = percent_decode_str(url_path.trim_start_matches('/')).into();
         let relative = Path::new(OsStr::from_bytes(&relative));
         is_public(relative).then(|| Self {
             root: root.clone(),
-            relative: relative.components().collect(),
+            relative: relative.components().collect::<PathBuf>().into(),
             ends_in_slash: url_path.ends_with('/'),
         })
     }
@@ -112,7 +115,7 @@ pub(super) fn is_absence(error: &io::Error) -> bool {
 }
 
 pub(super) fn find(target: &Target, hidden: &Hidden, versions: &Versions) -> io::Result<Found> {
-    let root = Root { path: target.root.canonicalize()?, hidden };
+    let root = Root { path: Path::new(&target.root).canonicalize()?, hidden };
     let mut path = root.path.join(&target.relative);
     if target.ends_in_slash {
         path.push("index.html");
@@ -121,8 +124,12 @@ pub(super) fn find(target: &Target, hidden: &Hidden, versions: &Versions) -> io:
     if !target.ends_in_slash && real.is_dir() {
         return Ok(Found::Folder);
     }
-    let plain =
-        Representation::read(root.open(&real)?, &target.root.join(&target.relative), "", versions)?;
+    let plain = Representation::read(
+        root.open(&real)?,
+        &Path::new(&target.root).join(&target.relative),
+        "",
+        versions,
+    )?;
     if let Some(kind) = plain.fingerprint.secret {
         return Err(io::Error::new(
             io::ErrorKind::PermissionDenied,
@@ -213,7 +220,7 @@ impl Representation {
         let date = (modified <= SystemTime::now())
             .then(|| httpdate::fmt_http_date(modified).try_into().ok())
             .flatten();
-        Ok(Self { stamp, fingerprint, modified, tag, date, contents })
+        Ok(Self { stamp, fingerprint, modified, tag, date, contents, fields: OnceLock::new() })
     }
 
     /// Whether this is `plain` compressed, and not an earlier version of it.

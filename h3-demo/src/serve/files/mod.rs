@@ -7,6 +7,7 @@ mod response;
 mod secrets;
 mod version;
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::io;
 use std::path::Path;
@@ -34,10 +35,10 @@ const MAX_AGE: Duration = Duration::from_millis(900);
 const REFRESH_AGE: Duration = Duration::from_millis(450);
 
 /// What an entry costs besides its path and contents.
-const ENTRY_OVERHEAD: u64 = 512;
+const ENTRY_OVERHEAD: u64 = 1536;
 
 /// A route's root. It is resolved for each read, so that a deployment may swap a link.
-pub(super) struct Folder(Arc<Path>);
+pub(super) struct Folder(Arc<OsStr>);
 
 /// What the routes with files share.
 pub(super) struct Files {
@@ -57,8 +58,7 @@ struct BySize;
 
 impl Weighter<Target, Arc<Entry>> for BySize {
     fn weight(&self, target: &Target, entry: &Arc<Entry>) -> u64 {
-        ENTRY_OVERHEAD
-            + (target.relative.as_os_str().len() + entry.found.size().unwrap_or(0)) as u64
+        ENTRY_OVERHEAD + (target.relative.len() + entry.found.size().unwrap_or(0)) as u64
     }
 }
 
@@ -67,7 +67,7 @@ impl Folder {
         let metadata =
             root.metadata().with_context(|| format!("cannot serve {}", root.display()))?;
         ensure!(metadata.is_dir(), "cannot serve {}: the root must be a folder", root.display());
-        Ok(Self(root.into()))
+        Ok(Self(root.as_os_str().into()))
     }
 }
 
@@ -132,19 +132,17 @@ impl Files {
         target: Target,
         account: &Account,
     ) -> io::Result<(Arc<Entry>, Claim)> {
-        let fresh = self.cache.get(&target).filter(|entry| entry.read_at.elapsed() < MAX_AGE);
+        let cached = self.cache.get(&target).map(|entry| (entry.read_at.elapsed(), entry));
         let read = || {
             let files = self.clone();
             tokio::task::spawn_blocking(move || files.read(target))
         };
-        let Some(entry) = fresh else {
+        let Some((age, entry)) = cached.filter(|(age, _)| *age < MAX_AGE) else {
             let busy = || io::Error::new(io::ErrorKind::ResourceBusy, "the limit descriptors");
             let descriptor = account.descriptor().ok_or_else(busy)?;
             return Ok((read().await??, descriptor));
         };
-        if entry.read_at.elapsed() >= REFRESH_AGE
-            && !entry.is_refreshing.swap(true, Ordering::Relaxed)
-        {
+        if age >= REFRESH_AGE && !entry.is_refreshing.swap(true, Ordering::Relaxed) {
             drop(read());
         }
         Ok((entry, Claim::default()))
@@ -174,7 +172,7 @@ mod tests {
         std::fs::write(root.path().join("small"), [0; 1000]).unwrap();
         std::fs::write(root.path().join("large"), vec![0; 1 << 20]).unwrap();
         let files = Arc::new(Files::new(Hidden::default(), 64 << 20));
-        let target = |path| Target::new(&root.path().into(), path).unwrap();
+        let target = |path| Target::new(&root.path().as_os_str().into(), path).unwrap();
 
         // The only blocking thread is taken, so whatever needs it cannot finish.
         let runtime =

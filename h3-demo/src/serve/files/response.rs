@@ -31,6 +31,12 @@ const READ_SIZES: (u64, u64) = (8 << 10, 128 << 10);
 pub(super) fn respond(resource: &Resource, request: &Parts, descriptor: Claim) -> Response {
     let asked = &request.headers;
     let (coding, chosen) = choose(resource, asked);
+    let is_plain = !asked.keys().any(|name| name == RANGE || name.as_str().starts_with("if-"));
+    if let Some(fields) = chosen.fields.get().filter(|_| is_plain) {
+        let mut response = Response::new(body(chosen, 0..chosen.stamp.length, descriptor));
+        *response.headers_mut() = fields.clone();
+        return response;
+    }
     let (tag, modified) = (chosen.tag.clone(), chosen.modified);
 
     let is_same_version = asked.get(IF_RANGE).is_none_or(|known| {
@@ -76,6 +82,9 @@ pub(super) fn respond(resource: &Resource, request: &Parts, descriptor: Claim) -
     }
     if !resource.precompressed.is_empty() {
         headers.insert(VARY, HeaderValue::from_static("accept-encoding"));
+    }
+    if is_plain && chosen.date.is_some() {
+        chosen.fields.get_or_init(|| headers.clone());
     }
     response
 }
