@@ -9,7 +9,7 @@ from pathlib import Path
 
 import build
 from removal import Removal, StaleRemoval, edited_sources
-from removals import ORDINARY_VISIT, REMOVALS
+from removals import ORDINARY_CONNECTION, REMOVALS
 
 ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "target/assure/guards"
@@ -48,7 +48,7 @@ class Programs:
 
 
 def named_tests(removals: list[Removal]) -> list[str]:
-    return sorted({ORDINARY_VISIT, *(test for removal in removals for test in removal.caught_by)})
+    return sorted({ORDINARY_CONNECTION, *(test for removal in removals for test in removal.caught_by)})
 
 
 def is_in_source(test: str) -> bool:
@@ -64,8 +64,8 @@ def is_caught(programs: Programs, removal: Removal) -> bool:
         outcome = programs.outcome(test, removal)
         print(f"    caught by {test}" if outcome == "failed" else f"    MISSED: {test} {outcome}")
         faults += outcome != "failed"
-    if (outcome := programs.outcome(ORDINARY_VISIT, removal)) != "passed":
-        print(f"    BREAKS MORE THAN THE GUARD: {ORDINARY_VISIT} {outcome}")
+    if (outcome := programs.outcome(ORDINARY_CONNECTION, removal)) != "passed":
+        print(f"    BREAKS MORE THAN THE GUARD: {ORDINARY_CONNECTION} {outcome}")
         faults += 1
     return faults == 0
 

@@ -7,7 +7,7 @@ SERIES = "boringssl-patches/series/"
 STACK = "quic-hqrt/src/"
 
 # Must pass under every removal: the two ends still agree, and only the guard is gone.
-ORDINARY_VISIT = (
+ORDINARY_CONNECTION = (
     "stack::first_flight::a_resumed_connection_is_one_datagram_and_one_round_trip_with_no_kem"
 )
 

@@ -23,7 +23,7 @@ const LEAST_PROGRESS: (u64, Duration) = (8 << 10, Duration::from_secs(10));
 /// A connection that holds less, as for a few paused videos, is not worth shedding.
 const HOARD: u64 = 1 << 20;
 
-/// A larger piece was in the service's memory anyway, and must not hold up the other streams.
+/// A larger chunk was in the service's memory anyway, and must not hold up the other streams.
 const LARGEST_PIECE: usize = 128 << 10;
 
 /// What a request counts for while its response has no bytes here, since its service may have some.
@@ -111,7 +111,7 @@ impl Account {
 
 impl Turn {
     pub(crate) fn new(account: Account) -> Self {
-        // The request has had its turn, which covers the first piece.
+        // The request has had its turn, which covers the first chunk.
         Self { account, waiting: None, has_begun: true }
     }
 

@@ -24,7 +24,7 @@ pub struct RequestContext {
     pub account: Account,
     /// The connection of an early request.
     unconfirmed: Option<Arc<dyn Confirms>>,
-    pub(crate) heads: Informational,
+    pub(crate) informational: Informational,
 }
 
 impl RequestContext {
@@ -34,8 +34,8 @@ impl RequestContext {
         account: Account,
         unconfirmed: Option<Arc<dyn Confirms>>,
     ) -> Self {
-        let (is_early, heads) = (unconfirmed.is_some(), Informational::default());
-        Self { handshake, remote_address, is_early, account, unconfirmed, heads }
+        let (is_early, informational) = (unconfirmed.is_some(), Informational::default());
+        Self { handshake, remote_address, is_early, account, unconfirmed, informational }
     }
 
     /// Waits for the handshake, which a replay never finishes.
@@ -57,12 +57,12 @@ impl RequestContext {
     /// It does nothing for another status or 101, for an HTTP/1.0 client, once the service has
     /// answered, or past 32 responses or 64 KiB. The server sends 100 Continue by itself.
     pub fn send_informational(&self, status: StatusCode, headers: HeaderMap) {
-        self.heads.push(status, headers);
+        self.informational.push(status, headers);
     }
 
     /// The status that went in place of the service's response, whose head was larger than an HTTP/3
     /// client said it takes. It is set before that response's body is dropped.
     pub fn substituted_status(&self) -> Option<StatusCode> {
-        self.heads.substitute()
+        self.informational.substitute()
     }
 }

@@ -81,15 +81,15 @@ impl Informational {
 pub(crate) struct Expectation(Option<Informational>);
 
 impl Expectation {
-    pub(crate) fn of(request: &HeaderMap, heads: &Informational) -> Self {
+    pub(crate) fn of(request: &HeaderMap, informational: &Informational) -> Self {
         let value = request.get(EXPECT).map(|value| value.as_bytes());
         let waits = value.is_some_and(|value| value.eq_ignore_ascii_case(b"100-continue"));
-        Self(waits.then(|| heads.clone()))
+        Self(waits.then(|| informational.clone()))
     }
 
     pub(crate) fn meet(&mut self) {
-        if let Some(heads) = self.0.take() {
-            heads.push(StatusCode::CONTINUE, HeaderMap::new());
+        if let Some(informational) = self.0.take() {
+            informational.push(StatusCode::CONTINUE, HeaderMap::new());
         }
     }
 }

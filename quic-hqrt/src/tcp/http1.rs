@@ -69,11 +69,11 @@ impl Bypass {
     pub(super) async fn serve<A: Future>(
         self,
         version: Version,
-        heads: Informational,
+        informational: Informational,
         answer: A,
     ) -> A::Output {
         let mut answer = pin!(maybe_done(answer));
-        while let Some(head) = heads.next_before(answer.as_mut()).await {
+        while let Some(head) = informational.next_before(answer.as_mut()).await {
             // RFC 9110 §15.2.
             if version != Version::HTTP_10 {
                 lock(&self.0).head = encode(&head);

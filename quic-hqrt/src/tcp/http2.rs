@@ -111,7 +111,7 @@ impl<D: Buf> Stream<D> {
     /// Sends what `answer` makes of the request, and drops its future if the client cancels.
     pub(super) async fn serve<B: http_body::Body<Data = D>, A: Future<Output = Response<B>>>(
         self,
-        heads: Informational,
+        informational: Informational,
         activity: Activity,
         answer: impl FnOnce(Request<Body>) -> A,
     ) -> Result<(), h2::Error> {
@@ -125,14 +125,14 @@ impl<D: Buf> Stream<D> {
         }
         let (method, headers) = (request.method().clone(), request.headers());
         let (remaining, expectation) =
-            (fields::content_length(headers), Expectation::of(headers, &heads));
+            (fields::content_length(headers), Expectation::of(headers, &informational));
         let request =
             request.map(|stream| Body(Source::Http2 { stream, remaining, expectation, activity }));
 
         let mut answer = pin!(maybe_done(answer(request)));
         while let Some(head) = tokio::select! {
             biased;
-            head = heads.next_before(answer.as_mut()) => head,
+            head = informational.next_before(answer.as_mut()) => head,
             reason = poll_fn(|cx| reply.poll_reset(cx)) => return Err(reason?.into()),
         } {
             reply.send_informational(head)?;

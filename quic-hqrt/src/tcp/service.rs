@@ -65,9 +65,11 @@ impl HttpConnection {
             let connection = http2::Connection::new(io, &limits, move |stream| {
                 let (shared, service, context) =
                     (shared.clone(), S::clone(&service), shared.context());
-                let (heads, activity) = (context.heads.clone(), shared.activity.clone());
+                let (informational, activity) =
+                    (context.informational.clone(), shared.activity.clone());
                 let answer = move |request| shared.answer(service, context, request, None);
-                executor.execute(stream, move |stream| stream.serve(heads, activity, answer));
+                executor
+                    .execute(stream, move |stream| stream.serve(informational, activity, answer));
             });
             watch.run(connection, http2::Connection::graceful_shutdown).await
         } else {
@@ -75,10 +77,10 @@ impl HttpConnection {
             let io = TokioIo::new(bypass.wire(io));
             let service = hyper::service::service_fn(move |request: Request<_>| {
                 let (context, version) = (shared.context(), request.version());
-                let heads = context.heads.clone();
+                let informational = context.informational.clone();
                 let (request, refusal) = bypass.accept(request);
                 let answer = shared.clone().answer(service.clone(), context, request, refusal);
-                bypass.clone().serve(version, heads, answer).map(Ok::<_, Infallible>)
+                bypass.clone().serve(version, informational, answer).map(Ok::<_, Infallible>)
             });
             let connection = Builder::new()
                 .max_header_size(limits.header_section as usize)

@@ -107,7 +107,7 @@ impl Exchange {
         let unconfirmed = is_early.then(|| Arc::new(connection.clone()) as _);
         let (address, account) = (connection.remote_address(), connection.account());
         let context = RequestContext::new(peer.handshake.clone(), address, account, unconfirmed);
-        let informational = context.heads.clone();
+        let informational = context.informational.clone();
         request.extensions_mut().insert(context);
 
         let (body, upload) = body_of(&request, reader, &informational);

@@ -93,10 +93,10 @@ impl SendBuffer {
         let finishing = self.end == Some(End::Finish);
         let mut given = 0;
         while given < QUANTUM && !self.ended && (finishing || !self.backlog.is_empty()) {
-            let piece =
-                self.backlog.front().map_or(&[][..], |piece| &piece[..piece.len().min(QUANTUM)]);
-            let (offered, fin) = (piece.len(), finishing && piece.len() == self.backlog_len);
-            let Ok(taken) = quic.stream_send(id, piece, fin) else { break };
+            let chunk =
+                self.backlog.front().map_or(&[][..], |chunk| &chunk[..chunk.len().min(QUANTUM)]);
+            let (offered, fin) = (chunk.len(), finishing && chunk.len() == self.backlog_len);
+            let Ok(taken) = quic.stream_send(id, chunk, fin) else { break };
             self.ended = fin && taken == offered;
             self.backlog_len -= taken;
             given += taken;
