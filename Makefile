@@ -87,7 +87,7 @@ quick-lint: check-tools $(VENV)/requirements.txt
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 
 lint: test-tools quick-lint
-	rustfmt --edition 2021 --check quiche-patches/overlay/src/*.rs
+	rustfmt --edition 2021 --check $$(find quiche-patches/overlay -name "*.rs")
 	rustfmt --edition 2024 --check assurance/fuzz/driver.rs
 	shellcheck $(SHELL_SCRIPTS)
 	tools/patch-series check

@@ -124,7 +124,7 @@ impl EcnTracker {
 impl<F: BufFactory> Connection<F> {
     /// Promises that each datagram leaves with the mark that [`ecn_mark`](Self::ecn_mark) gives.
     ///
-    /// It does nothing under BBR, which would not answer a congestion mark.
+    /// It does nothing under `Bbr2Gcongestion`, which would not answer a congestion mark.
     pub fn enable_ecn(&mut self) {
         if self.gcongestion_enabled() == Some(false) {
             self.ecn.state = EcnState::Testing;

@@ -33,6 +33,8 @@ pub struct ActivePath {
     pub cwnd: usize,
     /// Whether any packet has been lost on it.
     pub has_lost: bool,
+    /// Bytes a second, if the congestion controller asks for a rate.
+    pub pacing_rate: Option<u64>,
 }
 
 fn adopt(ssl: Ssl) -> Result<tls::Handshake> {
@@ -98,6 +100,7 @@ impl Connection {
             rtt: path.recovery.rtt(),
             cwnd: path.recovery.cwnd(),
             has_lost: path.recovery.lost_count() > 0,
+            pacing_rate: path.recovery.legacy().and_then(|it| it.congestion.pacing_rate()),
         }
     }
 
@@ -122,6 +125,11 @@ impl Connection {
     /// The bytes that are sent and wait to be acknowledged.
     pub fn bytes_in_flight(&self) -> usize {
         self.paths.iter().map(|(_, path)| path.recovery.bytes_in_flight()).sum()
+    }
+
+    /// The bytes that the congestion window allows now.
+    pub fn window_room(&self) -> usize {
+        self.paths.get_active().map_or(0, |path| path.recovery.cwnd_available())
     }
 
     /// The stream bytes that wait to be read, gaps included.

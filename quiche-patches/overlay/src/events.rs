@@ -32,6 +32,9 @@ pub struct Loss {
     pub(crate) epoch: Epoch,
     pub(crate) pkt_num: u64,
     pub(crate) by_time: bool,
+    /// 0 if it was not in flight.
+    pub(crate) size: usize,
+    pub(crate) is_mtu_probe: bool,
 }
 
 /// What the loss detection timer is set for.
@@ -155,9 +158,10 @@ impl<F: BufFactory> Connection<F> {
 
     /// Also empties recovery's list when there is no log.
     pub(crate) fn log_losses(&mut self, now: Instant) {
+        self.log_resume(now);
         let paths = self.paths.iter_mut();
         let losses: Vec<_> = paths.flat_map(|(_, path)| path.recovery.take_losses()).collect();
-        for Loss { epoch, pkt_num, by_time } in losses {
+        for Loss { epoch, pkt_num, by_time, is_mtu_probe, .. } in losses {
             let is_early = !self.is_server && pkt_num < self.first_short_pkt_num;
             let ty = match Type::from_epoch(epoch) {
                 Type::Short if is_early => Type::ZeroRTT,
@@ -171,7 +175,8 @@ impl<F: BufFactory> Connection<F> {
                 EventData::QuicPacketLost(PacketLost {
                     header: header(ty, Some(pkt_num)),
                     trigger: Some(trigger),
-                    ..Default::default()
+                    is_mtu_probe_packet: is_mtu_probe.then_some(true),
+                    frames: None,
                 })
             });
         }
@@ -275,6 +280,7 @@ impl<F: BufFactory> Connection<F> {
         }
         let now = clock::now();
         self.log_keys(now);
+        self.log_resume(now);
 
         let timer = self.loss_timer();
         match (std::mem::replace(&mut self.logged.timer, timer), timer) {

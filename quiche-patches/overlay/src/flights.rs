@@ -36,14 +36,14 @@ impl<F: BufFactory> Connection<F> {
     /// packet number space, and retransmits it early when the peer shows that it was lost.
     ///
     /// Two datagrams of a retransmission are probes, and the rest wait for the congestion window.
-    /// Only Reno and CUBIC do this.
+    /// `Bbr2Gcongestion` does not do this.
     pub fn enable_flight_retransmission(&mut self) {
         self.flights.enabled = true;
     }
 
     /// Starts the current path from a round trip that an earlier connection measured (RFC 9002
     /// §6.2.2). The handshake's first probe timeout is then two round trips, where the RFC has
-    /// three. Only Reno and CUBIC do this.
+    /// three. `Bbr2Gcongestion` does not do this.
     pub fn remember_rtt(&mut self, rtt: Duration) {
         if let Ok(path) = self.paths.get_active_mut() {
             path.recovery.remember_rtt(rtt);

@@ -17,6 +17,7 @@ pub(crate) struct Padding {
     /// What it lacks, before the packet being written.
     pub(crate) shortfall: usize,
     stream_block: usize,
+    omits_initial_ack: bool,
 }
 
 impl Padding {
@@ -36,6 +37,19 @@ impl<F: BufFactory> Connection<F> {
     /// Pads the payload of each packet with stream data to a multiple of `block`, if that is not 0.
     pub fn pad_stream_packets(&mut self, block: usize) {
         self.padding.stream_block = block;
+    }
+
+    /// Lets a client send its Finished without an Initial packet, which would only acknowledge and
+    /// would need padding. Both sides discard that space on the Handshake packet (RFC 9001 §4.9.1).
+    pub fn omit_last_initial_ack(&mut self) {
+        self.padding.omits_initial_ack = true;
+    }
+
+    pub(crate) fn finished_replaces_ack(&self) -> bool {
+        self.padding.omits_initial_ack
+            && !self.is_server
+            && self.handshake_completed
+            && self.crypto_ctx[Epoch::Handshake].data_available()
     }
 
     /// Whether no packet of a later space can follow one of this type.
