@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::careful_resume::CarefulResume;
 use crate::cause::{Cause, Evidence, Side};
 use crate::handshake::Handshake;
 use crate::time::rounded;
@@ -31,6 +32,8 @@ pub struct Connection {
     /// What kind of handshake it was.
     #[serde(flatten)]
     pub handshake: Handshake,
+    /// Whether the server began from an earlier connection's window, if its log says.
+    pub careful_resume: Option<CarefulResume>,
     /// What to do about the first byte, in a sentence or two.
     pub advice: String,
     /// Each cause's part of `ttfb_ms`, largest first.

@@ -12,6 +12,7 @@
 //! from the logs, so escape them before they reach a terminal or a page.
 
 mod analysis;
+mod careful_resume;
 mod cause;
 mod compare;
 mod connection;
@@ -32,6 +33,7 @@ mod time;
 mod trace;
 
 pub use analysis::{Analysis, analyse};
+pub use careful_resume::{CarefulResume, ResumeOutcome};
 pub use cause::{Cause, Evidence, Side};
 pub use compare::{
     CauseChange, Change, Comparison, KindChange, PercentileChange, Threshold, compare,

@@ -58,6 +58,7 @@ fn connection(one: &Connection, out: &mut dyn Write) -> io::Result<()> {
             shares.map(|share| format!("{} {:.1}", share.cause, share.ms)).collect();
         writeln!(out, "Last byte after {total:.1} ms: {}", shares.join(", "))?;
     }
+    one.careful_resume.iter().try_for_each(|resume| writeln!(out, "{resume}"))?;
     writeln!(out, "{}", printable(&one.advice))
 }
 

@@ -44,6 +44,7 @@ pub(crate) fn explain(timeline: &Timeline) -> Connection {
         clock_offset_ms: timeline.clock_offset.map(to_ms),
         response_bytes: response_length(client),
         handshake: timeline.handshake.clone(),
+        careful_resume: timeline.trace(Side::Server).facts.careful_resume,
         advice: String::new(),
         causes: shares(&intervals),
         intervals,

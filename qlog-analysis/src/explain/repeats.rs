@@ -13,6 +13,9 @@ use crate::trace::{Flow, Kind, Packet, Signal, Trace};
 /// A packet this short has room for little but an acknowledgement.
 const MAX_ACK_SIZE: u32 = 50;
 
+/// That of a client which has yet to measure its path, in our stack and in quic-go.
+const FIRST_PROBE_TIMEOUT: Micros = 200 * MILLISECOND;
+
 /// The packets in which `sender` sent this position, without early data that was refused.
 pub(super) fn copies(
     timeline: &Timeline,
@@ -146,7 +149,9 @@ fn unseen_copy(
     };
     let overtaken = before().find(is_further).map(|packet| packet.time);
     // No repeat comes sooner than this. Packets that swap places on the way are closer.
-    let is_long_ago = |time: &Micros| first_seen.time - time >= REACTION.max(rtt * 3 / 4);
+    let is_long_ago = |time: &Micros| {
+        first_seen.time - time >= REACTION.max(rtt.min(FIRST_PROBE_TIMEOUT) * 3 / 4)
+    };
     if let Some(time) = overtaken.filter(is_long_ago) {
         return Some(time);
     }

@@ -37,6 +37,7 @@ pub(crate) fn in_version_0_3(category: &str, name: &str) -> String {
             | "loss_timer_updated"
             | "packet_lost"
             | "marked_for_retransmit"
+            | "careful_resume_phase_updated"
             | "ecn_state_updated",
         ) => ("recovery", name),
         (

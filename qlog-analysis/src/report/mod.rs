@@ -121,6 +121,7 @@ fn connection(drawing: &Drawing, is_open: bool) -> Markup {
                 code { (inert(one.id.as_deref().unwrap_or_default())) } " "
                 span.muted { (inert(&one.handshake.label())) }
             }
+            @if let Some(resume) = one.careful_resume { p { (resume) } }
             p.advice { (inert(&one.advice)) }
             dl { @for (name, value) in facts { @if let Some(value) = value { dt { (name) } dd { (inert(&value)) } } } }
             @if let Some(total) = one.ttfb_ms { (waterfall("To the first byte", total, &one.intervals)) }

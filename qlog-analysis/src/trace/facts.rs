@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::careful_resume::CarefulResume;
 use crate::handshake::Handshake;
 use crate::time::Micros;
 
@@ -26,6 +27,7 @@ pub(crate) struct Facts {
     pub(crate) client_id: Option<String>,
     pub(crate) server_id: Option<String>,
     pub(crate) handshake: Option<Handshake>,
+    pub(crate) careful_resume: Option<CarefulResume>,
     pub(crate) had_retry: bool,
     pub(crate) had_unreadable_early_data: bool,
     /// Whether the log says when and why it is blocked.

@@ -80,9 +80,15 @@ fn was_answered(own: &Trace, packet: &Packet) -> bool {
     }
     let mut repeats =
         own.copies(piece.flow, piece.data.start).filter(|copy| copy.time > packet.time);
-    let deadline = repeats.next().map_or(packet.time, |copy| copy.time + round_trip * 9 / 10);
-    let earliest = packet.time + round_trip * 9 / 10;
-    own.received_between(earliest, deadline).any(|answer| answer.has(Flow::FINISHED))
+    let (repeat, answer_time) = (repeats.next().map(|copy| copy.time), round_trip * 9 / 10);
+    let is_answered_between =
+        |from, until| own.received_between(from, until).any(|answer| answer.has(Flow::FINISHED));
+    let Some(repeat) = repeat else { return false };
+    // On a long path, the client's first probe draws a repeat before any news of a loss could.
+    // That copy was needed only if the answer follows it.
+    let was_hasty = repeat < packet.time + answer_time
+        && !is_answered_between(repeat + answer_time, repeat + round_trip * 11 / 10);
+    was_hasty || is_answered_between(packet.time + answer_time, repeat + answer_time)
 }
 
 /// A packet cannot be read before the handshake data that gives its keys.

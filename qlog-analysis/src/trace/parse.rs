@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::Facts;
 use super::record::{Flow, Kind, Metrics, Packet, Piece, Record, Signal};
+use crate::careful_resume::CarefulResume;
 use crate::cause::Cause;
 use crate::handshake::Handshake;
 use crate::read::Event;
@@ -22,6 +23,7 @@ struct PacketEvent<'a> {
     packet_number: Scalar<'a>,
     raw: Object<Raw<'a>>,
     frames: List<Object<Frame<'a>>>,
+    is_mtu_probe_packet: Scalar<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -130,7 +132,9 @@ pub(super) fn record(
         "metrics_updated" => Some(Record::Metrics(metrics(&data(event)?, unit))),
         "packet_lost" => {
             let lost: PacketEvent<'_> = data(event)?;
-            Some(Record::Signal(Signal::Lost(lost.kind().space().zip(lost.number()))))
+            // A probe that is too large for the path delays nothing.
+            (!lost.is_mtu_probe_packet.is_true())
+                .then(|| Record::Signal(Signal::Lost(lost.kind().space().zip(lost.number()))))
         }
         "packet_dropped" | "packet_buffered" => {
             facts.had_unreadable_early_data |=
@@ -165,6 +169,10 @@ pub(super) fn record(
             // A log with this event has the blocking events too, where there is anything to say.
             (facts.logs_tls_cpu, facts.logs_blocking) = (true, true);
             data::<OtherEvent<'_>>(event)?.duration.duration(unit).map(Record::TlsCpu)
+        }
+        "careful_resume_phase_updated" => {
+            CarefulResume::follow(&mut facts.careful_resume, &event.data()?);
+            None
         }
         "handshake" if event.category == "hqrt" => {
             facts.handshake = Handshake::from_log(&event.data()?);
