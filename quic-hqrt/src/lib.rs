@@ -73,7 +73,8 @@ pub mod tcp;
 pub mod tls;
 
 pub use config::{
-    ClientConfig, ClientConfigBuilder, Limits, Load, Logs, Retry, ServerConfig, ServerConfigBuilder,
+    ClientConfig, ClientConfigBuilder, CongestionControl, Limits, Load, Logs, Retry, ServerConfig,
+    ServerConfigBuilder, UnknownCongestionControl,
 };
 pub use error::{ConnectionError, DatagramError, MigrationError, StreamError};
 pub use maybe_replayed::MaybeReplayed;

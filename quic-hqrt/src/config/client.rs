@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::common::{Common, common_setters};
 use super::quic::QuicSettings;
 use super::{Limits, Logs};
-use crate::tls::ClientTls;
+use crate::tls::{ClientTls, Offer};
 use crate::{Identity, Policy, QuicVersion, SetupError, TicketCache, Trust};
 
 /// A client's settings. Clones share the ticket cache.
@@ -18,7 +18,7 @@ pub(crate) struct ClientSettings {
     pub(crate) quic: QuicSettings,
     pub(crate) limits: Arc<Limits>,
     pub(crate) tls: ClientTls,
-    pub(crate) spare_first_datagram: bool,
+    pads_first_flight: bool,
     pub(crate) follows_preferred_address: bool,
     pub(crate) short_ids: bool,
     /// Made on first use, because few clients speak DTLS.
@@ -35,6 +35,7 @@ pub struct ClientConfigBuilder {
     identity: Option<Identity>,
     tickets: Option<TicketCache>,
     spare_first_datagram: bool,
+    pad_first_flight: Option<bool>,
     ignores_preferred_address: bool,
     short_ids: bool,
 }
@@ -57,6 +58,18 @@ impl ClientConfig {
             }
         };
         Ok((tls.clone(), limits))
+    }
+}
+
+impl ClientSettings {
+    /// How many copies go with the first flight's datagrams.
+    pub(crate) fn spare_datagrams(&self, offer: &Offer) -> u8 {
+        // A resumption has no certificate, and a token lifts the amplification limit.
+        let is_limited = offer.ticket.is_none() && offer.path.token.is_none();
+        match self.pads_first_flight && is_limited {
+            true => 2,
+            false => self.settings.spare_first_datagram.into(),
+        }
     }
 }
 
@@ -87,6 +100,14 @@ impl ClientConfigBuilder {
         self
     }
 
+    /// Sends a first connection's ClientHello with two spare datagrams, so that the amplification
+    /// limit lets a large certificate chain come back in one flight. By default that is done if a
+    /// certificate given to [`trust`](Self::trust) has a post-quantum key.
+    pub fn pad_first_flight(mut self, enabled: bool) -> Self {
+        self.pad_first_flight = Some(enabled);
+        self
+    }
+
     /// Migrates to a server's preferred address, if it names one and answers there. It is on.
     pub fn follow_preferred_address(mut self, enabled: bool) -> Self {
         self.ignores_preferred_address = !enabled;
@@ -107,12 +128,12 @@ impl ClientConfigBuilder {
     pub fn build(mut self) -> Result<ClientConfig, SetupError> {
         let quic = self.common.quic(&[QuicVersion::V1])?;
         self.tickets.get_or_insert_with(TicketCache::in_memory);
-        let (tls, spare_first_datagram) = (self.tls()?, self.spare_first_datagram);
+        let tls = self.tls()?;
         Ok(ClientConfig(Arc::new(ClientSettings {
             quic,
             limits: self.common.limits.clone().into(),
             tls,
-            spare_first_datagram,
+            pads_first_flight: self.pad_first_flight.unwrap_or_else(|| self.trust.has_large_keys()),
             follows_preferred_address: !self.ignores_preferred_address,
             short_ids: self.short_ids,
             dtls: OnceLock::new(),

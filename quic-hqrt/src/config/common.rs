@@ -1,7 +1,7 @@
 //! The settings that a server and a client have in common.
 
 use super::quic::{QuicSettings, quiche_config};
-use super::{Limits, Logs};
+use super::{CongestionControl, Limits, Logs};
 use crate::tls::TlsOptions;
 use crate::{QuicVersion, SetupError};
 
@@ -12,12 +12,22 @@ pub(crate) struct Common {
     pub(crate) logs: Logs,
     pub(crate) versions: Option<Vec<QuicVersion>>,
     pub(crate) ecn: bool,
+    pub(crate) congestion_control: CongestionControl,
+    pub(crate) careful_resume: bool,
 }
 
 impl Default for Common {
     fn default() -> Self {
-        let (tls, limits, logs) = Default::default();
-        Self { tls, limits, logs, versions: None, ecn: true }
+        let (tls, limits, logs, congestion_control) = Default::default();
+        Self {
+            tls,
+            limits,
+            logs,
+            versions: None,
+            ecn: true,
+            congestion_control,
+            careful_resume: true,
+        }
     }
 }
 
@@ -35,7 +45,8 @@ impl Common {
         }
         self.limits.check()?;
         Ok(QuicSettings {
-            quiche: quiche_config(&self.limits)?,
+            quiche: quiche_config(&self.limits, self.congestion_control)?,
+            saved_paths: self.careful_resume.then(Default::default),
             packets_per_key: self.limits.packets_per_key,
             qlog_dir: self.logs.qlog_folder()?,
             versions,
@@ -97,6 +108,19 @@ macro_rules! common_setters {
         /// Turns ECN marks on or off. They are on. The peer's marks are reported to it either way.
         pub fn ecn(mut self, enabled: bool) -> Self {
             self.common.ecn = enabled;
+            self
+        }
+
+        /// The congestion controller for what this side sends over QUIC: CUBIC.
+        pub fn congestion_control(mut self, algorithm: $crate::CongestionControl) -> Self {
+            self.common.congestion_control = algorithm;
+            self
+        }
+
+        /// Whether a connection may start from the capacity that an earlier one measured to the
+        /// same address (Careful Resume, RFC 9959): yes.
+        pub fn careful_resume(mut self, enabled: bool) -> Self {
+            self.common.careful_resume = enabled;
             self
         }
 

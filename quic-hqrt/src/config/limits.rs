@@ -32,12 +32,14 @@ pub struct Limits {
     /// DATAGRAM frames queued each way: 256. The oldest unread one makes room. Zero turns them off.
     /// DTLS drops the newest instead, and queues at least one.
     pub datagram_queue: usize,
-    /// The largest UDP payload sent: 1,200, which every path carries. Nothing probes for more.
+    /// The UDP payload that a connection starts with: 1,200, which every path carries. QUIC then
+    /// probes for more, once it has much to send.
     pub udp_payload: usize,
-    /// The path's MTU, if it is known: none. It lowers `udp_payload` to what is left by the headers of
-    /// each peer's address family, which over 1,500 is 1,472 for IPv4 and 1,452 for IPv6.
+    /// The largest MTU that QUIC uses or probes for: none, which probes up to 1,500. It also lowers
+    /// `udp_payload` to what is left by the headers of each peer's address family.
     pub path_mtu: Option<usize>,
-    /// The congestion window at first, in datagrams: 10, as RFC 9002 §7.2 advises.
+    /// The congestion window at first, in datagrams of 1,472 bytes: 10, as for TCP. It is rounded down
+    /// to whole datagrams of the size in use.
     pub initial_window: usize,
     /// The largest UDP payload for a DATAGRAM frame or a DTLS message that needs more than
     /// `udp_payload`: 1,200. On a path that is too small for it, only such messages are lost.
@@ -120,10 +122,18 @@ impl Limits {
         ((f64::from(self.min_rate) * period.as_secs_f64()) as u64).max(1)
     }
 
-    /// The size of ordinary QUIC datagrams to `peer`.
+    /// The size of QUIC datagrams to `peer`, until its path's MTU is known.
     pub(crate) fn payload_to(&self, peer: impl FnOnce() -> SocketAddr) -> usize {
-        let headers = || if peer().ip().to_canonical().is_ipv4() { 28 } else { 48 };
-        self.path_mtu.map_or(self.udp_payload, |mtu| self.udp_payload.min(mtu - headers()))
+        self.path_mtu
+            .map_or(self.udp_payload, |_| self.udp_payload.min(self.max_payload_to(peer())))
+    }
+
+    /// The most that path MTU discovery looks for.
+    pub(crate) fn max_payload_to(&self, peer: SocketAddr) -> usize {
+        let headers = if peer.ip().to_canonical().is_ipv4() { 28 } else { 48 };
+        let payload =
+            self.path_mtu.map_or(self.udp_payload.max(1500 - headers), |mtu| mtu - headers);
+        payload.min(MAX_DATAGRAM_SIZE)
     }
 
     pub(crate) fn largest_payload(&self) -> usize {

@@ -2,6 +2,7 @@
 
 mod client;
 mod common;
+mod congestion_control;
 mod limits;
 mod load;
 mod logs;
@@ -9,6 +10,7 @@ mod quic;
 mod server;
 
 pub use client::{ClientConfig, ClientConfigBuilder};
+pub use congestion_control::{CongestionControl, UnknownCongestionControl};
 pub use limits::Limits;
 pub use load::Load;
 pub(crate) use load::{ConnectionSlot, HandshakeSlot, accept_queue};

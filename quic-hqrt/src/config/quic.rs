@@ -1,12 +1,14 @@
 //! The settings in the form that quiche takes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use boring::ssl::{SslContextBuilder, SslMethod};
 
-use super::Limits;
+use super::{CongestionControl, Limits};
 use crate::net::MAX_DATAGRAM_SIZE;
 use crate::qlog::QlogFolder;
+use crate::resumption::SavedPaths;
 use crate::{QuicVersion, SetupError};
 
 /// A remembered RTT is clamped to this range. The floor allows for a busy peer, and for a path
@@ -17,11 +19,16 @@ const REMEMBERED_RTT: (Duration, Duration) =
 /// How long a lone ACK waits for data to travel with. It is well within the 25 ms that we advertise.
 const ACK_DELAY: Duration = Duration::from_millis(10);
 
+/// `Limits::initial_window` counts datagrams of this size, as TCP's counts segments (RFC 6928).
+const FULL_DATAGRAM: usize = 1472;
+
 pub(crate) struct QuicSettings {
     pub(crate) quiche: quiche::Config,
     pub(crate) qlog_dir: Option<QlogFolder>,
     /// Best first, and never empty.
     pub(crate) versions: Vec<QuicVersion>,
+    /// `None` without Careful Resume.
+    pub(crate) saved_paths: Option<Arc<SavedPaths>>,
     pub(super) ecn: bool,
     pub(super) packets_per_key: u64,
 }
@@ -36,6 +43,7 @@ impl QuicSettings {
         quic.set_packets_per_key(self.packets_per_key);
         quic.enable_flight_retransmission();
         quic.pad_with_frames();
+        quic.omit_last_initial_ack();
         quic.enable_path_management();
         if let Some(rtt) = last_rtt {
             quic.remember_rtt(rtt.clamp(REMEMBERED_RTT.0, REMEMBERED_RTT.1));
@@ -48,7 +56,10 @@ impl QuicSettings {
     }
 }
 
-pub(super) fn quiche_config(limits: &Limits) -> Result<quiche::Config, SetupError> {
+pub(super) fn quiche_config(
+    limits: &Limits,
+    congestion_control: CongestionControl,
+) -> Result<quiche::Config, SetupError> {
     // Each connection brings its own TLS object, so this context is never used.
     let unused = SslContextBuilder::new(SslMethod::tls()).map_err(SetupError::tls)?;
     let mut config = quiche::Config::with_boring_ssl_ctx_builder(quiche::PROTOCOL_VERSION, unused)
@@ -70,7 +81,13 @@ pub(super) fn quiche_config(limits: &Limits) -> Result<quiche::Config, SetupErro
     config.set_max_send_udp_payload_size(limits.largest_payload());
     config.set_usual_udp_payload_size(limits.payload_to(|| ([0u8; 4], 0).into()));
     config.set_max_recv_udp_payload_size(MAX_DATAGRAM_SIZE);
-    config.set_initial_congestion_window_packets(limits.initial_window);
+    let packets =
+        limits.initial_window * FULL_DATAGRAM / limits.largest_payload().min(FULL_DATAGRAM);
+    config.set_initial_congestion_window_packets(packets);
+    config.set_cc_algorithm(match congestion_control {
+        CongestionControl::Cubic => quiche::CongestionControlAlgorithm::CUBIC,
+        CongestionControl::Bbr => quiche::CongestionControlAlgorithm::Bbr2,
+    });
     config.set_enable_send_streams_blocked(true);
     config.pack_stream_frames(true);
     config.enable_bulk_tuning(true);

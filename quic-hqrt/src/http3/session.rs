@@ -72,7 +72,10 @@ impl Session {
         let mut parser = UniParser::default();
         while !parser.is_unknown() {
             match stream.read_chunk().await {
-                Ok(Some(input)) => parser.read(input, &mut self.control())?,
+                Ok(Some(input)) => {
+                    parser.read(input, &mut self.control())?;
+                    self.apply_priorities()?;
+                }
                 Ok(None) | Err(StreamError::Reset(_)) if parser.is_critical() => {
                     return Err(CRITICAL_STREAM_CLOSED);
                 }
@@ -81,6 +84,12 @@ impl Session {
         }
         stream.stop(code::H3_STREAM_CREATION_ERROR);
         Ok(())
+    }
+
+    fn apply_priorities(&self) -> Result<(), Violation> {
+        let updates = std::mem::take(&mut self.control().priorities);
+        let apply = |(id, priority)| self.connection.update_priority(id, |_| priority);
+        updates.into_iter().all(apply).then_some(()).ok_or(codec::BAD_ID)
     }
 
     pub(super) fn close_for(&self, violation: Violation) {

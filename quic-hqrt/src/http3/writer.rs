@@ -172,6 +172,8 @@ impl Writer {
         let Some(timeout) = self.timeout else { return Poll::Pending };
         let minimum = self.session.connection.limits().min_progress(timeout);
         let read = self.written.saturating_sub((unwritten + self.stream.backlog()) as u64);
+        // It is not the peer's fault if other streams go first.
+        let read = read + self.session.connection.overtaking_bytes();
         self.stall.take_if(|(_, before)| read >= *before + minimum);
         let (timer, _) = self.stall.get_or_insert_with(|| (Box::pin(sleep(timeout)), read));
         timer.as_mut().poll(cx)

@@ -223,6 +223,10 @@ impl Socket for Dialer {
         self.winner.get().map_or(1, |(socket, _)| socket.max_segments())
     }
 
+    fn may_fragment(&self) -> bool {
+        self.winner.get().is_none_or(|(socket, _)| socket.may_fragment())
+    }
+
     fn connected_peer(&self) -> Option<SocketAddr> {
         self.winner.get().map(|(_, peer)| *peer)
     }

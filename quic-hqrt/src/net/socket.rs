@@ -50,6 +50,11 @@ pub trait Socket: Send + Sync + 'static {
         1
     }
 
+    /// Whether datagrams may be fragmented on their way, so that a probe says nothing of the MTU.
+    fn may_fragment(&self) -> bool {
+        false
+    }
+
     /// The only peer of a socket that chooses the destination by itself.
     fn connected_peer(&self) -> Option<SocketAddr> {
         None

@@ -194,6 +194,10 @@ impl Socket for Udp {
     fn max_segments(&self) -> usize {
         self.offload.max_gso_segments()
     }
+
+    fn may_fragment(&self) -> bool {
+        self.offload.may_fragment()
+    }
 }
 
 fn is_from_icmp(error: &io::Error) -> bool {

@@ -100,8 +100,8 @@ impl Connecting {
         }
         let handle =
             ConnectionRef::new(state, settings.limits.clone(), qlog.is_some(), &bound.socket);
-        let repeats_first = settings.spare_first_datagram;
-        tokio::spawn(Driver::new(handle.shared(), client, registration, qlog, repeats_first).run());
+        let spares = settings.spare_datagrams(&offer);
+        tokio::spawn(Driver::new(handle.shared(), client, registration, qlog, spares).run());
         Ok((Connection(handle), is_early))
     }
 }

@@ -8,7 +8,7 @@ use boringssl_patches::ConnectionExt;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::connection::{ConnectionRef, Dir, Event, State, Stats};
+use super::connection::{ConnectionRef, Dir, Event, Priority, State, Stats};
 use super::streams::{RecvStream, SendStream, StreamRef};
 use crate::budget::Account;
 use crate::maybe_replayed::Confirms;
@@ -327,6 +327,20 @@ impl Connection {
     pub(crate) fn unsent_bytes(&self) -> usize {
         let state = self.0.lock();
         state.streams.total_backlog() + state.quic.stream_bytes_buffered()
+    }
+
+    /// Sets a stream's priority from the last one. Fails for a stream that the peer may not open yet.
+    pub(crate) fn update_priority(
+        &self,
+        stream: u64,
+        change: impl FnOnce(Option<Priority>) -> Priority,
+    ) -> bool {
+        self.0.lock().streams.update_priority(stream, self.0.limits.bidirectional_streams, change)
+    }
+
+    /// The bytes that streams have sent ahead of others, by their priority.
+    pub(crate) fn overtaking_bytes(&self) -> u64 {
+        self.0.lock().streams.overtaking_bytes()
     }
 
     pub(crate) fn limits(&self) -> &crate::Limits {

@@ -11,6 +11,7 @@ mod routing;
 mod streams;
 
 pub use connecting::Connecting;
+pub(crate) use connection::Priority;
 pub use connection::{EcnState, Stats};
 pub use endpoint::Endpoint;
 pub use handle::Connection;

@@ -12,7 +12,7 @@ use boring::ssl::{Ssl, SslContext, SslRef, SslSession, SslSessionCacheMode};
 use boringssl_patches::{ConnectionExt, SessionExt, Settings};
 
 use super::verification::EXPECTED_HOST;
-use super::{Identity, KeyLog, TlsOptions, Trust};
+use super::{Identity, KeyLog, TlsOptions, Trust, compression};
 use crate::resumption::{Blob, KnownPath, Ticket};
 use crate::{ConnectionError, Origin, QuicVersion, SetupError, TicketCache};
 
@@ -57,6 +57,7 @@ impl ClientTls {
         context
             .set_session_cache_mode(SslSessionCacheMode::CLIENT | SslSessionCacheMode::NO_INTERNAL);
         context.set_new_session_callback(on_new_session);
+        compression::install_on_client(&mut context).map_err(SetupError::tls)?;
 
         let alpn: Vec<_> =
             options.alpn.iter().map(|protocol| protocol.escape_ascii().to_string()).collect();

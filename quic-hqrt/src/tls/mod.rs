@@ -6,6 +6,7 @@ mod certificates;
 mod cipher_suite;
 mod client;
 mod client_certificate;
+mod compression;
 #[cfg(test)]
 mod fuzzing;
 mod groups;

@@ -15,7 +15,7 @@ use super::hosts::{Hosts, Names};
 use super::replay_check::StoreHook;
 use super::requirements::Requirements;
 use super::version_binding::{self, Negotiation};
-use super::{ClientAuth, Host, KeyLog, TlsOptions};
+use super::{ClientAuth, Host, KeyLog, TlsOptions, compression};
 use crate::resumption::TICKET_LIFETIME;
 use crate::{ReplayStore, SetupError, TicketKeys};
 
@@ -90,6 +90,7 @@ impl ServerParts<'_> {
     fn context(&self, options: &TlsOptions) -> Result<SslContextBuilder, SetupError> {
         let mut context = options.context(self.key_log)?;
         context.set_session_cache_mode(SslSessionCacheMode::OFF);
+        compression::install_on_server(&mut context).map_err(SetupError::tls)?;
         context.set_ticket_lifetime(TICKET_LIFETIME);
         context.set_ticket_keys(self.keys.source()).map_err(SetupError::tls)?;
         if let Some(store) = self.store {

@@ -75,6 +75,20 @@ impl Trust {
         Self(Anchors::Anyone)
     }
 
+    /// Whether a chain that ends here is likely to be too large for a server's first flight.
+    pub(crate) fn has_large_keys(&self) -> bool {
+        // ML-DSA-44's has 1,312 bytes and RSA-8192's 1,062.
+        const LARGE_KEY: usize = 1300;
+        let roots = match &self.0 {
+            Anchors::System | Anchors::Anyone => return false,
+            Anchors::Only(roots) => roots,
+            #[cfg(feature = "benchmark-algorithms")]
+            Anchors::Benchmark(roots, _) => roots,
+        };
+        let keys = roots.certificates.iter().filter_map(|root| root.public_key().ok());
+        keys.filter_map(|key| key.public_key_to_der().ok()).any(|key| key.len() > LARGE_KEY)
+    }
+
     fn only(file: &PemFile) -> Result<Self, SetupError> {
         Ok(Self(Anchors::Only(Roots::new(file.certificates()?, None).map_err(SetupError::tls)?)))
     }

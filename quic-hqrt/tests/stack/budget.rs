@@ -163,13 +163,13 @@ async fn an_address_that_has_every_connection_makes_room_for_one_that_is_validat
 
 #[tokio::test(start_paused = true)]
 async fn a_response_must_be_read_at_the_minimum_rate() {
-    // A piece is half a window or more, and takes 5 s.
+    // A window takes 5 s to read.
     for (window, min_rate, is_whole) in [(100, 256, false), (100, 0, true), (4000, 256, true)] {
         let site = Site::new(limits(|limits| limits.min_rate = min_rate));
         let mut response = site.client(1, 1, window).get(url("/bytes/150000")).await.unwrap();
         let end = loop {
             match response.chunk().await {
-                Ok(Some(_)) => sleep(5 * SECOND).await,
+                Ok(Some(chunk)) => sleep(5 * SECOND * chunk.len() as u32 / window as u32).await,
                 end => break end,
             }
         };

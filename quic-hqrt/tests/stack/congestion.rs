@@ -59,11 +59,11 @@ async fn a_reduction_is_undone_only_if_all_its_losses_prove_false() {
 #[tokio::test(start_paused = true)]
 async fn on_a_short_path_the_window_is_no_larger_than_reno_s() {
     let windows = windows(Limits::default(), |number, _, _| number % 100 != 20).await;
-    let peaks = windows.windows(2).filter(|pair| pair[1] < pair[0]).map(|pair| pair[0] / 1200);
+    let peaks = windows.windows(2).filter(|pair| pair[1] < pair[0]).map(|pair| pair[0] / 1472);
     let peaks: Vec<_> = peaks.collect();
     // RFC 9438 §4.3: 100 packets take the window from 70 % of W to W if W is 14.4.
     assert!(
-        peaks.len() == 8 && peaks[4..].iter().all(|peak| (12..=14).contains(peak)),
+        peaks.len() == 7 && peaks[3..].iter().all(|peak| (12..=14).contains(peak)),
         "{peaks:?}"
     );
 }
@@ -76,7 +76,7 @@ async fn only_a_long_outage_leaves_the_minimum_window() {
             number < 200 || *ends.get_or_insert(Instant::now() + outage) < Instant::now()
         });
         let windows = windows.await;
-        assert_eq!(windows.contains(&2400), is_persistent, "{windows:?}");
+        assert_eq!(windows.contains(&2944), is_persistent, "{windows:?}");
         // Slow start takes it back up.
         assert!(windows.last() > Some(&60_000), "{windows:?}");
     }
@@ -84,7 +84,7 @@ async fn only_a_long_outage_leaves_the_minimum_window() {
 
 #[tokio::test(start_paused = true)]
 async fn the_initial_window_is_capped() {
-    for (payload, expected) in [(1200, 12_000), (1500, 14_720), (9000, 18_000)] {
+    for (payload, expected) in [(1200, 14_400), (1500, 14_720), (9000, 18_000)] {
         let windows = windows(limits(|it| it.udp_payload = payload), |_, _, _| true).await;
         assert_eq!(windows[0], expected);
     }

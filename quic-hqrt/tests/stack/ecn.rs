@@ -52,7 +52,7 @@ fn rewrites_to(mark: Ecn) -> impl FnMut(&mut Datagram) -> bool {
 async fn marks_begin_after_the_handshake_and_can_be_turned_off() {
     let on = upload(true, |_| true).await;
     assert_eq!((on.stats.ecn, on.stats.congestion_marks), (EcnState::Capable, 0));
-    assert!(on.marked() > SIZE / 1200);
+    assert!(on.marked() > SIZE / 1472);
     assert!(on.sent.iter().all(|sent| sent.payload[0] & 0x80 == 0 || sent.ecn == Ecn::NotEct));
 
     let off = upload(false, |_| true).await;
@@ -72,7 +72,7 @@ async fn a_congestion_mark_slows_the_sender_with_no_loss() {
     .await;
     let stats = congested.stats;
     assert_eq!((stats.ecn, stats.packets_lost), (EcnState::Capable, 0));
-    assert!(stats.congestion_marks >= 15, "{stats:?}");
+    assert!(stats.congestion_marks >= 12, "{stats:?}");
     // A mark in 100 holds CUBIC's window near 12 packets. Undoing reductions would let it grow.
     let unmarked = upload(true, |_| true).await.round_trips;
     assert!(congested.round_trips > 5.0 * unmarked, "{unmarked} {}", congested.round_trips);

@@ -11,7 +11,7 @@ use crate::harness::*;
 async fn a_full_handshake_survives_the_loss_of_each_datagram_in_turn() {
     let chains = [
         (Algorithm::EcdsaP256, 0, 0..2000),
-        (Algorithm::Rsa2048, 4, 4000..6000),
+        (Algorithm::Rsa2048, 4, 3000..6000),
         (Algorithm::MlDsa65, 1, 10_000..20_000),
     ];
     for (algorithm, intermediates, chain_size) in chains {
@@ -42,7 +42,7 @@ async fn a_full_handshake_survives_the_loss_of_each_datagram_in_turn() {
                 sleep(Duration::from_secs(60)).await;
             }
             println!("{algorithm} {direction:?}: {} clean, {times:?}", clean.round_trips);
-            // The probe timeout of an unknown path would be 25 of these round trips.
+            // A client's first probe timeout would be 5 of these round trips, and a server's 25.
             assert!(times.iter().all(|time| *time <= clean.round_trips + 4.0), "{times:?}");
         }
     }

@@ -2,9 +2,11 @@
 
 mod address_tokens;
 mod attacker;
+mod bbr;
 mod budget;
 mod bulk;
 mod busy_server;
+mod careful_resume;
 mod certificates;
 mod cipher_suites;
 mod congestion;
@@ -13,6 +15,7 @@ mod dtls_attacker;
 mod early_requests;
 mod ecn;
 mod expiry;
+mod first_connections;
 mod first_flight;
 mod forward_secrecy;
 mod groups;
@@ -30,6 +33,8 @@ mod messages;
 mod middlebox;
 mod migration;
 mod packets;
+mod path_mtu;
+mod priorities;
 mod qlog_analysis_answers;
 mod qlog_events;
 mod qlog_files;

@@ -128,7 +128,8 @@ impl Scenario {
         let window = limits(|limits| {
             limits.stream_window = self.stream_window.unwrap_or(limits.stream_window)
         });
-        let client = world.client_with(|config| config.logs(logs.logs()).limits(window));
+        let client = world
+            .client_with(|config| config.logs(logs.logs()).limits(window).pad_first_flight(false));
         let start = Instant::now();
         let elapsed_ms = || 1e3 * start.elapsed().as_secs_f64();
         let response = client

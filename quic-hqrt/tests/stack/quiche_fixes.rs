@@ -152,12 +152,15 @@ async fn a_client_that_gets_only_acknowledgements_backs_off() {
 }
 
 /// A first connection whose chain fills the window, and whose ServerHello is lost.
-async fn fetch_without_a_server_hello(clients_losses: [u64; 2], qlogs: &Qlogs) -> Fetched {
+async fn fetch_without_a_server_hello(
+    clients_losses: impl IntoIterator<Item = u64>,
+    qlogs: &Qlogs,
+) -> Fetched {
     let request = Certificates::request([HOST]).algorithm(Algorithm::MlDsa65);
     let world = World::with_certificates(request.issue().unwrap());
     world.serve(world.server().logs(qlogs.logs()));
     let mut path = Path::with_round_trip(RTT);
-    (path.to_client.drops, path.to_server.drops) = (vec![0], clients_losses.into());
+    (path.to_client.drops, path.to_server.drops) = (vec![0], Vec::from_iter(clients_losses));
     world.network.set_path(path);
     world.fetch_small().await
 }
@@ -172,13 +175,18 @@ async fn a_lost_server_hello_is_replaced_whole_though_the_window_is_full() {
 
 #[tokio::test(start_paused = true)]
 async fn a_late_first_sample_does_not_stay_in_the_round_trip() {
-    let qlogs = Qlogs::new();
-    fetch_without_a_server_hello([2, 3], &qlogs).await;
-    let metrics = qlogs.events("server", "quic:recovery_metrics_updated");
-    let estimates: Vec<_> =
-        metrics.iter().filter_map(|data| data["smoothed_rtt"].as_f64()).collect();
-    assert!(estimates.iter().any(|ms| *ms > 1000.0), "{estimates:?}");
-    assert!(*estimates.last().unwrap() < 45.0, "{estimates:?}");
+    let mut longest = 0.0;
+    for end in 3..9 {
+        let qlogs = Qlogs::new();
+        fetch_without_a_server_hello(2..end, &qlogs).await;
+        let metrics = qlogs.events("server", "quic:recovery_metrics_updated");
+        let estimates: Vec<_> =
+            metrics.iter().filter_map(|data| data["smoothed_rtt"].as_f64()).collect();
+        longest = estimates.iter().copied().fold(longest, f64::max);
+        assert!(*estimates.last().unwrap() < 45.0, "{end}: {estimates:?}");
+    }
+    // Beyond the first guess of 333 ms.
+    assert!(longest > 500.0, "{longest}");
 }
 
 /// A probe queues the control streams again, and the first copies are then acknowledged.

@@ -99,7 +99,7 @@ async fn ten_kilobytes_of_refused_early_data_wait_for_no_probe_timeout() {
 async fn the_first_probe_leaves_after_twice_the_remembered_round_trip_and_holds_the_request() {
     let fresh = World::new();
     fresh.serve(fresh.server());
-    for (world, wait) in [(returning().await, 80), (fresh, 999)] {
+    for (world, wait) in [(returning().await, 80), (fresh, 200)] {
         world.lose(Direction::ToServer, 0..if wait == 80 { 1 } else { 2 });
         let fetched = world.fetch_small().await;
         let probe = fetched.captured.iter().find(|datagram| datagram.arrives.is_some()).unwrap();

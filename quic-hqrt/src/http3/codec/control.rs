@@ -4,9 +4,11 @@ use bytes::{Buf, Bytes};
 
 use super::code::*;
 use super::frame::{
-    CANCEL_PUSH, Frames, GOAWAY, MAX_OVERHEAD, MAX_PUSH_ID, Payload, SETTINGS, put_varints,
-    unexpected, varints,
+    CANCEL_PUSH, Frames, GOAWAY, MAX_OVERHEAD, MAX_PUSH_ID, PRIORITY_UPDATE, PUSH_PRIORITY_UPDATE,
+    Payload, SETTINGS, put_varints, unexpected, varints,
 };
+use super::priority;
+use crate::quic::Priority;
 
 // RFC 9114 §6.2, RFC 9204 §4.2.
 const CONTROL_STREAM: u64 = 0x0;
@@ -28,6 +30,8 @@ const SET_CAPACITY_TO_ZERO: u8 = 0x20;
 /// What a 62-bit integer needs after its prefix (RFC 9204 §4.1.1).
 const MAX_INTEGER_TAIL: u8 = 9;
 
+pub(crate) const BAD_ID: Violation = connection_error(H3_ID_ERROR, "an ID that is not allowed");
+
 const MALFORMED: Violation = connection_error(H3_FRAME_ERROR, "a malformed control frame");
 
 /// What the peer has said on all of these streams.
@@ -37,6 +41,8 @@ pub(crate) struct ControlState {
     pub(crate) max_field_section: Option<u64>,
     /// The ID in the last GOAWAY.
     pub(crate) goaway: Option<u64>,
+    /// PRIORITY_UPDATEs by stream, which the caller takes after each read.
+    pub(crate) priorities: Vec<(u64, Priority)>,
     /// Each allows more overhead.
     pub(crate) requests: u64,
     /// Frames, instructions and streams.
@@ -178,7 +184,7 @@ impl ControlState {
         self.count_overhead()?;
         match (std::mem::replace(&mut self.has_settings, true), kind) {
             (false, SETTINGS) | (true, GOAWAY | CANCEL_PUSH) => (),
-            (true, MAX_PUSH_ID) if self.is_server => (),
+            (true, MAX_PUSH_ID | PRIORITY_UPDATE | PUSH_PRIORITY_UPDATE) if self.is_server => (),
             (false, _) => {
                 let what = "a control stream that does not begin with SETTINGS";
                 return Err(connection_error(H3_MISSING_SETTINGS, what));
@@ -192,8 +198,10 @@ impl ControlState {
     }
 
     fn on_frame(&mut self, kind: u64, payload: &[u8]) -> Result<(), Violation> {
-        if kind == SETTINGS {
-            return self.on_settings(payload);
+        match kind {
+            SETTINGS => return self.on_settings(payload),
+            PRIORITY_UPDATE | PUSH_PRIORITY_UPDATE => return self.on_priority(kind, payload),
+            _ => (),
         }
         let ([id], _) =
             varints(payload).filter(|(_, length)| *length == payload.len()).ok_or(MALFORMED)?;
@@ -204,8 +212,19 @@ impl ControlState {
             GOAWAY if may_go_away => self.goaway = Some(id),
             MAX_PUSH_ID if id >= self.max_push_id => self.max_push_id = id,
             // RFC 9114 §7.2.3: no push has been promised or allowed, so none can be cancelled.
-            _ => return Err(connection_error(H3_ID_ERROR, "an ID that is not allowed")),
+            _ => return Err(BAD_ID),
         }
+        Ok(())
+    }
+
+    /// RFC 9218 §7.2.
+    fn on_priority(&mut self, kind: u64, payload: &[u8]) -> Result<(), Violation> {
+        let ([id], length) = varints(payload).ok_or(MALFORMED)?;
+        if kind == PUSH_PRIORITY_UPDATE || id % 4 != 0 {
+            return Err(BAD_ID);
+        }
+        self.priorities
+            .extend(priority::parse(&payload[length..], priority::DEFAULT).map(|it| (id, it)));
         Ok(())
     }
 

@@ -11,6 +11,9 @@ pub(super) const CANCEL_PUSH: u64 = 0x3;
 pub(super) const SETTINGS: u64 = 0x4;
 pub(super) const GOAWAY: u64 = 0x7;
 pub(super) const MAX_PUSH_ID: u64 = 0xd;
+/// RFC 9218 §7.2.
+pub(super) const PRIORITY_UPDATE: u64 = 0xf0700;
+pub(super) const PUSH_PRIORITY_UPDATE: u64 = 0xf0701;
 /// Every type up to this one is defined or forbidden.
 const LAST_RESERVED_FOR_HTTP2: u64 = 0x9;
 
@@ -99,7 +102,7 @@ impl Frames {
 /// For a type that the stream has no use for: an unknown one is skipped (RFC 9114 §9).
 pub(super) fn unexpected(kind: u64) -> Result<Payload, Violation> {
     match kind {
-        ..=LAST_RESERVED_FOR_HTTP2 | MAX_PUSH_ID => {
+        ..=LAST_RESERVED_FOR_HTTP2 | MAX_PUSH_ID | PRIORITY_UPDATE | PUSH_PRIORITY_UPDATE => {
             Err(connection_error(H3_FRAME_UNEXPECTED, "a frame that is not allowed there"))
         }
         _ => Ok(Payload::Skip),

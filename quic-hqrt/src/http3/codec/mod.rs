@@ -9,7 +9,8 @@ pub(super) mod frame;
 #[cfg(test)]
 mod fuzzing;
 mod message;
+pub(super) mod priority;
 
 pub(super) use code::Violation;
-pub(super) use control::{ControlState, UniParser, goaway, settings};
+pub(super) use control::{BAD_ID, ControlState, UniParser, goaway, settings};
 pub(super) use message::{MessageParser, Part};

@@ -8,7 +8,7 @@ use std::task::{Poll, ready};
 
 use futures_util::future::maybe_done;
 use http::response::Parts;
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderName, Method, Request, Response, StatusCode};
 use tokio::time::sleep;
 
 use super::unread::Unread;
@@ -18,13 +18,16 @@ use crate::http::{
     call, fields,
 };
 use crate::http3::body::Owner;
-use crate::http3::codec::code;
 use crate::http3::codec::fields::{Section, decode_request};
+use crate::http3::codec::{code, priority};
 use crate::http3::reader::Reader;
 use crate::http3::session::{FRAME_CREATED, FRAME_PARSED, Session};
 use crate::http3::writer::Writer;
 use crate::http3::{Body, Error};
+use crate::quic::Priority;
 use crate::{Connection, Handshake, RecvStream, SendStream, StreamError};
+
+static PRIORITY: HeaderName = HeaderName::from_static("priority");
 
 /// One connection, as its requests see it.
 pub(super) struct Peer {
@@ -89,6 +92,14 @@ impl Exchange {
         let Self { reader, mut responder, mut is_early } = self;
         let peer = &*responder.peer;
         let connection = &peer.session.connection;
+
+        let asked = request.headers().get(&PRIORITY);
+        if let Some(asked) = asked.and_then(|it| priority::parse(it.as_bytes(), priority::DEFAULT))
+        {
+            // RFC 9218 §7: a PRIORITY_UPDATE that came first is still the later word.
+            connection
+                .update_priority(responder.writer.stream.id(), |known| known.unwrap_or(asked));
+        }
 
         // H17.
         is_early = is_early && !connection.is_established();
@@ -201,6 +212,13 @@ impl Responder {
         };
         let has_body = fields::prepare_response(&mut head, &method, body.size_hint().exact());
         let length = fields::content_length(&head.headers);
+        if let Some(field) = head.headers.get(&PRIORITY) {
+            // RFC 9218 §8: the application or the origin knows best, as far as it speaks.
+            self.peer.session.connection.update_priority(self.writer.stream.id(), |asked| {
+                let asked = asked.unwrap_or(Priority::UNSIGNALLED);
+                priority::parse(field.as_bytes(), asked).unwrap_or(asked)
+            });
+        }
         if let Err(error) = self.add_head(head, length) {
             tracing::debug!("the client would refuse the response: {error}");
             let status = match self.peer.early.is_intermediary {

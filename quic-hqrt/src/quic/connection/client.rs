@@ -1,6 +1,8 @@
 //! A client's part of the driver: its first flight, a second attempt, and keeping its tickets.
 
+use std::sync::Arc;
 use std::task::Context;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use quiche::{Addresses, ConnectionId};
@@ -11,9 +13,12 @@ use super::state::State;
 use crate::qlog::QlogFile;
 use crate::quic::routing::Registration;
 use crate::random::random;
-use crate::resumption::Server;
+use crate::resumption::{SavedPaths, Server};
 use crate::tls::{Offer, needs_reconnect, take_new_tickets};
 use crate::{ClientConfig, ConnectionError, EarlyData, Origin, QuicVersion, clock};
+
+/// The first guess for an unknown server, as in quic-go. A lost first datagram then costs 200 ms.
+const INITIAL_RTT: Duration = Duration::from_millis(100);
 
 pub(crate) struct Client {
     config: ClientConfig,
@@ -97,7 +102,7 @@ impl Client {
         .map(Box::new)
         .map_err(|error| failed(&error))?;
         settings
-            .apply(&mut quic, offer.path.rtt)
+            .apply(&mut quic, offer.path.rtt.or(Some(INITIAL_RTT)))
             .and_then(|()| quic.start_in_version(offer.version.code(), self.abandoned_version))
             .map_err(|error| failed(&error))?;
         if let Some(token) = &offer.path.token {
@@ -218,6 +223,10 @@ impl Client {
 }
 
 impl Role for Client {
+    fn saved_paths(&self) -> Option<Arc<SavedPaths>> {
+        self.config.0.quic.saved_paths.clone()
+    }
+
     fn after_receive(&mut self, state: &mut State, _: &mut Io, _: &mut Context<'_>) {
         self.intercept_first_failure(state);
     }

@@ -71,10 +71,10 @@ impl Datagrams {
         }
     }
 
-    /// The size of the next packets: `usual`, unless a frame needs more of the `largest`.
-    pub(crate) fn packet_size(&self, usual: usize, largest: usize) -> usize {
+    /// How much of the `largest` packet the queued frames need.
+    pub(crate) fn packet_size(&self, largest: usize) -> usize {
         let spare = self.max_size.unwrap_or(usize::MAX).saturating_sub(self.largest_queued);
-        largest.saturating_sub(spare).max(usual).min(largest)
+        largest.saturating_sub(spare)
     }
 
     pub(crate) fn begin_early_data(&mut self) {

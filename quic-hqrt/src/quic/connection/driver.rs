@@ -10,6 +10,7 @@ use boringssl_patches::{ConnectionExt, KEM_KEY_LIFETIME};
 use futures_util::future::BoxFuture;
 use quiche::{Backlog, ConnectionId, PathEvent};
 
+use super::careful_resume::CarefulResume;
 use super::shared::Shared;
 use super::state::State;
 use super::transmitter::{Pause, Transmitter};
@@ -17,6 +18,7 @@ use crate::error::after_colon;
 use crate::net::Timer;
 use crate::qlog::QlogFile;
 use crate::quic::routing::Registration;
+use crate::resumption::SavedPaths;
 use crate::{ConnectionError, Limits, clock};
 
 /// The longest that an ended connection keeps its routes, to absorb late packets.
@@ -28,6 +30,7 @@ const SHRINK_AFTER: (Duration, Duration) = (Duration::from_millis(20), Duration:
 
 /// What differs between a client's and a server's driver, in the order of the calls.
 pub(crate) trait Role {
+    fn saved_paths(&self) -> Option<Arc<SavedPaths>>;
     /// Datagrams and timers are processed, but the state has yet to follow.
     fn after_receive(&mut self, state: &mut State, io: &mut Io, cx: &mut Context<'_>);
     fn after_advance(&mut self, state: &mut State, io: &mut Io, cx: &mut Context<'_>);
@@ -72,6 +75,7 @@ struct Steps<R> {
     role: R,
     io: Io,
     transmitter: Transmitter,
+    careful_resume: Option<CarefulResume>,
     last_heard: Option<Instant>,
     last_ping: Instant,
     has_spare_memory: bool,
@@ -95,14 +99,15 @@ impl<R: Role> Driver<R> {
         role: R,
         registration: Registration,
         qlog: Option<QlogFile>,
-        repeats_first_datagram: bool,
+        spare_datagrams: u8,
     ) -> Self {
         let now = clock::now();
         let phase = Phase::Handshaking { deadline: now + shared.limits.handshake_timeout };
         let steps = Steps {
+            careful_resume: role.saved_paths().map(CarefulResume::new),
             role,
             io: Io { registration, qlog, now, deadline: None, phase },
-            transmitter: Transmitter::new(repeats_first_datagram, now),
+            transmitter: Transmitter::new(spare_datagrams, now),
             last_heard: None,
             last_ping: now,
             has_spare_memory: false,
@@ -218,8 +223,14 @@ impl<R: Role> Steps<R> {
     }
 
     fn send(&mut self, state: &mut State, limits: &Limits, cx: &mut Context<'_>) -> Pause {
-        let feed = |state: &mut State| self.role.feed(state, self.io.now);
-        self.transmitter.transmit(state, limits, &self.io.registration, feed, self.io.now, cx)
+        let Self { role, careful_resume, io: Io { registration, now, .. }, .. } = self;
+        let feed = |state: &mut State| {
+            role.feed(state, *now);
+            if careful_resume.as_mut().is_some_and(|it| it.jump_if_due(state, registration, *now)) {
+                role.feed(state, *now);
+            }
+        };
+        self.transmitter.transmit(state, limits, registration, feed, *now, cx)
     }
 
     /// Says whether the driver is done.
@@ -236,7 +247,7 @@ impl<R: Role> Steps<R> {
             Phase::Established { erase_kem_key } => {
                 self.io.wake_at(erase_kem_key);
                 self.keep_alive(state, limits);
-                self.shrink_when_idle(state);
+                self.rest_when_idle(state);
             }
             Phase::Ended { deadline } if deadline > self.io.now => self.io.wake_at(deadline),
             Phase::Ended { .. } => return !state.tickets.is_saving,
@@ -251,6 +262,7 @@ impl<R: Role> Steps<R> {
             _ if state.error.is_some() => {
                 *phase = Phase::Ended { deadline: *now + MAX_LINGER };
                 explain_end(state, registration.real_peer(state.addresses));
+                self.save_path(state);
             }
             Phase::Handshaking { .. } if state.quic.is_established() => {
                 let holds_key = state.quic.ssl().hqrt_status().holds_kem_key;
@@ -289,7 +301,7 @@ impl<R: Role> Steps<R> {
     }
 
     /// Most of a busy server's connections are idle, so what they hold decides its size.
-    fn shrink_when_idle(&mut self, state: &mut State) {
+    fn rest_when_idle(&mut self, state: &mut State) {
         let Some(heard) = self.last_heard.filter(|_| self.has_spare_memory) else { return };
         if self.io.now < heard + SHRINK_AFTER.0 {
             self.io.wake_at(heard + SHRINK_AFTER.1);
@@ -297,7 +309,13 @@ impl<R: Role> Steps<R> {
             state.quic.shrink_to_fit();
             state.streams.shrink_to_fit();
             self.has_spare_memory = false;
+            self.save_path(state);
         }
+    }
+
+    fn save_path(&mut self, state: &mut State) {
+        let Io { registration, now, .. } = &self.io;
+        self.careful_resume.iter_mut().for_each(|it| it.save(state, registration, *now));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Spreads a congestion window over a round trip (RFC 9002 §7.7), which quiche's CUBIC does not.
+//! Spreads a congestion window over a round trip (RFC 9002 §7.7), at a rate that BBR or a jump may set.
 
 use std::time::{Duration, Instant};
 
@@ -18,12 +18,11 @@ pub(crate) struct Pacer {
     datagram: f64,
 }
 
-/// What the rate follows from.
-pub(crate) struct Path {
-    pub(crate) window: usize,
-    pub(crate) rtt: Duration,
-    pub(crate) datagram: usize,
-    pub(crate) has_lost: bool,
+/// The bytes a second for a controller that has only a window.
+pub(crate) fn rate_of(window: usize, rtt: Duration, has_lost: bool) -> f64 {
+    // Until the first loss the window doubles each round trip, and pacing must keep up.
+    let gain = if has_lost { 1.25 } else { 2.0 };
+    gain * window as f64 / rtt.as_secs_f64().max(1e-6)
 }
 
 impl Pacer {
@@ -32,11 +31,8 @@ impl Pacer {
     }
 
     /// How many datagrams may leave now.
-    pub(crate) fn allowance(&mut self, path: &Path, now: Instant) -> usize {
-        // Until the first loss the window doubles each round trip, and pacing must keep up.
-        let gain = if path.has_lost { 1.25 } else { 2.0 };
-        self.datagram = path.datagram as f64;
-        self.bytes_per_second = gain * path.window as f64 / path.rtt.as_secs_f64().max(1e-6);
+    pub(crate) fn allowance(&mut self, rate: f64, datagram: usize, now: Instant) -> usize {
+        (self.bytes_per_second, self.datagram) = (rate.max(1.0), datagram as f64);
         self.burst = (self.bytes_per_second * TIMER_SLACK.as_secs_f64())
             .max(MIN_BURST_DATAGRAMS * self.datagram);
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.updated, now));
@@ -62,17 +58,12 @@ mod tests {
 
     #[test]
     fn a_window_leaves_as_one_small_burst_and_then_evenly() {
-        let path = Path {
-            window: 120_000,
-            rtt: Duration::from_millis(100),
-            datagram: 1200,
-            has_lost: true,
-        };
+        let rate = rate_of(120_000, Duration::from_millis(100), true);
         let start = Instant::now();
         let mut pacer = Pacer::new(start);
         let (mut now, mut bursts) = (start, Vec::new());
         while bursts.iter().sum::<usize>() < 100 {
-            bursts.push(pacer.allowance(&path, now));
+            bursts.push(pacer.allowance(rate, 1200, now));
             pacer.spend(1200 * bursts.last().unwrap());
             now = pacer.next_release();
         }

@@ -6,11 +6,18 @@ use std::task::Waker;
 use bytes::{Buf, Bytes};
 use quiche::{Error, Shutdown};
 
+use super::scheduler::Priority;
+
 /// A writer waits while its stream's backlog is this large.
 pub(crate) const MAX_BACKLOG: usize = 64 << 10;
 
 /// What one stream may hand over before the next has its turn.
 const QUANTUM: usize = 16 << 10;
+
+/// A smaller chunk is copied, because it may be a slice that keeps a large buffer alive.
+const MIN_SHARED_CHUNK: usize = 4 << 10;
+
+static NOTHING: Bytes = Bytes::new();
 
 #[derive(Default)]
 pub(super) struct SendBuffer {
@@ -24,7 +31,9 @@ pub(super) struct SendBuffer {
     pub(super) stopped: Option<u64>,
     /// The stop came while some of the data was unsent.
     pub(super) is_cut_short: bool,
-    /// It is in the table's queue.
+    /// `None` until the application or the peer has given one.
+    pub(super) priority: Option<Priority>,
+    /// It is in the scheduler's queue.
     pub(super) is_ready: bool,
     /// Its handle is gone.
     pub(super) released: bool,
@@ -93,10 +102,14 @@ impl SendBuffer {
         let finishing = self.end == Some(End::Finish);
         let mut given = 0;
         while given < QUANTUM && !self.ended && (finishing || !self.backlog.is_empty()) {
-            let chunk =
-                self.backlog.front().map_or(&[][..], |chunk| &chunk[..chunk.len().min(QUANTUM)]);
-            let (offered, fin) = (chunk.len(), finishing && chunk.len() == self.backlog_len);
-            let Ok(taken) = quic.stream_send(id, chunk, fin) else { break };
+            let front = self.backlog.front().unwrap_or(&NOTHING);
+            let offered = front.len().min(QUANTUM);
+            let fin = finishing && offered == self.backlog_len;
+            let taken = match offered < MIN_SHARED_CHUNK {
+                true => quic.stream_send(id, &front[..offered], fin),
+                false => quic.stream_send_zc(id, front.slice(..offered).into(), fin).map(|it| it.0),
+            };
+            let Ok(taken) = taken else { break };
             self.ended = fin && taken == offered;
             self.backlog_len -= taken;
             given += taken;

@@ -17,6 +17,7 @@ use super::ticket_hold::{Progress, TicketHold};
 use crate::config::{ConnectionSlot, HandshakeSlot, ServerSettings};
 use crate::net::canonical;
 use crate::quic::routing::Registration;
+use crate::resumption::SavedPaths;
 use crate::tls::{ReplayCheck, poll_replay_check};
 use crate::{ConnectionError, Handshake, Mode};
 
@@ -118,6 +119,10 @@ impl Server {
 }
 
 impl Role for Server {
+    fn saved_paths(&self) -> Option<Arc<SavedPaths>> {
+        self.config.quic.saved_paths.clone()
+    }
+
     fn after_receive(&mut self, state: &mut State, io: &mut Io, cx: &mut Context<'_>) {
         if state.handshake.is_some() || state.error.is_some() {
             return;

@@ -3,13 +3,13 @@
 //! Writes go to a backlog here, and reach quiche just before it sends. That shares the window fairly,
 //! bounds what quiche buffers, and lets refused early data be written again under the new limits.
 
-use std::collections::VecDeque;
 use std::task::{Poll, Waker};
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
 use foldhash::{HashMap, HashSet};
 use quiche::{Error, Shutdown};
 
+use super::scheduler::{Priority, Scheduler, Turn};
 use super::send_buffer::{End, MAX_BACKLOG, Presence, SendBuffer, presence};
 use crate::StreamError;
 
@@ -36,8 +36,7 @@ pub(crate) struct StreamTable {
     opened_by_peer: [u64; 2],
     accepted: [u64; 2],
     sends: HashMap<u64, SendBuffer>,
-    /// Streams that have something for quiche, in turn.
-    ready: VecDeque<u64>,
+    ready: Scheduler,
     readers: HashMap<u64, Waker>,
     /// Bidirectional streams whose reader has yet to reach the end.
     unread: usize,
@@ -119,11 +118,8 @@ impl StreamTable {
         limit: usize,
         waker: &Waker,
     ) -> Poll<Result<(Bytes, bool), StreamError>> {
-        // quiche hands over a FIN only if there is room for a byte.
-        let size = quic.stream_readable_len(id, limit).max(1);
-        let mut chunk = Vec::with_capacity(size);
-        match quic.stream_recv_buf(id, (&mut chunk).limit(size)) {
-            Ok((_, is_last)) => Poll::Ready(Ok((chunk.into(), is_last))),
+        match quic.stream_recv_chunk(id, limit) {
+            Ok(read) => Poll::Ready(Ok(read)),
             Err(Error::StreamReset(code)) => Poll::Ready(Err(StreamError::Reset(code))),
             Err(_) => {
                 self.readers.insert(id, waker.clone());
@@ -248,8 +244,35 @@ impl StreamTable {
     fn mark_ready(&mut self, id: u64) {
         if let Some(stream) = self.sends.get_mut(&id).filter(|stream| !stream.is_ready) {
             stream.is_ready = true;
-            self.ready.push_back(id);
+            self.ready.push(id, stream.priority.unwrap_or(Priority::UNSIGNALLED));
         }
+    }
+
+    /// `change` gets the priority that was last set. A server may set that of a stream which the peer
+    /// has yet to open; this says whether the peer is allowed that ID.
+    pub(crate) fn update_priority(
+        &mut self,
+        id: u64,
+        max_streams: u64,
+        change: impl FnOnce(Option<Priority>) -> Priority,
+    ) -> bool {
+        let ahead = (id >> 2).checked_sub(self.accepted[Dir::Bi as usize]);
+        match ahead.filter(|_| self.is_server && id == Self::id(id >> 2, Dir::Bi, false)) {
+            Some(ahead) if ahead >= max_streams => return false,
+            Some(_) => drop(self.sends.entry(id).or_default()),
+            None => (),
+        }
+        let Some(stream) = self.sends.get_mut(&id) else { return true };
+        let priority = *stream.priority.insert(change(stream.priority));
+        if stream.is_ready {
+            self.ready.remove(id);
+            self.ready.push(id, priority);
+        }
+        true
+    }
+
+    pub(crate) fn overtaking_bytes(&self) -> u64 {
+        self.ready.overtaking_bytes
     }
 
     pub(crate) fn backlog(&self, id: u64) -> usize {
@@ -315,23 +338,25 @@ impl StreamTable {
             });
         }
 
-        let mut stalled = 0;
-        while stalled < self.ready.len() && quic.stream_bytes_buffered() < MAX_BUFFERED_IN_QUICHE {
-            let Some(id) = self.ready.pop_front() else { break };
-            let Some(stream) = self.sends.get_mut(&id) else { continue };
-            let given = stream.feed(quic, id, self.journaling);
-            self.has_fed_any |= given > 0;
-            self.early_bytes += if self.journaling { given as u64 } else { 0 };
-            if !stream.ended && (stream.end.is_some() || !stream.backlog.is_empty()) {
-                // A stalled stream keeps its place, because every other one goes round it too.
-                stalled = if given == 0 { stalled + 1 } else { 0 };
-                self.ready.push_back(id);
-            } else if stream.released && !self.journaling {
-                self.sends.remove(&id);
-            } else {
-                stream.is_ready = false;
+        // What quiche holds beyond the window's room would be in the way of a more urgent stream.
+        let enough = quic.window_room().clamp(1, MAX_BUFFERED_IN_QUICHE);
+        self.ready.run(|id| {
+            if quic.stream_bytes_buffered() >= enough {
+                return None;
             }
-        }
+            let Some(stream) = self.sends.get_mut(&id) else {
+                return Some(Turn { bytes: 0, has_more: false });
+            };
+            let bytes = stream.feed(quic, id, self.journaling);
+            self.has_fed_any |= bytes > 0;
+            self.early_bytes += if self.journaling { bytes as u64 } else { 0 };
+            let has_more = !stream.ended && (stream.end.is_some() || !stream.backlog.is_empty());
+            stream.is_ready = has_more;
+            if !has_more && stream.released && !self.journaling {
+                self.sends.remove(&id);
+            }
+            Some(Turn { bytes, has_more })
+        });
     }
 
     pub(crate) fn begin_early_data(&mut self) {
@@ -366,10 +391,12 @@ impl StreamTable {
                 stream.backlog_len += chunk.len();
                 stream.backlog.push_front(chunk);
             }
-            (stream.ended, stream.is_ready) = (false, true);
+            (stream.ended, stream.is_ready) = (false, false);
         }
-        self.ready = self.sends.keys().copied().collect();
-        self.ready.make_contiguous().sort_unstable();
+        let mut ids: Vec<_> = self.sends.keys().copied().collect();
+        ids.sort_unstable();
+        self.ready = Scheduler::default();
+        ids.into_iter().for_each(|id| self.mark_ready(id));
     }
 
     /// The early streams must never be sent again.

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-use super::pacer::{Pacer, Path};
+use super::pacer::{Pacer, rate_of};
 use super::state::State;
 use crate::quic::routing::Registration;
 use crate::{Ecn, Limits, Socket, Transmit};
@@ -24,8 +24,8 @@ thread_local!(static BATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; BATCH_BYTES]
 pub(super) struct Transmitter {
     pacer: Pacer,
     blocked: Option<Box<Blocked>>,
-    /// Whether the next datagram, which is the first, goes twice.
-    repeats_next: bool,
+    /// Copies that are yet to go with the first batch.
+    spare_datagrams: u8,
 }
 
 /// A batch that the socket had no room for.
@@ -53,8 +53,8 @@ struct Batch {
 }
 
 impl Transmitter {
-    pub(super) fn new(repeats_first: bool, now: Instant) -> Self {
-        Self { pacer: Pacer::new(now), blocked: None, repeats_next: repeats_first }
+    pub(super) fn new(spare_datagrams: u8, now: Instant) -> Self {
+        Self { pacer: Pacer::new(now), blocked: None, spare_datagrams }
     }
 
     pub(super) fn transmit(
@@ -112,15 +112,26 @@ impl Transmitter {
         now: Instant,
     ) -> Result<Batch, Pause> {
         let path = state.quic.active_path();
-        let usual = limits.payload_to(|| sockets.real_peer(path.addresses));
-        let size = state.datagrams.packet_size(usual, state.quic.max_send_udp_payload_size());
+        let (peer, largest) =
+            (|| sockets.real_peer(path.addresses), state.quic.max_send_udp_payload_size());
+        let usual = state.quic.discovered_datagram_size();
+        let usual = usual.unwrap_or_else(|| limits.payload_to(peer).min(largest));
+        if state.quic.stream_bytes_buffered() > usual
+            && !sockets.socket_for(path.addresses.local).may_fragment()
+            && let Some(size) = state.quic.next_mtu_probe(usual, limits.max_payload_to(peer()))
+            && let Ok((length, route)) = state.quic.send_mtu_probe(&mut buffer[..size])
+        {
+            self.pacer.spend(length);
+            return Ok(Batch { route, length, segment_size: size });
+        }
+        let size = state.datagrams.packet_size(largest).max(usual);
         let mut fill_with = |size: usize, state: &mut State| {
             let mut count = limits.datagrams_per_send.min(buffer.len() / size);
             // The handshake is bounded by the initial window, and a close must not wait.
             if state.quic.is_established() && state.error.is_none() {
-                let (window, rtt, has_lost) = (path.cwnd, path.rtt, path.has_lost);
-                let path = Path { window, rtt, datagram: size, has_lost };
-                count = count.min(self.pacer.allowance(&path, now));
+                let rate = path.pacing_rate.map(|rate| rate as f64);
+                let rate = rate.unwrap_or_else(|| rate_of(path.cwnd, path.rtt, path.has_lost));
+                count = count.min(self.pacer.allowance(rate, size, now));
             }
             if count == 0 {
                 state.quic.note_pacing_delay();
@@ -153,9 +164,9 @@ impl Transmitter {
         let (socket, contents) = (sockets.socket_for(route.from), &buffer[..length]);
         let transmit = Transmit { to: route.to, from, contents, segment_size, ecn };
         let sent = self.send(socket, &transmit);
-        if std::mem::take(&mut self.repeats_next) {
-            // The server drops whichever copy comes second.
-            let contents = &contents[..length.min(segment_size)];
+        // The server drops whichever copy comes second, but counts its bytes.
+        let spares = std::mem::take(&mut self.spare_datagrams);
+        for contents in contents.chunks(segment_size).cycle().take(spares.into()) {
             let _ = socket.try_send(&Transmit { contents, ..transmit });
         }
         sent

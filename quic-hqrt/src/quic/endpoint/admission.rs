@@ -100,7 +100,7 @@ fn start(
     let handle = ConnectionRef::new(state, limits, qlog.is_some(), socket);
     let shared = handle.shared();
     let role = Server::new(config, (handle, accept_queue), slots);
-    Some(Driver::new(shared, role, registration, qlog, false))
+    Some(Driver::new(shared, role, registration, qlog, 0))
 }
 
 fn advertise_preferred_address(
