@@ -12,6 +12,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from runner import controls, host, page, table, tshark
@@ -56,6 +57,8 @@ def _parser() -> argparse.ArgumentParser:
     jobs = min(2 * (os.cpu_count() or 1), 16)
     add("--jobs", type=_count, default=jobs, metavar="N", help="runs at a time (%(default)s)")
     add("--runs", type=_count, default=5, metavar="N", help="runs of a measurement (%(default)s)")
+    purpose = "further options for hqrt-interop, as in --params='--initial-window 10'"
+    add("--params", default="", metavar="OPTIONS", help=purpose)
     add("--keep", action="store_true", help="keep the logs of all runs, and not only of failures")
     output = host.TARGET / "interop"
     add("--output", type=Path, default=output, metavar="DIR", help="for results (target/interop)")
@@ -82,6 +85,11 @@ def select(clients: list[str], servers: list[str], names: list[str]) -> list[Ent
         if case.applies_to(PEERS[client], PEERS[server])
     }
     return list(entries.values())
+
+
+def _with_params(case: Case, params: str) -> Case:
+    client, server = (f"{own} {params}" for own in (case.client_params, case.server_params))
+    return replace(case, client_params=client, server_params=server)
 
 
 def _show_run(done: int, total: int, run: Run, result: RunResult) -> None:
@@ -144,6 +152,7 @@ def main() -> int:
     if options.controls and (options.client or options.server or options.case):
         parser.error("--controls has its own pairs and cases")
     entries = select(options.client or [], options.server or [], options.case or [])
+    entries = [(_with_params(case, options.params), c, s) for case, c, s in entries]
     if not entries:
         parser.error("none of these cases applies to these pairs")
     # A capture becomes millions of small lists, which the collector would otherwise keep visiting.

@@ -46,9 +46,9 @@ async fn read(
         let (mut batch, mut size) = (Vec::new(), 0);
         let mut next = Some(response.chunk().await);
         let due = Instant::now() + BATCH_TIME;
-        while let Some(Ok(Some(piece))) = next {
-            size += piece.len();
-            batch.push(piece);
+        while let Some(Ok(Some(chunk))) = next {
+            size += chunk.len();
+            batch.push(chunk);
             next = if size < BATCH { timeout_at(due, response.chunk()).await.ok() } else { None };
         }
         // It fails only while this task is being aborted.

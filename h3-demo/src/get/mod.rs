@@ -97,6 +97,8 @@ fn client(options: &Options, certificate: Option<&Path>) -> Result<Client, Failu
         let quic = quic.logs(Logs::from_env()).limits(limits).early_data(!options.no_tls_earlydata);
         let quic = quic.classical_early_data(options.classical_early_data);
         let quic = quic.spare_first_datagram(options.spare_datagram);
+        let quic = quic.congestion_control(options.congestion_control);
+        let quic = if options.pad_first_flight { quic.pad_first_flight(true) } else { quic };
         if let Some(groups) = &options.curves { quic.groups(groups) } else { quic }
     });
     if let Some(file) = &options.ssl_sessions {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method};
-use quic_hqrt::Policy;
+use quic_hqrt::{CongestionControl, Policy};
 
 use super::argument::{self, Limit};
 use super::failure::Failure;
@@ -133,6 +133,13 @@ pub(crate) struct Options {
     /// Send the first datagram twice, for a link that is known to be lossy
     #[arg(long)]
     pub(super) spare_datagram: bool,
+    /// Pad a first connection's hello, so that a large certificate chain costs no round trip
+    /// [default: if --cacert has a post-quantum key]
+    #[arg(long)]
+    pub(super) pad_first_flight: bool,
+    /// The congestion controller for uploads: cubic or bbr
+    #[arg(long, value_name = "NAME", default_value_t)]
+    pub(super) congestion_control: CongestionControl,
     /// Which servers are acceptable: off, prefer, require-pq or require
     #[arg(long, default_value_t)]
     pub(super) policy: Policy,

@@ -4,13 +4,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use quic_hqrt::{Host, Identity, Limits, Logs, Retry, ServerConfig, ServerConfigBuilder};
+use quic_hqrt::{
+    CongestionControl, Host, Identity, Limits, Logs, Retry, ServerConfig, ServerConfigBuilder,
+};
 
 #[derive(Clone)]
 pub(super) struct TlsSettings {
     pub(super) hosts: Vec<TlsHost>,
     pub(super) limits: Limits,
     pub(super) retry: Retry,
+    pub(super) congestion_control: CongestionControl,
+    pub(super) careful_resume: bool,
     pub(super) logs: Logs,
 }
 
@@ -27,6 +31,8 @@ impl TlsSettings {
     /// Without the state directory, a fleet's keys and the store.
     pub(super) fn builder(&self) -> ServerConfigBuilder {
         let server = ServerConfig::for_hosts(self.hosts.iter().map(|entry| entry.host.clone()));
+        let server =
+            server.congestion_control(self.congestion_control).careful_resume(self.careful_resume);
         server.limits(self.limits.clone()).retry(self.retry).logs(self.logs.clone())
     }
 

@@ -7,12 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{CommandFactory, Parser};
-use quic_hqrt::{Limits, Policy};
+use quic_hqrt::{CongestionControl, Limits, Policy};
 
 use crate::case::Case;
-
-/// What quic-go and Chromium start with. It fills the runner's link from the first round trip on.
-const INITIAL_WINDOW: usize = 32;
 
 const IPV4_HEADERS: usize = 28;
 
@@ -55,6 +52,12 @@ pub(crate) struct Flags {
     /// The path's MTU
     #[arg(long, value_name = "BYTES", default_value_t = 1500, value_parser = 1280..=9000)]
     mtu: i64,
+    /// In datagrams. The default is quic-go's and Chromium's, and fills the runner's link at once
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = 2..=100)]
+    initial_window: i64,
+    /// cubic or bbr
+    #[arg(long, value_name = "NAME", default_value_t)]
+    pub(crate) congestion_control: CongestionControl,
     /// Client: keep tickets in this file, between runs
     #[arg(long, value_name = "FILE")]
     pub(crate) tickets: Option<PathBuf>,
@@ -114,7 +117,8 @@ impl Settings {
         (limits.idle_timeout, limits.handshake_timeout) = (TIMEOUT, TIMEOUT);
         let mtu = self.flags.mtu as usize;
         (limits.path_mtu, limits.udp_payload) = (Some(mtu), mtu - IPV4_HEADERS);
-        (limits.initial_window, limits.datagrams_per_send) = (INITIAL_WINDOW, 1);
+        (limits.initial_window, limits.datagrams_per_send) =
+            (self.flags.initial_window as usize, 1);
         limits.datagram_queue = 0;
         limits
     }
@@ -128,6 +132,7 @@ macro_rules! configure {
             .alpn([case.alpn()])
             .versions(case.versions())
             .policy(flags.policy)
+            .congestion_control(flags.congestion_control)
             .early_data(!flags.no_early_data)
             .classical_early_data($settings.classical_early_data())
             .limits($settings.limits())

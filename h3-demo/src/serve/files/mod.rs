@@ -1,5 +1,6 @@
 //! Static files. Dotfiles, secrets and all that is outside the root stay hidden.
 
+mod buffers;
 #[cfg(test)]
 mod fuzzing;
 mod lookup;

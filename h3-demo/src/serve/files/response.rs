@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::body::Body;
-use bytes::Bytes;
 use headers::{
     AcceptRanges, ContentRange, HeaderMapExt, IfModifiedSince, IfUnmodifiedSince, LastModified,
 };
@@ -21,11 +20,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use httpdate::HttpDate;
 use quic_hqrt::budget::Claim;
 
+use super::buffers::{self, ReadBuffer};
 use super::lookup::{Contents, Representation, Resource};
 use crate::serve::reply::{self, Response};
 
 /// Reads double from the first size to the last, so a download that nobody takes holds little.
-const READ_SIZES: (u64, u64) = (8 << 10, 128 << 10);
+const READ_SIZES: (u64, u64) = (8 << 10, buffers::FULL_SIZE as u64);
 
 /// `descriptor` is kept for as long as a file is open.
 pub(super) fn respond(resource: &Resource, request: &Parts, descriptor: Claim) -> Response {
@@ -191,12 +191,12 @@ fn body(chosen: &Representation, part: Range<u64>, descriptor: Claim) -> Body {
             }
             let size =
                 (part.start - first).clamp(READ_SIZES.0, READ_SIZES.1).min(part.end - part.start);
-            let (mut piece, rest) = (vec![0; size as usize], part.start + size..part.end);
-            if !rest.is_empty() && read_if_cached(&file, &mut piece, part.start) {
-                return Ok(Some((Bytes::from(piece), rest)));
+            let (mut chunk, rest) = (ReadBuffer::new(size as usize), part.start + size..part.end);
+            if !rest.is_empty() && read_if_cached(&file, chunk.as_mut(), part.start) {
+                return Ok(Some((chunk.share(), rest)));
             }
             let read = move || {
-                file.read_exact_at(&mut piece, part.start)?;
+                file.read_exact_at(chunk.as_mut(), part.start)?;
                 // Half of one version and half of another must not pass for a file. One that has
                 // only grown, as a log does, cannot be told from that.
                 if rest.is_empty() && !stamp.is_current(&file, &fingerprint)? {
@@ -204,19 +204,19 @@ fn body(chosen: &Representation, part: Range<u64>, descriptor: Claim) -> Body {
                         "the file was written to while it was being sent",
                     ));
                 }
-                Ok(Some((piece.into(), rest)))
+                Ok(Some((chunk.share(), rest)))
             };
             tokio::task::spawn_blocking(read).await?
         }
     }))
 }
 
-/// Fills `piece` if that needs no disk, which spares a trip to a blocking thread.
+/// Fills `chunk` if that needs no disk, which spares a trip to a blocking thread.
 #[cfg(target_os = "linux")]
-fn read_if_cached(file: &File, piece: &mut [u8], offset: u64) -> bool {
+fn read_if_cached(file: &File, chunk: &mut [u8], offset: u64) -> bool {
     use rustix::io::{ReadWriteFlags, preadv2};
-    let size = piece.len();
-    preadv2(file, &mut [io::IoSliceMut::new(piece)], offset, ReadWriteFlags::NOWAIT) == Ok(size)
+    let size = chunk.len();
+    preadv2(file, &mut [io::IoSliceMut::new(chunk)], offset, ReadWriteFlags::NOWAIT) == Ok(size)
 }
 
 #[cfg(not(target_os = "linux"))]

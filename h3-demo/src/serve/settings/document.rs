@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, anyhow, ensure};
-use quic_hqrt::Policy;
+use quic_hqrt::{CongestionControl, Policy};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
@@ -31,6 +31,8 @@ pub(super) struct Document {
     pub(super) alt_svc_port: Option<NonZeroU16>,
     pub(super) workers: Option<Spanned<NonZeroUsize>>,
     pub(super) retry: bool,
+    pub(super) congestion_control: Option<Parsed<CongestionControl>>,
+    pub(super) careful_resume: Option<bool>,
     pub(super) state_dir: Option<Spanned<PathBuf>>,
     pub(super) ticket_keys: Option<Spanned<PathBuf>>,
     pub(super) replay_store: Option<Spanned<String>>,

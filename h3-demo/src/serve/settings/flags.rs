@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use quic_hqrt::Policy;
+use quic_hqrt::{CongestionControl, Policy};
 use toml::{Spanned, Value};
 
 use super::document::{Address, Document, HostTable, Parsed};
@@ -81,6 +81,12 @@ pub(crate) struct Options {
     /// Make every client prove its address first, and not only under load
     #[arg(long)]
     retry: bool,
+    /// The congestion controller for QUIC: cubic or bbr [default: cubic]
+    #[arg(long, value_name = "NAME")]
+    congestion_control: Option<CongestionControl>,
+    /// Start every connection slowly, whatever the last one to that address measured
+    #[arg(long)]
+    no_careful_resume: bool,
     /// Where ticket keys outlive a restart [default: $XDG_STATE_HOME/hqrt]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -163,6 +169,10 @@ impl Options {
         set(&mut document.metrics, &self.metrics.map(Address));
         document.tcp = self.no_tcp.then_some(false).or(document.tcp);
         document.retry |= self.retry;
+        document.careful_resume =
+            self.no_careful_resume.then_some(false).or(document.careful_resume);
+        document.congestion_control =
+            self.congestion_control.map(Parsed).or(document.congestion_control);
         for (name, value) in &self.limit {
             document.limits.remove(name.as_str());
             document.limits.insert(given(name.clone()), value.clone());

@@ -9,7 +9,7 @@ use toml::Value;
 const MAX_DURATION: Duration = Duration::from_secs(86_400);
 
 const NAMES: &str = "connections, handshakes, memory, descriptors, streams, header_size, body_size, \
-    udp_payload, min_rate, tickets, origin_requests, file_cache, idle_timeout, unused_timeout, handshake_timeout, head_timeout, \
+    udp_payload, path_mtu, initial_window, min_rate, tickets, origin_requests, file_cache, idle_timeout, unused_timeout, handshake_timeout, head_timeout, \
     body_timeout, write_timeout, origin_connect_timeout, origin_timeout, replay_store_timeout, \
     drain_timeout";
 
@@ -55,6 +55,8 @@ impl ServerLimits {
             "streams" => transport.bidirectional_streams = number(name, value, 1, 1 << 20)?,
             "header_size" => transport.header_section = number(name, value, 256, 512 << 10)?,
             "udp_payload" => transport.udp_payload = number(name, value, 1200, 9200)?,
+            "path_mtu" => transport.path_mtu = Some(number(name, value, 1280, 65_535)?),
+            "initial_window" => transport.initial_window = number(name, value, 2, 100)?,
             "body_size" => self.body_size = number(name, value, 0, 1 << 50)?,
             "origin_requests" => self.origin_requests = number(name, value, 1, 1 << 28)?,
             "file_cache" => self.file_cache = number(name, value, 0, 1 << 40)?,

@@ -126,7 +126,17 @@ impl Settings {
             replay_store: replay_store(&document, &source)?,
             hosts: names,
             fixed,
-            tls: TlsSettings { hosts, limits: limits.transport.clone(), retry, logs },
+            tls: TlsSettings {
+                hosts,
+                limits: limits.transport.clone(),
+                retry,
+                congestion_control: document
+                    .congestion_control
+                    .map(|parsed| parsed.0)
+                    .unwrap_or_default(),
+                careful_resume: document.careful_resume.unwrap_or(true),
+                logs,
+            },
             fleet_keys,
             sites,
             limits,
