@@ -44,9 +44,7 @@ def test_resumed_connections_take_one_round_trip_and_full_handshakes_two(lab):
     samples = lab(schemes=RESUMED + FULL, rtt_ms=[RTT])
     assert {row["scheme"]: (round_trips(row), row["early_data"]) for row in samples} == {
         **dict.fromkeys(RESUMED, (1, "accepted")),
-        **dict.fromkeys(FULL[:2], (2, "not-offered")),
-        # Their chains are past the amplification limit.
-        **dict.fromkeys(FULL[2:], (3, "not-offered")),
+        **dict.fromkeys(FULL, (2, "not-offered")),
     }
 
 
@@ -80,6 +78,25 @@ def test_the_report_is_offline_and_a_grids_name_stays_text(lab, tmp_path):
     assert page.count("<svg") == 6
     assert "&lt;script&gt;" in page
     assert not any(outside in page for outside in ["<script", "src=", "href="])
+
+
+def test_a_plan_sweeps_the_link_and_shows_the_paper_only_if_it_measures_that(lab, tmp_path):
+    report = tmp_path / "out/report.html"
+    samples = lab(schemes=["hqrt-0rtt"], rtt_ms=[50], mbit_s=[0.01, 1], congestion=["cubic", "bbr"])
+    assert [(row["mbit_s"], row["congestion"], row["ok"]) for row in samples] == [
+        (rate, name, "true") for rate in ["0.01", "1.0"] for name in ["cubic", "bbr"]
+    ]
+    # 1,200 bytes each way take that long at 10 kbit/s.
+    assert float(samples[0]["ttfb_ms"]) > 1900
+    assert "Beside the paper" not in report.read_text()
+    lab(schemes=["hqrt-0rtt"], rtt_ms=[50])
+    assert "Beside the paper" in report.read_text()
+
+
+def test_an_earlier_download_saves_the_next_one_round_trips(lab):
+    grid = {"workloads": ["http3:100000"], "earlier_download": [0, 2_000_000]}
+    samples = lab(schemes=["hqrt-0rtt"], rtt_ms=[RTT], **grid)
+    assert [int(float(row["ttlb_ms"]) / RTT) for row in samples] == [3, 2]
 
 
 def test_a_server_refuses_the_benchmarks_group(root, certificates, tmp_path):

@@ -25,7 +25,7 @@ const SECTIONS: [(&str, &str, &[&str]); 6] = [
         "Beside other servers",
         "Each server is a process with one thread of work and an ECDSA P-256 certificate. `hqrt serve` and \
          Caddy read files; the others answer from memory. [The lab](lab.md#other-servers) has their settings.",
-        &["peer-cost", "peer-clients", "peer-tail"],
+        &["peer-cost", "peer-clients", "peer-tail", "peer-transfer"],
     ),
     (
         "Resumed connections",

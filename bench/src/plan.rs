@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use crate::lab::cell::{Cell, duration};
 use crate::lab::scheme::Scheme;
+use crate::lab::sweep::{OneOrMany, Sweep, Variant};
 use crate::lab::workload::Workload;
 use crate::studies::Study;
 
@@ -16,8 +17,6 @@ const MAX_CELLS: usize = 100_000;
 /// Over all cells. Each takes about 100 bytes until the report is written.
 const MAX_TRIALS: usize = 20_000_000;
 const MAX_FILE: u64 = 1 << 20;
-/// Datagrams that may wait at a link's bottleneck.
-const QUEUE: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,11 +49,15 @@ struct Grid {
     intermediates: Vec<usize>,
     rtt_ms: Vec<f64>,
     loss_pct: Vec<f64>,
-    burst: Option<f64>,
+    burst: OneOrMany<f64>,
     jitter_ms: f64,
     reorder_pct: f64,
     mtu: Option<usize>,
-    mbit_s: Option<f64>,
+    mbit_s: OneOrMany<f64>,
+    queue: OneOrMany<usize>,
+    congestion: OneOrMany<String>,
+    earlier_download: OneOrMany<usize>,
+    earlier_mbit_s: Option<f64>,
 }
 
 impl Default for Grid {
@@ -69,11 +72,15 @@ impl Default for Grid {
             intermediates: vec![0],
             rtt_ms: Vec::new(),
             loss_pct: vec![0.0],
-            burst: None,
+            burst: OneOrMany::default(),
             jitter_ms: 0.0,
             reorder_pct: 0.0,
             mtu: None,
-            mbit_s: None,
+            mbit_s: OneOrMany::default(),
+            queue: OneOrMany::default(),
+            congestion: OneOrMany::default(),
+            earlier_download: OneOrMany::default(),
+            earlier_mbit_s: None,
         }
     }
 }
@@ -133,14 +140,22 @@ impl Grid {
         within("burst", self.burst.as_slice(), 1.0, 100.0)?;
         within("jitter_ms", &[self.jitter_ms], 0.0, 1000.0)?;
         within("reorder_pct", &[self.reorder_pct], 0.0, 100.0)?;
-        within("mbit_s", self.mbit_s.as_slice(), 0.1, 1e6)?;
+        within("mbit_s", self.mbit_s.as_slice(), 0.01, 1e6)?;
+        within("earlier_mbit_s", self.earlier_mbit_s.as_slice(), 0.01, 1e6)?;
+        let counts =
+            |counts: &[usize]| counts.iter().map(|count| *count as f64).collect::<Vec<_>>();
+        within("queue", &counts(self.queue.as_slice()), 1.0, 100_000.0)?;
+        within("earlier_download", &counts(self.earlier_download.as_slice()), 0.0, 1e7)?;
+        let has_rate = !self.mbit_s.as_slice().is_empty();
+        ensure!(has_rate || self.queue.as_slice().is_empty(), "`queue` needs `mbit_s`");
+        let is_resumed_http = self.schemes.iter().all(|scheme| scheme.is_resumed())
+            && self.workloads.iter().all(|workload| matches!(workload, Workload::Http3(_)));
+        ensure!(
+            is_resumed_http || self.earlier_download.as_slice().is_empty(),
+            "`earlier_download` needs resumed schemes and http3 workloads"
+        );
         within("mtu", self.mtu.map(|mtu| mtu as f64).as_slice(), 576.0, 65_535.0)?;
-        within(
-            "intermediates",
-            &self.intermediates.iter().map(|count| *count as f64).collect::<Vec<_>>(),
-            0.0,
-            4.0,
-        )
+        within("intermediates", &counts(&self.intermediates), 0.0, 4.0)
     }
 
     fn add_cells(&self, grid: usize, trials: usize, cells: &mut Vec<Cell>) -> anyhow::Result<()> {
@@ -155,8 +170,12 @@ impl Grid {
             .map(|name| name.parse().with_context(|| format!("`signatures` has {name:?}")));
         let signatures = or_own(signatures.collect::<anyhow::Result<_>>()?);
         let groups = or_own(self.groups.clone());
+        let Self { mbit_s, queue, burst, congestion, earlier_download, .. } = self;
+        let sweep = Sweep { mbit_s, queue, burst, congestion, earlier_download };
+        let variants = sweep.variants(self.earlier_mbit_s, MAX_CELLS)?;
         let crossed = itertools::iproduct!(
             &self.workloads,
+            &variants,
             &self.rtt_ms,
             &self.loss_pct,
             &groups,
@@ -164,7 +183,9 @@ impl Grid {
             &self.intermediates,
             &self.schemes
         );
-        for (&workload, &rtt_ms, &loss_pct, group, signature, &intermediates, &scheme) in crossed {
+        for (&workload, variant, &rtt_ms, &loss_pct, group, signature, &intermediates, &scheme) in
+            crossed
+        {
             ensure!(
                 cells.len() < MAX_CELLS,
                 "the plan has more than the limit of {MAX_CELLS} cells"
@@ -180,18 +201,19 @@ impl Grid {
                 intermediates,
                 rtt_ms,
                 loss_pct,
-                path: self.path(rtt_ms, loss_pct),
+                path: self.path(rtt_ms, loss_pct, variant),
+                variant: variant.clone(),
             });
         }
         Ok(())
     }
 
-    fn path(&self, rtt_ms: f64, loss_pct: f64) -> Path {
+    fn path(&self, rtt_ms: f64, loss_pct: f64, variant: &Variant) -> Path {
         Path::with_round_trip(duration(rtt_ms)).each_way(|link| {
-            (link.loss, link.mean_burst) = (loss_pct / 100.0, self.burst);
+            (link.loss, link.mean_burst) = (loss_pct / 100.0, variant.burst);
             (link.jitter, link.mtu) = (duration(self.jitter_ms), self.mtu);
             link.reordering = (self.reorder_pct / 100.0, duration(rtt_ms / 2.0));
-            link.bottleneck = self.mbit_s.map(|rate| ((rate * 1e6) as u64, QUEUE));
+            link.bottleneck = variant.bottleneck();
         })
     }
 }
@@ -215,6 +237,15 @@ mod tests {
     }
 
     #[test]
+    fn a_link_takes_one_value_or_a_list_and_only_a_list_names_its_cells() {
+        let keys = "mbit_s = [0.01, 60]\nqueue = 20\ncongestion = ['cubic', 'bbr']";
+        let Plan { cells, .. } = Plan::parse(&format!("{PLAN}{keys}")).unwrap();
+        assert_eq!(cells.len(), 16);
+        assert_eq!(cells[4].series(), "hqrt-0rtt 0.01 Mbit/s bbr");
+        assert_eq!(cells[4].path.to_client.bottleneck, Some((10_000, 20)));
+    }
+
+    #[test]
     fn a_grid_may_have_its_own_number_of_trials() {
         let second = "[[grid]]\nschemes = ['hqrt-0rtt']\nrtt_ms = [50]\ntrials = 70";
         let Plan { cells, .. } = Plan::parse(&format!("{PLAN}{second}")).unwrap();
@@ -228,6 +259,9 @@ mod tests {
             (format!("{PLAN}loss_pct = [nan]"), "`loss_pct` is NaN; expected 0 to 50"),
             (format!("{PLAN}workloads = ['ftp:1']"), "expected dns, or http3"),
             (format!("{PLAN}signatures = ['dsa']"), "expected one of ecdsa-p256"),
+            (format!("{PLAN}congestion = 'vegas'"), "cubic or bbr"),
+            (format!("{PLAN}queue = [5]"), "`queue` needs `mbit_s`"),
+            (format!("{PLAN}earlier_download = 9"), "needs resumed schemes"),
             (format!("{PLAN}trials = 0"), "needs `trials` above 0"),
             ("version = 1".into(), "needs a [[grid]] or `studies`"),
             (PLAN.replace("pqc-full", "fast"), "unknown variant `fast`"),

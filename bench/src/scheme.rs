@@ -20,6 +20,7 @@ const PAGE: &[u8] = &[b'x'; 10_000];
 /// The size of a response, unless another is stated.
 pub(crate) const SMALL: usize = 1000;
 pub(crate) const BIG: usize = 100_000_000;
+pub(crate) const PAGES: [usize; 2] = [100_000, 1_000_000];
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scheme {

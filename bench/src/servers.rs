@@ -11,7 +11,7 @@ use anyhow::{Context, bail};
 use quic_hqrt::{Certificates, ClientConfig, Connecting};
 use tempfile::TempDir;
 
-use crate::scheme::{ANY_PORT, BIG, HOST, SMALL};
+use crate::scheme::{ANY_PORT, BIG, HOST, PAGES, SMALL};
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -44,7 +44,8 @@ pub(crate) enum Program {
     QuicGoLoad,
 }
 
-/// What the servers serve, and with which certificate: [`SMALL`] bytes at `/` and [`BIG`] at `/big`.
+/// What the servers serve, and with which certificate: [`SMALL`] bytes at `/`, [`BIG`] at `/big`,
+/// and each of [`PAGES`] under its size.
 pub(crate) struct Site {
     directory: TempDir,
     pub(crate) certificates: Certificates,
@@ -108,7 +109,10 @@ impl Site {
         certificates.write_to(directory.path())?;
         let files = directory.path().join("files");
         std::fs::create_dir(&files)?;
-        for (name, size) in [("index.html", SMALL), ("big", BIG)] {
+        let pages = PAGES.map(|size| (size.to_string(), size));
+        for (name, size) in
+            [("index.html".into(), SMALL), ("big".into(), BIG)].into_iter().chain(pages)
+        {
             std::fs::write(files.join(name), vec![b'x'; size])?;
         }
         Ok(Self { directory, certificates })

@@ -39,6 +39,10 @@ impl Table {
         self.rows.push(row);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows.len() == 1
+    }
+
     pub(crate) fn to_html(&self) -> Markup {
         html! {
             h2 { (self.title) }

@@ -13,6 +13,7 @@ use quic_hqrt::{
 
 use super::scheme::Scheme;
 use super::signature::{Credentials, Signature};
+use super::sweep::Variant;
 use super::workload::Workload;
 
 /// A cell of compact ClientHellos measures only those, so its budget must never run out.
@@ -32,6 +33,7 @@ pub(crate) struct Cell {
     pub(crate) rtt_ms: f64,
     pub(crate) loss_pct: f64,
     pub(crate) path: Path,
+    pub(crate) variant: Variant,
 }
 
 pub(crate) fn duration(ms: f64) -> Duration {
@@ -53,13 +55,19 @@ impl Cell {
             rtt_ms,
             loss_pct: 0.0,
             path: Path::with_round_trip(duration(rtt_ms)),
+            variant: Variant::default(),
         }
     }
 
     /// The same link without its random impairments, for what comes before and after a trial.
     pub(crate) fn lossless_path(&self) -> Path {
         Path::with_round_trip(self.round_trip())
-            .each_way(|link| link.bottleneck = self.path.to_server.bottleneck)
+            .each_way(|link| link.bottleneck = self.variant.earlier_bottleneck())
+    }
+
+    /// How long the link takes to send that much.
+    pub(crate) fn time_for(&self, bytes: usize) -> Duration {
+        duration(self.variant.mbit_s.map_or(0.0, |rate| bytes as f64 * 8e-3 / rate))
     }
 
     pub(crate) fn round_trip(&self) -> Duration {
@@ -72,6 +80,7 @@ impl Cell {
             (self.group != self.scheme.group()).then(|| self.group.clone()),
             (self.signature != self.scheme.signature()).then(|| self.signature.to_string()),
             (self.intermediates > 0).then(|| format!("+{} CA", self.intermediates)),
+            self.variant.name.clone(),
         ];
         changes
             .into_iter()
@@ -86,9 +95,8 @@ impl Cell {
             && self.series() == self.scheme.to_string()
             && link.jitter.is_zero()
             && link.reordering.0 == 0.0
-            && link.mean_burst.is_none()
+            && self.variant == Variant::default()
             && link.mtu.is_none()
-            && link.bottleneck.is_none()
     }
 
     /// Both ends list X25519 too, as real ones do, and a compact ClientHello needs it.
@@ -100,6 +108,9 @@ impl Cell {
         let server =
             ServerConfig::builder(credentials.identity.clone()).policy(self.scheme.policy());
         let server = server.groups(self.groups()).classical_early_data(self.scheme.is_classical());
+        // Otherwise each trial would start from what the last ones measured.
+        let server = server.careful_resume(self.variant.earlier_download > 0);
+        let server = server.congestion_control(self.variant.congestion);
         match self.scheme {
             Scheme::HqrtEarly => server.compact_hops(u16::MAX).compact_lifetime(ENDLESS),
             Scheme::HqrtRekey => server.compact_hops(0),
@@ -111,6 +122,7 @@ impl Cell {
         let client = ClientConfig::builder().trust(credentials.trust.clone());
         let client = client.policy(self.scheme.policy()).groups(self.groups());
         let client = client.classical_early_data(self.scheme.is_classical());
+        let client = client.congestion_control(self.variant.congestion);
         client.compact_hops(u16::MAX).compact_lifetime(ENDLESS)
     }
 

@@ -11,6 +11,7 @@ mod report;
 mod samples_file;
 pub(crate) mod scheme;
 pub(crate) mod signature;
+pub(crate) mod sweep;
 mod tables;
 mod testbed;
 pub(crate) mod trials;

@@ -29,12 +29,18 @@ pub(super) fn mean_ms(scheme: Scheme, rtt_ms: f64) -> Option<f64> {
     Some(means[ROUND_TRIPS.iter().position(|listed| *listed == rtt_ms)?])
 }
 
+/// Only the schemes that the plan measures as the paper did, and nothing if there is none.
 pub(super) fn beside_the_paper(outcomes: &[Outcome]) -> Markup {
     let ours = |scheme: Scheme, rtt_ms: f64| {
         outcomes.iter().find(|Outcome { cell, .. }| {
             cell.is_plain() && (cell.scheme, cell.rtt_ms, cell.loss_pct) == (scheme, rtt_ms, 0.0)
         })
     };
+    let is_measured = |scheme| ROUND_TRIPS.iter().any(|rtt_ms| ours(scheme, *rtt_ms).is_some());
+    let rows: Vec<_> = PAPER.into_iter().filter(|row| is_measured(row.0)).collect();
+    if rows.is_empty() {
+        return html! {};
+    }
     let mean = |outcome: &Outcome| outcome.sorted.iter().sum::<f64>() / outcome.sorted.len() as f64;
     let ms = |time| figure(time, 1);
     let pair = |ours: Option<f64>, theirs: f64| html! { td { (ours.map_or("–".into(), ms)) " " small { "(" (ms(theirs)) ")" } } };
@@ -51,7 +57,7 @@ pub(super) fn beside_the_paper(outcomes: &[Outcome]) -> Markup {
                 @for rtt_ms in ROUND_TRIPS { th { "Mean at " (rtt_ms) } }
                 @for percentile in PERCENTILES { th { "P" (percentile) " at 50" } }
             }
-            @for (scheme, means, percentiles) in PAPER { tr {
+            @for (scheme, means, percentiles) in rows { tr {
                 td.text { (scheme) }
                 @for (rtt_ms, theirs) in ROUND_TRIPS.into_iter().zip(means) { (pair(ours(scheme, rtt_ms).map(mean), theirs)) }
                 @for (at, theirs) in PERCENTILES.into_iter().zip(percentiles) {

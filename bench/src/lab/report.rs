@@ -47,13 +47,10 @@ pub(super) fn part(
     };
     let mut plots = first_plots.unwrap_or_default();
     plots.retain(|plot| ON_THE_RESULTS_PAGE.contains(&plot.name.as_str()));
-    let tables = vec![
-        tables::first_byte(outcomes),
-        tables::tail(outcomes, seed),
-        tables::other_cells(outcomes),
-        losses,
-        real,
-    ];
+    let summaries =
+        [tables::first_byte(outcomes), tables::tail(outcomes, seed), tables::other_cells(outcomes)];
+    let tables =
+        summaries.into_iter().filter(|table| !table.is_empty()).chain([losses, real]).collect();
     Ok(Part { plots, html: html.into_string(), ..Part::of_tables(tables, size) })
 }
 

@@ -24,6 +24,11 @@ struct Row<'a> {
     intermediates: usize,
     grid: &'a str,
     seed: u64,
+    mbit_s: Option<f64>,
+    queue: Option<usize>,
+    burst: Option<f64>,
+    congestion: String,
+    earlier_download: usize,
 }
 
 pub(super) fn write(path: &Path, outcomes: &[Outcome]) -> anyhow::Result<()> {
@@ -49,6 +54,11 @@ pub(super) fn write(path: &Path, outcomes: &[Outcome]) -> anyhow::Result<()> {
                 intermediates: cell.intermediates,
                 grid: &cell.grid_name,
                 seed: sample.seed,
+                mbit_s: cell.variant.mbit_s,
+                queue: cell.variant.queue,
+                burst: cell.variant.burst,
+                congestion: cell.variant.congestion.to_string(),
+                earlier_download: cell.variant.earlier_download,
             })?;
         }
     }

@@ -133,7 +133,14 @@ pub(super) fn where_hqrt_loses(outcomes: &[Outcome]) -> Table {
     );
     // A grid's cells come with the schemes innermost.
     let conditions = |Outcome { cell, .. }: &Outcome| {
-        (cell.grid, cell.workload, cell.rtt_ms, cell.loss_pct, cell.intermediates)
+        (
+            cell.grid,
+            cell.workload,
+            cell.rtt_ms,
+            cell.loss_pct,
+            cell.intermediates,
+            cell.variant.clone(),
+        )
     };
     let groups = outcomes.chunk_by(|a, b| conditions(a) == conditions(b));
     for (ours, other) in groups.flat_map(|alike| itertools::iproduct!(alike, alike)) {

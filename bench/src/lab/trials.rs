@@ -4,15 +4,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
+use itertools::Itertools;
 use quic_hqrt::{EarlyData, Handshake, Logs, TicketCache};
 use tokio::time::{sleep, timeout};
 
 use super::cell::Cell;
 use super::signature::Credentials;
 use super::testbed::{Testbed, Time};
-use super::workload::Answered;
+use super::workload::{Answered, Workload};
 
-/// A connection that takes longer has failed.
+/// A connection that takes this much longer than the link needs has failed.
 const DEADLINE: Duration = Duration::from_secs(30);
 const IPV4_AND_UDP_HEADERS: usize = 28;
 
@@ -50,16 +51,21 @@ pub(super) fn run(
     qlog_dir: Option<&Path>,
     on_trial: &(impl Fn() + Sync),
 ) -> anyhow::Result<Vec<Sample>> {
-    on_its_own_thread(|| {
-        with_runner(cell, time, qlog_dir, async |runner| {
-            let mut samples = Vec::new();
-            for &seed in seeds {
-                samples.push(runner.trial(seed).await?);
-                on_trial();
-            }
-            Ok(samples)
+    let on_one_server = |seeds: &[u64]| {
+        on_its_own_thread(|| {
+            with_runner(cell, time, qlog_dir, async |runner| {
+                let mut samples = Vec::new();
+                for &seed in seeds {
+                    samples.push(runner.trial(seed).await?);
+                    on_trial();
+                }
+                Ok(samples)
+            })
         })
-    })
+    };
+    // A server that remembers paths must not remember the last trial's.
+    let for_each_server = if cell.variant.earlier_download > 0 { 1 } else { usize::MAX };
+    seeds.chunks(for_each_server).map(on_one_server).flatten_ok().collect()
 }
 
 /// `count` times over, one client's first connection and that many resumptions.
@@ -110,7 +116,12 @@ impl Runner<'_> {
         let cell = self.cell;
         if cell.scheme.is_resumed() {
             // So that no trial inherits a missing ticket or a swollen round trip from the last.
-            let connection = self.call(cell.lossless_path(), Logs::default()).await?;
+            let earlier = match (cell.workload, cell.variant.earlier_download) {
+                (Workload::Http3(size), 0) => Workload::Http3(size.min(1000)),
+                (Workload::Http3(_), size) => Workload::Http3(size),
+                (other, _) => other,
+            };
+            let connection = self.call(earlier, cell.lossless_path(), Logs::default()).await?;
             connection.context("a connection without loss failed")?.close().await?;
             self.settle().await;
         } else {
@@ -125,7 +136,7 @@ impl Runner<'_> {
         let cell = self.cell;
         let mut path = cell.path.clone();
         path.seed = seed;
-        let answered = self.call(path, self.logs.clone()).await?.ok();
+        let answered = self.call(cell.workload, path, self.logs.clone()).await?.ok();
         let times = answered.as_ref().map(|connection| {
             [connection.first_byte, connection.last_byte].map(|time| 1e3 * time.as_secs_f64())
         });
@@ -149,22 +160,26 @@ impl Runner<'_> {
     /// The outer error is in the set-up, and the inner one is the connection's.
     async fn call(
         &self,
+        workload: Workload,
         path: link_emulator::Path,
         logs: Logs,
     ) -> anyhow::Result<anyhow::Result<Answered>> {
         let config = self.cell.client(&self.credentials).tickets(self.tickets.clone()).logs(logs);
-        let client = self.cell.workload.prepare(config, &self.testbed)?;
+        let client = workload.prepare(config, &self.testbed)?;
         self.testbed.set_path(path);
         self.testbed.take_capture();
         let resend_after = (3 * self.cell.round_trip()).max(Duration::from_millis(100));
-        Ok(timeout(DEADLINE, client.call(&self.testbed, resend_after))
-            .await
-            .unwrap_or_else(|late| Err(late.into())))
+        Ok(timeout(
+            DEADLINE + self.cell.time_for(workload.size()),
+            client.call(&self.testbed, resend_after),
+        )
+        .await
+        .unwrap_or_else(|late| Err(late.into())))
     }
 
     /// Waits until the last connection is off the link, or its datagrams would take the next one's losses.
     async fn settle(&self) {
-        sleep(self.cell.round_trip() + self.cell.path.to_server.jitter + Duration::from_millis(5))
-            .await;
+        let on_the_link = self.cell.path.to_server.jitter + self.cell.time_for(15_000);
+        sleep(self.cell.round_trip() + on_the_link + Duration::from_millis(5)).await;
     }
 }

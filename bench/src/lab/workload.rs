@@ -1,10 +1,12 @@
 //! What a connection asks for, and how both ends go about it.
 
 use std::fmt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::ensure;
 use axum::Router;
+use axum::extract::Path;
 use axum::routing::get;
 use bytes::Bytes;
 use quic_hqrt::http3::{self, Client};
@@ -80,6 +82,14 @@ enum Open {
 }
 
 impl Workload {
+    /// Roughly, the bytes that it moves.
+    pub(super) fn size(self) -> usize {
+        match self {
+            Self::Http3(size) | Self::Message(_, size) => size,
+            Self::Dns => 0,
+        }
+    }
+
     fn limits(self) -> Limits {
         let mut limits = Limits::default();
         if matches!(self, Self::Message(_, 1100..)) {
@@ -96,10 +106,12 @@ impl Workload {
         let config = if self == Self::Dns { config.alpn(dns::ALPN) } else { config };
         let config = config.limits(self.limits()).build()?;
         match self {
-            Self::Http3(size) => {
-                let page = Bytes::from(vec![b'x'; size]);
-                let router =
-                    Router::new().route("/", get(move || std::future::ready(page.clone())));
+            Self::Http3(_) => {
+                static PAGE: LazyLock<Vec<u8>> = LazyLock::new(|| vec![b'x'; MAX_RESPONSE]);
+                // Here, so that no trial is charged for it.
+                let page = PAGE.as_slice();
+                let serve = async move |Path(size): Path<usize>| &page[..size.min(page.len())];
+                let router = Router::new().route("/{size}", get(serve));
                 tokio::spawn(
                     http3::serve(testbed.endpoint(config)?, router)
                         .allow_early(|_| true)
@@ -157,7 +169,7 @@ impl PreparedClient {
         let start = testbed.now();
         match self {
             Self::Http3(client, size) => {
-                let response = client.get(format!("https://{HOST}/")).await?;
+                let response = client.get(format!("https://{HOST}/{size}")).await?;
                 let (first_byte, handshake) = (testbed.now() - start, response.handshake().clone());
                 ensure!(response.bytes().await?.len() == size, "the response was cut short");
                 Ok(Answered {

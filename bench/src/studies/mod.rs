@@ -14,6 +14,7 @@ mod operations;
 mod peer_clients;
 mod peer_cost;
 mod peer_tail;
+mod peer_transfer;
 mod qlog;
 mod server_cpu;
 mod unread;
@@ -36,6 +37,8 @@ pub(crate) enum Study {
     PeerClients,
     /// The first byte at 10 % loss, beside the same servers
     PeerTail,
+    /// The last byte of 100 kB and 1 MB at 0, 1 and 5 % loss, beside quinn and Caddy
+    PeerTransfer,
     /// A resumed connection over real sockets and a 100 ms link
     FirstByte,
     /// The server's CPU time for a resumed connection, without sockets
@@ -72,6 +75,7 @@ impl Study {
             Self::PeerCost => peer_cost::measure(size)?,
             Self::PeerClients => vec![peer_clients::measure(size)?],
             Self::PeerTail => vec![peer_tail::measure(size)?],
+            Self::PeerTransfer => vec![peer_transfer::measure(size)?],
             Self::FirstByte => vec![first_byte::measure(size)?],
             Self::ServerCpu => vec![server_cpu::measure(size)?],
             Self::WakeUps => wake_ups::measure(size)?,
@@ -95,6 +99,7 @@ impl Study {
         match self {
             Self::PeerCost => &[Hqrt, Library, Quinn, Caddy, StockQuiche, QuicGoLoad],
             Self::PeerTail => &[Hqrt, Quinn, Caddy, StockQuiche],
+            Self::PeerTransfer => &[Hqrt, Quinn, Caddy],
             Self::PeerClients | Self::Idle | Self::Flood | Self::Unread | Self::Qlog => &[Hqrt],
             _ => &[],
         }

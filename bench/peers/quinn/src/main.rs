@@ -1,4 +1,4 @@
-//! Serves 1,000 bytes at `/` and 100 MB at `/big` from memory, on one thread, with hybrid 0-RTT.
+//! Serves 1,000 bytes at `/`, 100 MB at `/big` and two pages from memory, on one thread, with hybrid 0-RTT.
 //! It is tuned for the lowest CPU time, so that a comparison with it is fair.
 
 use std::collections::HashMap;
@@ -22,7 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const SMALL: usize = 1_000;
 const BIG: usize = 100_000_000;
 /// A body is this much memory sent again and again, so that it stays in the processor's cache.
-const PIECE: usize = 1_000_000;
+const CHUNK: usize = 1_000_000;
 const MAX_SESSIONS: usize = 1_000_000;
 
 /// rustls takes early data only on stored sessions. Its own store searches a list for each one that
@@ -86,7 +86,7 @@ fn config(certificate: &str, key: &str) -> Result<ServerConfig> {
 }
 
 async fn serve(address: &str, config: ServerConfig) -> Result<()> {
-    let piece = &*vec![b'x'; PIECE].leak();
+    let chunk = &*vec![b'x'; CHUNK].leak();
     let socket = UdpSocket::bind(address)?;
     socket2::SockRef::from(&socket).set_recv_buffer_size(4 << 20)?;
     socket2::SockRef::from(&socket).set_send_buffer_size(4 << 20)?;
@@ -94,12 +94,12 @@ async fn serve(address: &str, config: ServerConfig) -> Result<()> {
         Endpoint::new(EndpointConfig::default(), Some(config), socket, Arc::new(TokioRuntime))?;
     // The client reports whatever fails.
     while let Some(incoming) = endpoint.accept().await {
-        tokio::spawn(serve_connection(incoming, piece));
+        tokio::spawn(serve_connection(incoming, chunk));
     }
     Ok(())
 }
 
-async fn serve_connection(incoming: Incoming, piece: &'static [u8]) -> Result<()> {
+async fn serve_connection(incoming: Incoming, chunk: &'static [u8]) -> Result<()> {
     let mut connecting = incoming.accept()?;
     // No stream may be opened until the whole ClientHello is read, and quinn never wakes one that waits.
     connecting.handshake_data().await?;
@@ -112,12 +112,14 @@ async fn serve_connection(incoming: Incoming, piece: &'static [u8]) -> Result<()
             let (status, length) = match request.uri().path() {
                 "/" => (StatusCode::OK, SMALL),
                 "/big" => (StatusCode::OK, BIG),
+                "/100000" => (StatusCode::OK, 100_000),
+                "/1000000" => (StatusCode::OK, 1_000_000),
                 _ => (StatusCode::NOT_FOUND, 0),
             };
             let head = Response::builder().status(status).header(CONTENT_LENGTH, length);
             stream.send_response(head.body(())?).await?;
-            for sent in (0..length).step_by(PIECE) {
-                stream.send_data(Bytes::from_static(&piece[..PIECE.min(length - sent)])).await?;
+            for sent in (0..length).step_by(CHUNK) {
+                stream.send_data(Bytes::from_static(&chunk[..CHUNK.min(length - sent)])).await?;
             }
             stream.finish().await?;
             // Dropping a request before its end is read would cost a STOP_SENDING.
