@@ -46,14 +46,16 @@ check: quick-lint
 	cargo test --workspace --locked $(QUICK_RUST_TESTS)
 	VALKEY=$$($(FIND_VALKEY)) && export VALKEY && $(PYTEST_IN_PARALLEL) $(QUICK_PROGRAM_TESTS)
 
-test: lint build wolfssl-peer
+# One build here too. `build` would compile everything a second time, without the tests' features.
+test: lint wolfssl-peer
+	cargo build --workspace --locked --bins --tests
 	OPENSSL=$$(tools/find-openssl target/tools/openssl) && \
 	    VALKEY=$$($(FIND_VALKEY)) && \
 	    CADDY=$$(tools/find-program caddy 2.11 target/tools/caddy) && \
 	    export OPENSSL VALKEY CADDY && \
 	    cargo test --workspace --locked && \
 	    $(PYTEST_IN_PARALLEL) h3-demo/tests && \
-	    $(PYTEST) --ignore h3-demo/tests
+	    $(PYTEST) assurance/soak bench interop packaging tools
 	$(if $(SOCKET_TESTS),cargo test --workspace --locked --test stack -- --ignored $(SOCKET_TESTS))
 	assurance/runner/run
 	assurance/guards/run --quick

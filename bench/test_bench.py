@@ -95,8 +95,8 @@ def test_a_plan_sweeps_the_link_and_shows_the_paper_only_if_it_measures_that(lab
 
 def test_an_earlier_download_saves_the_next_one_round_trips(lab):
     grid = {"workloads": ["http3:100000"], "earlier_download": [0, 2_000_000]}
-    samples = lab(schemes=["hqrt-0rtt"], rtt_ms=[RTT], **grid)
-    assert [int(float(row["ttlb_ms"]) / RTT) for row in samples] == [3, 2]
+    samples = lab(schemes=["hqrt-0rtt"], rtt_ms=[900], **grid)
+    assert [int(float(row["ttlb_ms"]) / 900) for row in samples] == [4, 2]
 
 
 def test_a_server_refuses_the_benchmarks_group(root, certificates, tmp_path):

@@ -48,7 +48,9 @@ class Programs:
 
 
 def named_tests(removals: list[Removal]) -> list[str]:
-    return sorted({ORDINARY_CONNECTION, *(test for removal in removals for test in removal.caught_by)})
+    return sorted(
+        {ORDINARY_CONNECTION, *(test for removal in removals for test in removal.caught_by)}
+    )
 
 
 def is_in_source(test: str) -> bool:

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -139,7 +139,7 @@ impl Site {
     }
 
     fn launch(&self, program: Program, flags: &[&str], is_nice: bool) -> anyhow::Result<Server> {
-        let address = UdpSocket::bind(ANY_PORT)?.local_addr()?;
+        let address = free_address()?;
         let (listen, port) = (address.to_string(), address.port().to_string());
         let mut command = Command::new("nice");
         command.args(["-n", if is_nice { "19" } else { "0" }]).arg(program.path()?);
@@ -181,6 +181,12 @@ impl Site {
         }
         bail!("{program} did not start serving: {}", std::fs::read_to_string(log)?.trim())
     }
+}
+
+/// Free for TCP too, on which `hqrt serve` and Caddy also listen.
+fn free_address() -> anyhow::Result<SocketAddr> {
+    let attempt = |_| UdpSocket::bind(TcpListener::bind(ANY_PORT)?.local_addr()?)?.local_addr();
+    (0..100).map(attempt).find_map(Result::ok).context("no port is free for both TCP and UDP")
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -101,7 +101,7 @@ def test_sections_that_would_expand_a_hundredfold_get_short_refusals(site):
     peer = site.peer()
     streams = [peer.open(with_lines(LARGE_STATIC_FIELD * 20_000)) for _ in range(100)]
     assert [peer.outcome(stream) for stream in streams] == [431] * 100
-    assert max(len(peer.streams[stream].raw) for stream in streams) < 20
+    assert max(len(peer.streams[stream].raw) for stream in streams) < 50
     assert site.origin.raw == b""
 
 

@@ -170,7 +170,7 @@ def test_small_responses_that_are_never_read_end_with_their_connection(site_with
 
 def test_a_client_that_allows_no_control_stream_is_not_waited_for(site_with):
     site = site_with(handshake_timeout="2s")
-    honest, stingy = site.peer(server_streams=3), site.peer(server_streams=2)
+    honest, stingy = site.peer(server_streams=1), site.peer(server_streams=0)
     stingy.until(lambda: stingy.ping() or stingy.linger(0.1))
     assert stingy.closed == Closed(Code.GENERAL_PROTOCOL_ERROR)
     assert honest.is_served(), "control"

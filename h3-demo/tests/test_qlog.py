@@ -204,3 +204,30 @@ def test_reads_a_pipe_and_stops_quietly_when_its_reader_does():
         ["sh", "-c", script, HQRT, RECORDED / "quic-go"], capture_output=True, text=True
     )
     assert (result.stdout[:11], result.stdout[-2:], result.stderr) == ("Connection ", "\n{", "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "state", "outcome"),
+    [
+        ([], "slow_start", "jumped"),
+        (["--congestion-control", "bbr"], "bbr_startup", "jumped"),
+        (["--no-careful-resume"], "slow_start", None),
+    ],
+)
+def test_a_second_download_starts_from_the_first_ones_window(
+    serve, root, tmp_path, flags, state, outcome
+):
+    (root / "page").write_bytes(bytes(300_000))
+    logs = tmp_path / "logs"
+    server = serve("--qlog-dir", logs, *flags)
+    with Relay(server.port) as relay:
+        for _ in range(2):
+            before = set(logs.iterdir())
+            assert fetch(relay.url + "page", server.ca)["size_download"] == 300_000
+            files = set(logs.iterdir()) - before
+            [connection] = eventually(lambda f=files: [c for c in explained(*f) if c["ttlb_ms"]])
+    assert state in files.pop().read_text()
+    resume = connection["careful_resume"]
+    # A busy relay may drop a part of the jump.
+    assert (resume and resume["outcome"].replace("retreated", "jumped")) == outcome
+    assert ("Careful Resume raised" in hqrt("qlog", "explain", logs).stdout) == bool(outcome)

@@ -29,7 +29,7 @@ const ROWS: [(&str, usize, Option<u8>, Paper); 11] = [
     ("ClientHello", 0, Some(CLIENT_HELLO), paper(384, 1568, 384)),
     ("ServerHello", 0, Some(2), [None; 5]),
     ("EncryptedExtensions", 0, Some(8), paper(80, 2352, 80)),
-    ("Certificate", 0, Some(11), [None; 5]),
+    ("CompressedCertificate", 0, Some(25), [None; 5]),
     ("CertificateVerify", 0, Some(15), paper(72, 72, 2492)),
     ("NewSessionTicket", 0, Some(4), paper(250, 1338, 250)),
     ("All of the first connection", 0, None, paper(786, 5330, 2956)),

@@ -134,7 +134,7 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(super) spare_datagram: bool,
     /// Pad a first connection's hello, so that a large certificate chain costs no round trip
-    /// [default: if --cacert has a post-quantum key]
+    /// [default: if --cacert has an ML-DSA root, or another over 3 kB]
     #[arg(long)]
     pub(super) pad_first_flight: bool,
     /// The congestion controller for uploads: cubic or bbr

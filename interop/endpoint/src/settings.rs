@@ -132,6 +132,8 @@ macro_rules! configure {
             .alpn([case.alpn()])
             .versions(case.versions())
             .policy(flags.policy)
+            // The runner looks for the Certificate message, and measures it.
+            .compress_certificates(false)
             .congestion_control(flags.congestion_control)
             .early_data(!flags.no_early_data)
             .classical_early_data($settings.classical_early_data())

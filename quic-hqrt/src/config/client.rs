@@ -102,7 +102,7 @@ impl ClientConfigBuilder {
 
     /// Sends a first connection's ClientHello with two spare datagrams, so that the amplification
     /// limit lets a large certificate chain come back in one flight. By default that is done if a
-    /// certificate given to [`trust`](Self::trust) has a post-quantum key.
+    /// certificate given to [`trust`](Self::trust) is over 3 kB, as with ML-DSA.
     pub fn pad_first_flight(mut self, enabled: bool) -> Self {
         self.pad_first_flight = Some(enabled);
         self
@@ -133,7 +133,7 @@ impl ClientConfigBuilder {
             quic,
             limits: self.common.limits.clone().into(),
             tls,
-            pads_first_flight: self.pad_first_flight.unwrap_or_else(|| self.trust.has_large_keys()),
+            pads_first_flight: self.pad_first_flight.unwrap_or_else(|| self.trust.has_large_root()),
             follows_preferred_address: !self.ignores_preferred_address,
             short_ids: self.short_ids,
             dtls: OnceLock::new(),

@@ -111,6 +111,12 @@ macro_rules! common_setters {
             self
         }
 
+        /// Whether a server's certificate chain may be compressed (RFC 8879): yes.
+        pub fn compress_certificates(mut self, enabled: bool) -> Self {
+            self.common.tls.compresses_certificates = enabled;
+            self
+        }
+
         /// The congestion controller for what this side sends over QUIC: CUBIC.
         pub fn congestion_control(mut self, algorithm: $crate::CongestionControl) -> Self {
             self.common.congestion_control = algorithm;

@@ -8,6 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use super::Error;
 use super::codec::code::{self, connection_error};
 use super::codec::{self, ControlState, UniParser, Violation};
+use crate::quic::Priority;
 use crate::sync::lock;
 use crate::{Connection, ConnectionError, RecvStream, SendStream, StreamError};
 
@@ -39,6 +40,7 @@ impl Session {
         let mut stream = self.connection.open_uni().await?;
         // RFC 9114 §6.2.1: it must outlast the close.
         stream.set_drop_code(None);
+        self.connection.update_priority(stream.id(), |_| Priority::CONTROL);
         stream.write_chunk(codec::settings(self.connection.limits().header_section)).await?;
         Ok(stream)
     }

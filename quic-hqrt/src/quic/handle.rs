@@ -338,7 +338,7 @@ impl Connection {
         self.0.lock().streams.update_priority(stream, self.0.limits.bidirectional_streams, change)
     }
 
-    /// The bytes that streams have sent ahead of others, by their priority.
+    /// What each waiting stream would have sent, if priorities had not passed it over.
     pub(crate) fn overtaking_bytes(&self) -> u64 {
         self.0.lock().streams.overtaking_bytes()
     }

@@ -57,7 +57,9 @@ impl ClientTls {
         context
             .set_session_cache_mode(SslSessionCacheMode::CLIENT | SslSessionCacheMode::NO_INTERNAL);
         context.set_new_session_callback(on_new_session);
-        compression::install_on_client(&mut context).map_err(SetupError::tls)?;
+        if options.compresses_certificates {
+            compression::install_on_client(&mut context).map_err(SetupError::tls)?;
+        }
 
         let alpn: Vec<_> =
             options.alpn.iter().map(|protocol| protocol.escape_ascii().to_string()).collect();

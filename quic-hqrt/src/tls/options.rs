@@ -42,6 +42,7 @@ pub(crate) struct TlsOptions {
     pub(crate) cipher_suites: Option<Vec<CipherSuite>>,
     pub(crate) alpn: Vec<Vec<u8>>,
     pub(crate) early_data: bool,
+    pub(crate) compresses_certificates: bool,
     pub(crate) is_dtls: bool,
 }
 
@@ -53,6 +54,7 @@ impl Default for TlsOptions {
             cipher_suites: None,
             alpn: vec![b"h3".into()],
             early_data: true,
+            compresses_certificates: true,
             is_dtls: false,
         }
     }

@@ -90,7 +90,9 @@ impl ServerParts<'_> {
     fn context(&self, options: &TlsOptions) -> Result<SslContextBuilder, SetupError> {
         let mut context = options.context(self.key_log)?;
         context.set_session_cache_mode(SslSessionCacheMode::OFF);
-        compression::install_on_server(&mut context).map_err(SetupError::tls)?;
+        if options.compresses_certificates {
+            compression::install_on_server(&mut context).map_err(SetupError::tls)?;
+        }
         context.set_ticket_lifetime(TICKET_LIFETIME);
         context.set_ticket_keys(self.keys.source()).map_err(SetupError::tls)?;
         if let Some(store) = self.store {

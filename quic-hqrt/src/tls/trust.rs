@@ -76,17 +76,16 @@ impl Trust {
     }
 
     /// Whether a chain that ends here is likely to be too large for a server's first flight.
-    pub(crate) fn has_large_keys(&self) -> bool {
-        // ML-DSA-44's has 1,312 bytes and RSA-8192's 1,062.
-        const LARGE_KEY: usize = 1300;
+    pub(crate) fn has_large_root(&self) -> bool {
+        // One with ML-DSA-44 has 3.9 kB, and one with RSA-4096 about 1.4.
+        const LARGE: usize = 3000;
         let roots = match &self.0 {
             Anchors::System | Anchors::Anyone => return false,
             Anchors::Only(roots) => roots,
             #[cfg(feature = "benchmark-algorithms")]
             Anchors::Benchmark(roots, _) => roots,
         };
-        let keys = roots.certificates.iter().filter_map(|root| root.public_key().ok());
-        keys.filter_map(|key| key.public_key_to_der().ok()).any(|key| key.len() > LARGE_KEY)
+        roots.certificates.iter().any(|root| root.to_der().is_ok_and(|der| der.len() > LARGE))
     }
 
     fn only(file: &PemFile) -> Result<Self, SetupError> {

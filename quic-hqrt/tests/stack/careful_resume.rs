@@ -139,3 +139,32 @@ async fn only_the_same_path_jumps() {
         assert_eq!(phases(&logs).contains(&"unvalidated".into()), change == "nothing", "{change}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retreat_leaves_room_for_a_jumbo_datagram() {
+    for lost in 13..20 {
+        let (world, _logs) =
+            after_a_download(|server| server.limits(limits(|it| it.path_mtu = Some(9000)))).await;
+        let mut path = link(60, 1000);
+        path.to_client.drops.push(lost);
+        world.network.set_path(path);
+        assert!(round_trips(&world, &world.client(), 1_000_000).await < 20.0, "{lost}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_jump_that_is_never_acknowledged_spends_the_saved_window() {
+    let (world, logs) = after_a_download(|server| server).await;
+    let mut path = link(60, 1000);
+    path.to_client.drops.extend(14..10_000);
+    world.network.set_path(path);
+    let response = world.client().get(url("/bytes/600000")).await.unwrap();
+    assert!(response.bytes().await.is_err());
+    sleep(Duration::from_secs(120)).await;
+    assert_eq!(phases(&logs)[0], "unvalidated");
+
+    logs.clear();
+    world.network.set_path(link(60, 1000));
+    round_trips(&world, &world.client(), 600_000).await;
+    assert!(phases(&logs).is_empty());
+}

@@ -43,9 +43,13 @@ async fn a_certificate_with_many_names_is_compressed_into_one_flight() {
     let names = (0..300).map(|number| format!("customer-{number}.shop.example.test"));
     let certificates = Certificates::request(names.chain([HOST.into()])).issue().unwrap();
     let world = World::with_certificates(certificates);
-    world.serve(world.server());
-    // Its 10 kB would be past the amplification limit.
-    assert_eq!(world.fetch_small().await.round_trips, 2.0);
+    // Its 10 kB are past the amplification limit.
+    for (compresses, round_trips) in [(true, 2.0), (false, 3.0)] {
+        world.serve(world.server().compress_certificates(compresses));
+        let client = world.client_with(|client| client.tickets(TicketCache::in_memory()));
+        let fetched = world.fetch_with(&client, get_request("/bytes/1000")).await;
+        assert_eq!(fetched.round_trips, round_trips);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -96,3 +96,17 @@ async fn a_path_that_shrinks_between_connections_loses_only_probes() {
     world.fetch("/bytes/100000").await;
     assert!(sent(&world).iter().filter(|it| !it.1).count() <= 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn messages_that_are_too_large_for_the_path_do_not_stall_a_stream() {
+    let (world, limits) = (World::new(), limits(|it| it.message_payload = 9000));
+    echo(world.listen(world.server().limits(limits.clone())));
+    world.network.set_path(path(1500));
+    let connection = world.connect(world.client_config().limits(limits)).await.unwrap();
+    sleep(2 * RTT).await;
+    for _ in 0..40 {
+        connection.send_datagram(vec![0; 8000]).await.unwrap();
+    }
+    sleep(RTT).await;
+    assert_eq!(ask(&connection, "hello").await.unwrap(), b"hello");
+}

@@ -131,3 +131,29 @@ async fn an_update_must_name_a_request_that_the_client_may_send() {
         assert_eq!((end.is_err(), is_refused), (is_allowed, !is_allowed), "{stream}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn goaway_does_not_wait_for_urgent_downloads() {
+    let (world, (stop, stopped)) = (slow_world(Limits::default()), tokio::sync::oneshot::channel());
+    let server = http3::serve(world.listen(world.server()), world.application(Router::new()));
+    tokio::spawn(server.with_graceful_shutdown(async { stopped.await.unwrap() }).into_future());
+    let (connection, _control) = with_control_stream(&world).await;
+    let fields = [
+        (":method", "GET"),
+        (":scheme", "https"),
+        (":authority", HOST),
+        (":path", "/bytes/900000"),
+    ];
+    for _ in 0..8 {
+        let (connection, request) =
+            (connection.clone(), headers(&[&fields[..], &[("priority", "u=0, i")]].concat()));
+        tokio::spawn(async move { ask(&connection, request).await });
+    }
+    let mut control = connection.accept_uni().await.unwrap().assume_replay_safe();
+    control.read_chunk().await.unwrap();
+    sleep(10 * RTT).await;
+    let start = Instant::now();
+    stop.send(()).unwrap();
+    assert_eq!(control.read_chunk().await.unwrap().unwrap()[0], 0x07);
+    assert!(round_trips_since(start) <= 2.0);
+}

@@ -162,7 +162,8 @@ async fn fetch_without_a_server_hello(
     let mut path = Path::with_round_trip(RTT);
     (path.to_client.drops, path.to_server.drops) = (vec![0], Vec::from_iter(clients_losses));
     world.network.set_path(path);
-    world.fetch_small().await
+    let client = world.client_with(|client| client.pad_first_flight(false));
+    world.fetch_with(&client, get_request("/bytes/1000")).await
 }
 
 #[tokio::test(start_paused = true)]

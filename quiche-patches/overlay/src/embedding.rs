@@ -122,11 +122,6 @@ impl Connection {
         self.streams.tx_buffered()
     }
 
-    /// The bytes that are sent and wait to be acknowledged.
-    pub fn bytes_in_flight(&self) -> usize {
-        self.paths.iter().map(|(_, path)| path.recovery.bytes_in_flight()).sum()
-    }
-
     /// The bytes that the congestion window allows now.
     pub fn window_room(&self) -> usize {
         self.paths.get_active().map_or(0, |path| path.recovery.cwnd_available())

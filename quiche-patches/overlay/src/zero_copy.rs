@@ -49,6 +49,14 @@ pub(crate) fn share_or_copy(data: &[u8], packet: &Bytes) -> DefaultBuf {
 }
 
 impl Connection {
+    /// The memory that streams keep for sending. A stream keeps all from its first unacknowledged
+    /// byte on, and that byte may keep a buffer of up to `largest_chunk`.
+    pub fn stream_bytes_kept(&self, largest_chunk: u64) -> u64 {
+        let sends = self.streams.sends().filter(|send| !send.is_delivered());
+        let freed = |acked: u64| acked.saturating_sub(largest_chunk);
+        sends.map(|send| send.off_back().saturating_sub(freed(send.ack_off()))).sum()
+    }
+
     /// Like [`stream_recv`](Self::stream_recv), but gives the data of one frame without a copy.
     pub fn stream_recv_chunk(&mut self, stream_id: u64, limit: usize) -> Result<(Bytes, bool)> {
         let front = self.streams.get(stream_id).and_then(|stream| stream.recv.front());
@@ -58,5 +66,28 @@ impl Connection {
         let action = RecvAction::<&mut [u8]>::Share { len: chunk.len().max(1) };
         let (_, fin) = self.do_stream_recv(stream_id, action)?;
         Ok((chunk, fin))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::test_utils::{emit_flight, process_flight, Pipe};
+
+    #[test]
+    fn a_stream_keeps_what_follows_a_gap_although_it_is_acknowledged() {
+        for (is_first_lost, kept) in [(true, 10), (false, 0)] {
+            let mut pipe = Pipe::new("cubic").unwrap();
+            pipe.handshake().unwrap();
+            for is_lost in [is_first_lost, false] {
+                pipe.client.stream_send(0, b"hello", false).unwrap();
+                let flight = emit_flight(&mut pipe.client).unwrap();
+                if !is_lost {
+                    process_flight(&mut pipe.server, flight).unwrap();
+                }
+            }
+            let acks = emit_flight(&mut pipe.server).unwrap();
+            process_flight(&mut pipe.client, acks).unwrap();
+            assert_eq!(pipe.client.stream_bytes_kept(0), kept);
+        }
     }
 }

@@ -7,6 +7,9 @@ use crate::budget::{Account, Memory, Unsent};
 /// eight that have grown to their largest.
 const MAX_SET_ASIDE: u64 = 128 << 20;
 
+/// The size of a file's read buffer, which stays whole while quiche shares any of it.
+const LARGEST_CHUNK: u64 = 128 << 10;
+
 #[derive(Default)]
 pub(crate) struct Buffers {
     pub(crate) account: Account,
@@ -46,6 +49,6 @@ impl Buffers {
             self.unsent.shrink_to(backlog());
         }
         let datagrams = quic.dgram_recv_queue_byte_size() + quic.dgram_send_queue_byte_size();
-        self.in_quiche.resize(quic.stream_bytes_buffered() + quic.bytes_in_flight() + datagrams);
+        self.in_quiche.resize(quic.stream_bytes_kept(LARGEST_CHUNK) as usize + datagrams);
     }
 }

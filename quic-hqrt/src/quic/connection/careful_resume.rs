@@ -41,7 +41,8 @@ impl CarefulResume {
 
     /// Call when the connection is idle or has ended, and so competes with no other.
     pub(super) fn save(&mut self, state: &mut State, sockets: &Registration, now: Instant) {
-        if let Some(borrowed) = self.borrowed.take().filter(|_| !state.quic.has_seen_congestion()) {
+        if let Some(borrowed) = self.borrowed.take().filter(|_| state.quic.has_upheld_saved_path())
+        {
             self.paths.put(borrowed.0, borrowed.1, now);
         }
         if let Some(observed) = state.quic.take_observed_path() {

@@ -9,7 +9,7 @@ const FAIR_TURN: u8 = 16;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Priority {
     /// From 0, which goes first, to 7.
-    pub(crate) urgency: u8,
+    pub(crate) urgency: i8,
     /// Whether it takes turns with its equals. Others go one by one, in the order of their IDs.
     pub(crate) incremental: bool,
 }
@@ -17,6 +17,9 @@ pub(crate) struct Priority {
 impl Priority {
     /// Without a signal, a small stream must not wait behind a download.
     pub(crate) const UNSIGNALLED: Self = Self { urgency: 3, incremental: true };
+
+    /// For control streams and resets, which go ahead of all that a peer can ask for.
+    pub(crate) const CONTROL: Self = Self { urgency: -1, incremental: true };
 }
 
 /// The streams that have something to send.
@@ -26,7 +29,7 @@ pub(super) struct Scheduler {
     queue: VecDeque<Entry>,
     turns: u64,
     since_fair_turn: u8,
-    /// Bytes that were sent ahead of a stream that ranks lower.
+    /// What each waiting stream would have sent if it had not been passed over.
     pub(super) overtaking_bytes: u64,
 }
 
@@ -44,7 +47,7 @@ pub(super) struct Turn {
 }
 
 impl Entry {
-    fn rank(&self) -> (u8, bool, u64) {
+    fn rank(&self) -> (i8, bool, u64) {
         let Priority { urgency, incremental } = self.priority;
         (urgency, incremental, if incremental { self.last_turn } else { self.id })
     }
@@ -91,7 +94,7 @@ impl Scheduler {
                 self.since_fair_turn = 0;
             } else if is_overtaking && bytes > 0 {
                 self.since_fair_turn = self.since_fair_turn.saturating_add(1);
-                self.overtaking_bytes += bytes as u64;
+                self.overtaking_bytes += (bytes / self.queue.len().max(1)) as u64;
             }
         }
     }
@@ -102,7 +105,7 @@ mod tests {
     use super::*;
 
     /// Each stream is `(urgency, incremental, turns of data)`, and one with no data is stalled.
-    fn order<const N: usize>(mut streams: [(u8, bool, usize); N]) -> String {
+    fn order<const N: usize>(mut streams: [(i8, bool, usize); N]) -> String {
         let (mut scheduler, mut order) = (Scheduler::default(), String::new());
         for (id, &(urgency, incremental, _)) in streams.iter().enumerate().rev() {
             scheduler.push(id as u64, Priority { urgency, incremental });
@@ -121,6 +124,14 @@ mod tests {
     fn urgency_decides_and_equals_take_turns_only_if_incremental() {
         assert_eq!(order([(3, true, 2), (3, true, 2), (1, true, 2)]), "221010");
         assert_eq!(order([(3, false, 2), (3, false, 2), (7, false, 1)]), "00112");
+    }
+
+    #[test]
+    fn one_urgent_stream_is_not_progress_for_a_hundred_others() {
+        let (mut scheduler, mut turns) = (Scheduler::default(), 0..1);
+        (0..100).for_each(|id| scheduler.push(id, Priority { urgency: 3, incremental: false }));
+        scheduler.run(|_| turns.next().map(|_| Turn { bytes: 10_000, has_more: true }));
+        assert_eq!(scheduler.overtaking_bytes, 100);
     }
 
     #[test]

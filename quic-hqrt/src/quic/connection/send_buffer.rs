@@ -57,6 +57,13 @@ pub(super) enum Presence {
 }
 
 impl SendBuffer {
+    pub(super) fn rank(&self) -> Priority {
+        match self.end {
+            Some(End::Reset(_)) => Priority::CONTROL,
+            _ => self.priority.unwrap_or(Priority::UNSIGNALLED),
+        }
+    }
+
     pub(super) fn wake(&mut self) {
         let wakers = [self.writer.take(), self.stop_watcher.take(), self.ack_watcher.take()];
         wakers.into_iter().flatten().for_each(Waker::wake);

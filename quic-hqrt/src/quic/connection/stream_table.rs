@@ -233,7 +233,10 @@ impl StreamTable {
     /// The handle is gone. A stream that was not finished must not look whole.
     pub(crate) fn release(&mut self, id: u64, code: u64) {
         let Some(stream) = self.sends.get_mut(&id) else { return };
-        if stream.ended && !stream.is_ready && !self.journaling {
+        if stream.ended && !self.journaling {
+            if stream.is_ready {
+                self.ready.remove(id);
+            }
             return drop(self.sends.remove(&id));
         }
         stream.released = true;
@@ -242,9 +245,13 @@ impl StreamTable {
     }
 
     fn mark_ready(&mut self, id: u64) {
-        if let Some(stream) = self.sends.get_mut(&id).filter(|stream| !stream.is_ready) {
-            stream.is_ready = true;
-            self.ready.push(id, stream.priority.unwrap_or(Priority::UNSIGNALLED));
+        let Some(stream) = self.sends.get_mut(&id) else { return };
+        let is_reset = matches!(stream.end, Some(End::Reset(_)));
+        if !std::mem::replace(&mut stream.is_ready, true) {
+            self.ready.push(id, stream.rank());
+        } else if is_reset {
+            self.ready.remove(id);
+            self.ready.push(id, stream.rank());
         }
     }
 
@@ -263,10 +270,10 @@ impl StreamTable {
             None => (),
         }
         let Some(stream) = self.sends.get_mut(&id) else { return true };
-        let priority = *stream.priority.insert(change(stream.priority));
+        stream.priority = Some(change(stream.priority));
         if stream.is_ready {
             self.ready.remove(id);
-            self.ready.push(id, priority);
+            self.ready.push(id, stream.rank());
         }
         true
     }

@@ -140,8 +140,8 @@ impl Transmitter {
             let batch = write_datagrams(state, sockets, &mut buffer[..count * size], size);
             batch.inspect(|batch| self.pacer.spend(batch.length)).ok_or(Pause::NothingToSend)
         };
-        // The handshake must not share the fate of a message that may be too large for the path.
-        if size > usual && !state.quic.is_confirmed() {
+        // The handshake and probes must not share the fate of a message that is too large for the path.
+        if size > usual && (!state.quic.is_confirmed() || state.quic.owes_loss_probe()) {
             match fill_with(usual, state) {
                 Err(Pause::NothingToSend) => (),
                 filled => return filled,

@@ -122,10 +122,10 @@ impl Congestion {
         );
         self.congestion_window = bbr.model.get_congestion_window().max(self.minimum_window);
 
-        // A handshake's few packets give the model far too low a rate to start from.
+        // A handshake's few packets, or a receiver's, give the model far too low a rate.
         let is_starting = bbr.stats.startup_exit.is_none();
-        let floor = if is_starting { 2.0 * bbr.initial_window as f64 } else { 0.0 };
-        let floor = (floor / rtt.rtt().as_secs_f64().max(1e-6)) as u64;
+        let floor = if is_starting { 2 * bbr.initial_window } else { self.minimum_window };
+        let floor = (floor as f64 / rtt.rtt().as_secs_f64().max(1e-6)) as u64;
         bbr.pacing_rate =
             Some(bbr.model.pacing_rate(in_flight, rtt).to_bytes_per_second().max(floor));
     }

@@ -51,7 +51,8 @@ pub(super) struct CarefulResume {
     /// Set once that flight is acknowledged.
     max_jump: Option<usize>,
     jump: Option<Box<Jump>>,
-    has_seen_congestion: bool,
+    /// A saved window has been lent to this path, and no congestion has refuted it.
+    is_borrowing: bool,
     /// When the present round trip began, and what has been acknowledged since.
     round: Option<(Instant, usize)>,
     observed_window: usize,
@@ -167,6 +168,7 @@ impl Congestion {
         let resume = &mut self.resume;
         let window = (saved.window / 2).min(resume.max_jump.unwrap_or(0));
         let is_same_rtt = rtt > saved.rtt / 2 && rtt <= saved.rtt * 10;
+        resume.is_borrowing = is_same_rtt;
         if window <= self.congestion_window {
             resume.phase = Phase::Normal;
             return is_same_rtt;
@@ -226,11 +228,13 @@ impl Congestion {
             }
             Phase::Reconnaissance | Phase::Validating | Phase::Normal => (),
         }
+        // Datagrams may have grown since the jump's figures were set.
+        self.congestion_window = self.congestion_window.max(self.minimum_window);
     }
 
     /// Call after the controller's congestion event. Says whether Safe Retreat began, which is final.
     pub(super) fn retreat(&mut self, trigger: &str) -> bool {
-        self.resume.has_seen_congestion = true;
+        self.resume.is_borrowing = false;
         match (self.resume.phase, &mut self.resume.jump) {
             (Phase::Unvalidated | Phase::Validating, Some(jump)) => {
                 jump.window = (jump.validated() / 2).max(self.minimum_window);
@@ -291,15 +295,20 @@ impl<F: BufFactory> Connection<F> {
         fits
     }
 
-    /// Whether the active path has had a loss or a congestion mark.
-    pub fn has_seen_congestion(&self) -> bool {
+    /// Whether the active path was lent a window, and has delivered what it sent without congestion.
+    /// A peer may close before it acknowledges the last few packets.
+    pub fn has_upheld_saved_path(&self) -> bool {
         let recovery = self.paths.get_active().ok().and_then(|path| path.recovery.legacy());
-        recovery.is_none_or(|recovery| recovery.congestion.resume.has_seen_congestion)
+        recovery.is_some_and(|recovery| {
+            let cc = &recovery.congestion;
+            cc.resume.is_borrowing && recovery.bytes_in_flight() <= 2 * cc.minimum_window
+        })
     }
 
     /// What the active path has delivered since the last call, if that is worth saving.
     pub fn take_observed_path(&mut self) -> Option<SavedPath> {
-        let recovery = self.paths.get_active_mut().ok()?.recovery.legacy_mut()?;
+        let path = self.paths.get_active_mut().ok().filter(|path| path.validated())?;
+        let recovery = path.recovery.legacy_mut()?;
         let (rtt, cc) = (recovery.min_rtt()?, &mut recovery.congestion);
         cc.resume.round = None;
         let window = std::mem::take(&mut cc.resume.observed_window).min(cc.congestion_window);

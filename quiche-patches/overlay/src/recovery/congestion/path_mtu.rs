@@ -6,6 +6,7 @@ use super::recovery::Acked;
 use super::Congestion;
 use crate::events::Loss;
 use crate::packet::Epoch;
+use crate::path::Path;
 use crate::recovery::{RecoveryOps, MINIMUM_WINDOW_PACKETS};
 use crate::{clock, BufFactory, Connection, Result, SendInfo};
 
@@ -70,11 +71,12 @@ impl MtuSearch {
         Some(size)
     }
 
-    pub(super) fn on_lost(&mut self, lost: &Loss) {
+    /// A packet beyond the `usual` size held a large DATAGRAM frame, and says nothing of the others.
+    pub(super) fn on_lost(&mut self, lost: &Loss, usual: usize) {
         if self.probe == Probe::InFlight(lost.pkt_num) {
             (self.probe, self.lost_probes) = (Probe::None, (self.lost_probes + 1) % MAX_PROBES);
             self.too_large = (self.lost_probes == 0).then_some(lost.size).or(self.too_large);
-        } else if lost.size > BASE_PLPMTU && self.size.is_none_or(|size| lost.size <= size) {
+        } else if (BASE_PLPMTU + 1..=usual).contains(&lost.size) {
             let before = self.suspects.take();
             self.suspects = Some(Suspects {
                 count: before.as_ref().map_or(0, |before| before.count) + 1,
@@ -130,10 +132,13 @@ impl<F: BufFactory> Connection<F> {
     /// The size that discovery has found for the active path. After a probe timeout it is the
     /// smallest, so that the probes pass a black hole and their ACK reveals it.
     pub fn discovered_datagram_size(&self) -> Option<usize> {
-        let recovery = self.paths.get_active().ok()?.recovery.legacy()?;
-        let has_timed_out =
-            self.handshake_confirmed && recovery.loss_probes(Epoch::Application) > 0;
-        has_timed_out.then_some(BASE_PLPMTU).or(recovery.mtu.size)
+        self.owes_loss_probe().then_some(BASE_PLPMTU).or(self.mtu_search()?.size)
+    }
+
+    /// Whether a probe timeout has expired after the handshake, and its probes are yet to be sent.
+    pub fn owes_loss_probe(&self) -> bool {
+        let owes = |path: &Path| path.recovery.loss_probes(Epoch::Application) > 0;
+        self.handshake_confirmed && self.paths.get_active().is_ok_and(owes)
     }
 
     /// The size of the probe to send now, if any. Datagrams have `current` bytes at present.
