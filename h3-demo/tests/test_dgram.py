@@ -218,9 +218,9 @@ def test_a_message_whose_copy_wins_at_another_node_is_not_delivered_again(
     with Relay(ours.port, delay=0) as relay:
         # A new store, or one that is slow for a moment, refuses early data.
         eventually(lambda: send(relay.own_port, "first")["early_data"] == "accepted")
-        let_a_copy_win(relay, other.port)
+        # A node acknowledges the copy before the store has answered.
+        let_a_copy_win(relay, other.port, then=lambda: other.logged(1))
         result = hqrt(*flags, f"localhost:{relay.own_port}", "pay")
-    other.logged(1)
     assert (result.returncode, "another node may have" in result.stderr) == (1, True)
     assert eventually(lambda: service[1].count("pay")) == 1
 
