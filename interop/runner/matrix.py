@@ -63,13 +63,14 @@ class Matrix:
         for case, client, server in entries:
             key = case.name, client.name, server.name
             self._cells[key] = Cell(*key)
-        tests = [self._new_run(entry) for entry in entries if entry[0] not in MEASUREMENTS]
+        measured = [case.name for case in MEASUREMENTS]
+        tests = [self._new_run(entry) for entry in entries if entry[0].name not in measured]
         measurements = [
             self._new_run(entry, f"-{number + 1}")
-            for case in MEASUREMENTS
+            for name in measured
             for number in range(self._settings.measurement_runs)
             for entry in entries
-            if entry[0] is case
+            if entry[0].name == name
         ]
         self._total = len(tests) + len(measurements)
         # The longest first, so that no worker is left with one at the end.

@@ -11,8 +11,11 @@ use crate::qlog::QlogFolder;
 use crate::resumption::SavedPaths;
 use crate::{QuicVersion, SetupError};
 
+/// The guess for an unknown path, as in quic-go. A lost first flight then costs 200 ms.
+const INITIAL_RTT: Duration = Duration::from_millis(100);
+
 /// A remembered RTT is clamped to this range. The floor allows for a busy peer, and for a path
-/// that has grown longer. The ceiling gives the probe timeout of a path that is not known at all.
+/// that has grown longer. The ceiling gives RFC 9002's first probe timeout of a second.
 const REMEMBERED_RTT: (Duration, Duration) =
     (Duration::from_millis(10), Duration::from_millis(500));
 
@@ -45,9 +48,9 @@ impl QuicSettings {
         quic.pad_with_frames();
         quic.omit_last_initial_ack();
         quic.enable_path_management();
-        if let Some(rtt) = last_rtt {
-            quic.remember_rtt(rtt.clamp(REMEMBERED_RTT.0, REMEMBERED_RTT.1));
-        }
+        quic.remember_rtt(
+            last_rtt.unwrap_or(INITIAL_RTT).clamp(REMEMBERED_RTT.0, REMEMBERED_RTT.1),
+        );
         quic.delay_acks(ACK_DELAY);
         if self.ecn {
             quic.enable_ecn();

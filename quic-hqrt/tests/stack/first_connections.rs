@@ -18,6 +18,16 @@ async fn a_lost_first_flight_costs_200_ms() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_server_repeats_its_first_flight_after_200_ms_unprompted() {
+    let (world, mut path) = (world_with(Algorithm::EcdsaP256), Path::with_round_trip(RTT));
+    // The server's flight is lost, and so is the client's probe.
+    path.to_client.blackhole = Some(Duration::ZERO..2 * RTT);
+    path.to_server.blackhole = Some(2 * RTT..6 * RTT);
+    world.network.set_path(path);
+    assert_eq!(world.fetch_small().await.round_trips, 5.0 + 2.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_client_that_trusts_a_post_quantum_root_pads_for_the_chain() {
     for (algorithm, pads, datagrams, round_trips) in [
         (Algorithm::MlDsa44, None, 4, 2.0),

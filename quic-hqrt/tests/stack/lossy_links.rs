@@ -42,7 +42,7 @@ async fn a_full_handshake_survives_the_loss_of_each_datagram_in_turn() {
                 sleep(Duration::from_secs(60)).await;
             }
             println!("{algorithm} {direction:?}: {} clean, {times:?}", clean.round_trips);
-            // A client's first probe timeout would be 5 of these round trips, and a server's 25.
+            // The probe timeout of an unknown path would be 5 of these round trips.
             assert!(times.iter().all(|time| *time <= clean.round_trips + 4.0), "{times:?}");
         }
     }

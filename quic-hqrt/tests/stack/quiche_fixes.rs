@@ -186,8 +186,8 @@ async fn a_late_first_sample_does_not_stay_in_the_round_trip() {
         longest = estimates.iter().copied().fold(longest, f64::max);
         assert!(*estimates.last().unwrap() < 45.0, "{end}: {estimates:?}");
     }
-    // Beyond the first guess of 333 ms.
-    assert!(longest > 500.0, "{longest}");
+    // Beyond the first guess of 100 ms.
+    assert!(longest > 150.0, "{longest}");
 }
 
 /// A probe queues the control streams again, and the first copies are then acknowledged.

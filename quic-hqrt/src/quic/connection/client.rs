@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::task::Context;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use quiche::{Addresses, ConnectionId};
@@ -16,9 +15,6 @@ use crate::random::random;
 use crate::resumption::{SavedPaths, Server};
 use crate::tls::{Offer, needs_reconnect, take_new_tickets};
 use crate::{ClientConfig, ConnectionError, EarlyData, Origin, QuicVersion, clock};
-
-/// The first guess for an unknown server, as in quic-go. A lost first datagram then costs 200 ms.
-const INITIAL_RTT: Duration = Duration::from_millis(100);
 
 pub(crate) struct Client {
     config: ClientConfig,
@@ -102,7 +98,7 @@ impl Client {
         .map(Box::new)
         .map_err(|error| failed(&error))?;
         settings
-            .apply(&mut quic, offer.path.rtt.or(Some(INITIAL_RTT)))
+            .apply(&mut quic, offer.path.rtt)
             .and_then(|()| quic.start_in_version(offer.version.code(), self.abandoned_version))
             .map_err(|error| failed(&error))?;
         if let Some(token) = &offer.path.token {
