@@ -126,13 +126,16 @@ impl Cell {
         client.compact_hops(u16::MAX).compact_lifetime(ENDLESS)
     }
 
-    /// Keeps a fallback from passing for the scheme. Loss may make early data stale, which is counted.
+    /// Keeps a fallback from passing for the scheme. Loss or a slow link may make early data stale,
+    /// which is counted.
     pub(crate) fn check(&self, handshake: &Handshake) -> anyhow::Result<()> {
         let scheme = self.scheme;
+        let may_be_stale =
+            self.loss_pct > 0.0 || self.variant.mbit_s.is_some_and(|rate| rate < 0.1);
         let is_as_planned = (handshake.kind == HandshakeKind::Resumed) == scheme.is_resumed()
             && handshake.hqrt == scheme.mode()
             && (handshake.early_data == EarlyData::NotOffered) != scheme.is_resumed()
-            && (handshake.early_data != EarlyData::Refused || self.loss_pct > 0.0)
+            && (handshake.early_data != EarlyData::Refused || may_be_stale)
             && (scheme == Scheme::HqrtEarly || handshake.group.eq_ignore_ascii_case(&self.group));
         ensure!(is_as_planned, "a connection was not what the plan asks for, but a {handshake}");
         Ok(())
