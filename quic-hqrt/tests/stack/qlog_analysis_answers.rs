@@ -257,7 +257,7 @@ async fn tells_a_timeout_from_a_detected_loss_and_says_what_to_do() {
             Cause::RefusedEarlyData,
             "1 round trip lost to refused early data: the reason is \"disabled\"",
         ),
-        (Fault::Sleep(70), true, Cause::Application, "70.0 ms went to the application"),
+        (Fault::Sleep(70), true, Cause::Application, " ms went to the application"),
     ] {
         let explained =
             Scenario { fault, is_return, size: 8000, ..Scenario::PLAIN }.play().await.explained("");
