@@ -102,6 +102,9 @@ impl Variant {
 
     /// For the connection before a trial. If the link was another then, it had the usual queue.
     pub(crate) fn earlier_bottleneck(&self) -> Option<(u64, usize)> {
-        self.earlier_mbit_s.map(|rate| ((rate * 1e6) as u64, QUEUE)).or(self.bottleneck())
+        // On the slowest links, a first connection ends before its tickets arrive.
+        let floor = self.mbit_s.filter(|rate| *rate < 0.1).map(|_| 1.0);
+        let other = self.earlier_mbit_s.or(floor);
+        other.map(|rate| ((rate * 1e6) as u64, QUEUE)).or(self.bottleneck())
     }
 }
